@@ -1,0 +1,36 @@
+"""Jeffreys priors, marginal likelihoods with error bars, and model comparison for PyMC."""
+
+from pymc_razor.diagnostics import Diagnostic
+from pymc_razor.errors import (
+    DataMismatchError,
+    ImproperPriorError,
+    RazorError,
+    ReliabilityWarning,
+    SingularFisherError,
+    UnsupportedModelError,
+)
+from pymc_razor.estimators.evidence import evidence
+from pymc_razor.information.fisher import fisher_information
+from pymc_razor.priors.jeffreys import jeffreys
+from pymc_razor.priors.volume import volume
+from pymc_razor.reporting.compare import compare
+from pymc_razor.results import Evidence, Volume
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "DataMismatchError",
+    "Diagnostic",
+    "Evidence",
+    "ImproperPriorError",
+    "RazorError",
+    "ReliabilityWarning",
+    "SingularFisherError",
+    "UnsupportedModelError",
+    "Volume",
+    "compare",
+    "evidence",
+    "fisher_information",
+    "jeffreys",
+    "volume",
+]

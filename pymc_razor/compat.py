@@ -1,0 +1,120 @@
+"""One face for PyMC 5 and 6, and the only module that uses their private names."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import pymc as pm
+import pytensor.gradient
+import xarray as xr
+from numpy.typing import NDArray
+from pymc.distributions import multivariate
+from pymc.distributions.distribution import _support_point
+from pymc.distributions.transforms import _default_transform
+from pymc.logprob.abstract import _logprob
+from pytensor.tensor.subtensor import indices_from_subtensor
+
+Array: TypeAlias = NDArray[Any]
+Tensor: TypeAlias = Any
+"""A symbolic PyTensor variable."""
+ArvizData: TypeAlias = Any
+"""An `InferenceData` under ArviZ 0.23 and an xarray `DataTree` under ArviZ 1."""
+
+PYMC_5 = int(pm.__version__.split(".")[0]) < 6
+MODEL_TYPE: type = pm.Model if PYMC_5 else pm.model.core.BaseModel
+
+register_logp = _logprob.register
+register_support_point = _support_point.register
+
+
+def kind_names(op: object) -> list[str]:
+    """The class names of one of PyTensor's or PyMC's Ops, most specific first.
+
+    Ops move between modules from one release to the next but keep their names. A class that a
+    user defined has no kind, whatever it is called or derives from.
+    """
+    if type(op).__module__.partition(".")[0] not in ("pytensor", "pymc"):
+        return []
+    return [cls.__name__ for cls in type(op).__mro__]
+
+
+def is_kind(op: object, *names: str) -> bool:
+    """Whether `op` derives from a class of PyTensor's or PyMC's with one of these names."""
+    return any(
+        cls.__name__ in names and cls.__module__.partition(".")[0] in ("pytensor", "pymc")
+        for cls in type(op).__mro__
+    )
+
+
+def default_transform(rv: Tensor) -> Any:
+    """The transform that PyMC gives a free variable of this distribution, or None."""
+    return _default_transform(rv.owner.op, rv)
+
+
+def pushforward(output: Tensor, inputs: Sequence[Tensor], tangents: Sequence[Tensor]) -> Tensor:
+    """The derivative of `output` along `tangents`."""
+    forward = pytensor.gradient.Rop if PYMC_5 else pytensor.gradient.pushforward
+    return forward(output, list(inputs), list(tangents), disconnected_outputs="ignore")
+
+
+def numpy_index(op: Any, indices: Sequence[Any]) -> tuple[Any, ...]:
+    """The index that one of the Subtensor Ops forms from its index inputs."""
+    return tuple(indices_from_subtensor(indices, getattr(op, "idx_list", None)))
+
+
+def lkj_correction(eta: float, n: int) -> Tensor:
+    """What normalises the LKJ density: PyMC 5 adds its constant with the wrong sign."""
+    return -2 * multivariate._lkj_normalizing_constant(eta, n) if PYMC_5 else 0.0
+
+
+def copy_dims(source: pm.Model, target: pm.Model, clones: Mapping[Tensor, Tensor]) -> None:
+    """Give `target` the coordinates of `source`, with the cloned lengths."""
+    target._coords = dict(source.coords)
+    target._dim_lengths = {dim: clones.get(length, length) for dim, length in source.dim_lengths.items()}
+
+
+def arviz_data(groups: Mapping[str, xr.Dataset]) -> ArvizData:
+    """The installed ArviZ's container for these groups."""
+    if PYMC_5:
+        import arviz as az
+
+        return az.InferenceData(**groups)
+    return xr.DataTree.from_dict(dict(groups))
+
+
+def arviz_groups(idata: object) -> dict[str, xr.Dataset] | None:
+    """The groups of either major's container, or None for anything else."""
+    if isinstance(idata, xr.DataTree):
+        return {name: node.to_dataset() for name, node in idata.children.items()}
+    if any(cls.__name__ == "InferenceData" for cls in type(idata).__mro__):
+        container: Any = idata
+        return {name: container[name] for name in container.groups()}
+    return None
+
+
+def effective_size(chains: Array) -> float:
+    """The effective sample size of the mean of an array of shape (chain, draw)."""
+    import arviz as az
+
+    return float(az.ess(chains, method="mean"))
+
+
+def r_hat(chains: Array) -> float:
+    """The rank-normalised split R-hat of an array of shape (chain, draw)."""
+    import arviz as az
+
+    with np.errstate(all="ignore"):
+        return float(az.rhat(chains))
+
+
+def pareto_k(log_weights: Array) -> float:
+    """The Pareto shape of the upper tail of importance weights."""
+    with np.errstate(all="ignore"):
+        if PYMC_5:
+            import arviz as az
+
+            return float(az.psislw(log_weights)[1])
+        from arviz_stats.base import array_stats
+
+        # ArviZ 1 takes log likelihoods, whose negatives are the weights.
+        return float(array_stats.psislw(-log_weights)[1])

@@ -1,0 +1,59 @@
+"""Every check that can flag a result. `docs/diagnostics.md` explains each one."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    """A check that failed.
+
+    Attributes
+    ----------
+    name
+        The check's entry in the glossary of diagnostics.
+    value
+        What was measured.
+    threshold
+        The limit that `value` crossed.
+    remedy
+        What it means and what to do.
+    """
+
+    name: str
+    value: float
+    threshold: float
+    remedy: str
+
+    def __str__(self) -> str:
+        return f"{self.name} = {self.value:.3g} (limit {self.threshold:.3g}). {self.remedy}"
+
+
+REMEDIES = {
+    "budget": "The run stopped at its budget of density evaluations. Raise `budget`, or accept a larger "
+    "`precision`.",
+    "r_hat": 'The chains disagree, so they do not yet show the posterior. Sample longer, or use method="smc".',
+    "effective_draws": "There are too few independent draws for this many parameters. Sample longer, or use "
+    'method="smc".',
+    "divergences": "The sampler diverged, so the draws may miss part of the posterior. Reparametrise, raise "
+    '`target_accept`, or use method="smc".',
+    "overlap": 'The posterior is too far from normal for a bridge, so the error is withheld. Use method="smc".',
+    "missed_mass": "A separate search found posterior mass that the draws do not cover. Use "
+    'method="smc", with the modes that you know of in `starts`.',
+    "run_spread": "Independent runs disagree by too much to be averaged. Reparametrise the model, or name its "
+    "modes in `starts`.",
+    "mixing": "The particles move too slowly through the posterior. Reparametrise the model, for example by "
+    "non-centring a hierarchy.",
+    "truncation": "An independent estimate shows that the series is off by more than `precision`: there are "
+    'too few data, or the peak is not a smooth interior one. Use method="auto".',
+    "no_maximum": "There is no smooth peak to expand about: the maximum is on a kink, on a ridge or at "
+    'infinity. Use method="auto".',
+    "nan_density": "The density is NaN where the prior allows the parameters to be, and was counted as zero "
+    "there. Restrict the prior to where the model is defined, or rewrite the expression.",
+    "normaliser": "The prior's normalising constant could not be computed accurately. Give finite `bounds`, "
+    "or narrower ones.",
+}
+
+
+def failed(name: str, value: float, threshold: float, detail: str = "") -> Diagnostic:
+    """The diagnostic of this name, with `detail` in front of its usual remedy."""
+    return Diagnostic(name, float(value), float(threshold), f"{detail} {REMEDIES[name]}".strip())

@@ -1,0 +1,32 @@
+"""The exceptions and warnings of the package."""
+
+from collections.abc import Iterable
+
+
+class RazorError(ValueError):
+    """A model or an option cannot be used. The message names the cause and the way out."""
+
+
+class ImproperPriorError(RazorError):
+    """A prior has infinite mass, so the model has no marginal likelihood."""
+
+
+class SingularFisherError(RazorError):
+    """The data cannot tell some parameters apart, so Jeffreys' prior is zero everywhere."""
+
+
+class UnsupportedModelError(RazorError):
+    """The model has a part for which no right answer can be computed."""
+
+
+class DataMismatchError(RazorError):
+    """Models, draws or priors that must refer to the same data do not."""
+
+
+class ReliabilityWarning(UserWarning):
+    """A check failed, so a result may lie outside its error bar."""
+
+
+def quoted(names: Iterable[object]) -> str:
+    """Names as a message lists them."""
+    return ", ".join(repr(name) for name in names)

@@ -1,0 +1,1 @@
+"""Reading, rewriting and compiling PyMC models."""

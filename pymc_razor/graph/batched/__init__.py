@@ -1,0 +1,1 @@
+"""A compiler from PyTensor graphs to programs that evaluate a whole batch of points at once."""

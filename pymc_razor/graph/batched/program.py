@@ -1,0 +1,279 @@
+"""The compiler: fold what is constant, and lay the rest out as a straight line of array steps."""
+
+import logging
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+from pytensor.compile import SharedVariable
+from pytensor.compile.builders import OpFromGraph
+from pytensor.graph.basic import Constant
+from pytensor.graph.traversal import toposort
+from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.random.type import RandomType
+
+from pymc_razor.compat import Array, Tensor, is_kind
+from pymc_razor.graph.batched import elementwise, indexing, linalg  # noqa: F401  (they register rules)
+from pymc_razor.graph.batched.rule import Slot, Step, Unbatchable, perform, pointwise, rule, rule_for
+from pymc_razor.graph.surgery import substitute
+
+_log = logging.getLogger("pymc_razor")
+
+# A batch is cut so that its largest array has about this many entries and stays in the CPU's cache.
+CHUNK_ENTRIES = 2**15
+
+
+def _as_slot(value: Any) -> Slot:
+    if isinstance(value, np.ndarray | np.generic | int | float):
+        value = np.asarray(value)
+        value = value.astype(float, copy=False) if value.dtype.kind == "f" else value
+    return Slot(value, varies=False)
+
+
+def _with_batch_axis(value: Any) -> Any:
+    return value[None] if isinstance(value, np.ndarray) else value
+
+
+class _Tape:
+    """The steps of a graph, recorded while it is run on one example."""
+
+    def __init__(self, rng: np.random.Generator | None) -> None:
+        self.rng = rng
+        self.counter = Slot(np.zeros(()), varies=True)
+        """Stands in for random generators, and tells their users the size of the batch."""
+        self.steps: list[tuple[Step, Sequence[Slot], list[Slot]]] = []
+        self.unbatched: set[str] = set()
+
+    def trace(self, outputs: Sequence[Tensor], slots: dict[Tensor, Slot]) -> list[Slot]:
+        """The slots of `outputs`. Those of all variables on the way are added to `slots`."""
+
+        def slot(variable: Tensor) -> Slot:
+            if variable not in slots:
+                if self.rng is not None and isinstance(variable.type, RandomType):
+                    return self.counter
+                if not isinstance(variable, Constant | SharedVariable):
+                    raise ValueError(f"The graph needs a value for {variable}.")
+                is_shared = isinstance(variable, SharedVariable)
+                slots[variable] = _as_slot(variable.get_value() if is_shared else variable.data)
+            return slots[variable]
+
+        for node in toposort(outputs, blockers=list(slots)):
+            results = self._node(node, [slot(variable) for variable in node.inputs])
+            for variable, result in zip(node.outputs, results, strict=True):
+                slots.setdefault(variable, result)
+        return [slot(variable) for variable in outputs]
+
+    def _node(self, node: Any, inputs: list[Slot]) -> list[Slot]:
+        op, varies = node.op, any(slot.varies for slot in inputs)
+        found = rule_for(op)
+        if isinstance(op, OpFromGraph) and found is None:
+            return self.trace(op.inner_outputs, dict(zip(op.inner_inputs, inputs, strict=True)))
+        if not varies and not is_kind(op, "Elemwise", "OpFromGraph", "CheckAndRaise"):
+            return [_as_slot(value) for value in _fold(node, [slot.example for slot in inputs])]
+        if isinstance(op, RandomVariable):
+            step = self._draw(node, inputs)
+        elif found is not None:
+            made = found(node, inputs)
+            if isinstance(made, Slot):
+                return [made]
+            step = made
+        elif all(type(variable.type) is pt.TensorType for variable in node.outputs):
+            self.unbatched.add(str(op))
+            step = pointwise(node, inputs)
+        else:
+            raise Unbatchable
+        result = step(*(_with_batch_axis(slot.example) for slot in inputs))
+        outputs = [Slot(value[0, ...], varies) for value in (result if len(node.outputs) > 1 else [result])]
+        if varies:
+            self.steps.append((step, inputs, outputs))
+        return outputs
+
+    def _draw(self, node: Any, inputs: Sequence[Slot]) -> Step:
+        op, size = node.op, inputs[1].example
+        if size is None:
+            pairs = zip(inputs[2:], op.ndims_params, strict=True)
+            size = np.broadcast_shapes(*(p.example.shape[: p.example.ndim - core] for p, core in pairs))
+
+        def step(counter: Array, _: Any, *parameters: Array) -> list[Array]:
+            draws = op.rng_fn(self.rng, *parameters, (len(counter), *map(int, size)))
+            return [counter, np.asarray(draws)]
+
+        return step
+
+
+def _fold(node: Any, values: Sequence[Any]) -> list[Any]:
+    if is_kind(node.op, "Scan"):
+        inputs = [variable.type() for variable in node.inputs]
+        outputs = node.op.make_node(*inputs).outputs
+        return list(pytensor.function(inputs, outputs, mode="FAST_COMPILE", on_unused_input="ignore")(*values))
+    return perform(node, values)
+
+
+class Program:
+    """A graph compiled to a function of batches.
+
+    Each step is one NumPy call on a chunk of the batch, so Python runs once for each node and not
+    for each point. Shapes are fixed by the examples, and shared variables are read once, here.
+
+    Parameters
+    ----------
+    examples
+        The inputs, each with a value of the right shape and without a batch axis.
+    outputs
+        The variables to compute.
+    rng
+        Makes the graph's random variables draw afresh for each point.
+    """
+
+    def __init__(
+        self,
+        examples: Mapping[Tensor, Any],
+        outputs: Sequence[Tensor],
+        rng: np.random.Generator | None = None,
+    ) -> None:
+        tape = _Tape(rng)
+        inputs = [Slot(_as_slot(value).example, varies=True) for value in examples.values()]
+        with np.errstate(all="ignore"):
+            try:
+                results = tape.trace(outputs, dict(zip(examples, inputs, strict=True)))
+            except Unbatchable:
+                if rng is not None:
+                    raise
+                tape = _Tape(None)
+                results = _whole_graph(tape, examples, inputs, outputs)
+        self.unbatched = tape.unbatched
+        """The Ops that cost a Python call for each point. Empty for nearly every model."""
+        if self.unbatched:
+            _log.debug("Evaluated point by point: %s", ", ".join(sorted(self.unbatched)))
+        self._link(tape, [tape.counter, *inputs], results)
+
+    def _link(self, tape: _Tape, inputs: list[Slot], results: list[Slot]) -> None:
+        """Drop unused steps, number the slots, and note where each array is last needed."""
+        numbers = {slot: i for i, slot in enumerate(dict.fromkeys(inputs + results))}
+        needed = set(results)
+        self._steps: list[tuple[Step, list[int], list[int], list[int]]] = []
+        for step, reads, writes in reversed(tape.steps):
+            if needed.isdisjoint(writes):
+                continue
+            last = [slot for slot in reads if slot.varies and slot not in needed]
+            needed.update(reads)
+            groups = [[numbers.setdefault(s, len(numbers)) for s in group] for group in (reads, writes, last)]
+            self._steps.append((step, groups[0], groups[1], groups[2]))
+        self._steps.reverse()
+        self._registers = [None if slot.varies else _with_batch_axis(slot.example) for slot in numbers]
+        self._results = [numbers[slot] for slot in results]
+        largest = max(slot.example.size for slot in numbers if slot.varies)
+        self._chunk = max(1, CHUNK_ENTRIES // max(largest, 1))
+
+    def _run(self, size: int, arrays: Sequence[Array]) -> list[Array]:
+        registers = self._registers.copy()
+        registers[: len(arrays) + 1] = [np.empty(size), *arrays]
+        for step, reads, writes, last in self._steps:
+            result = step(*[registers[i] for i in reads])
+            if len(writes) == 1:
+                registers[writes[0]] = result
+            else:
+                for i, value in zip(writes, result, strict=True):
+                    registers[i] = value
+            for i in last:
+                registers[i] = None
+        results: list[Any] = [registers[i] for i in self._results]
+        return [r if len(r) == size else np.broadcast_to(r, (size, *r.shape[1:])) for r in results]
+
+    def __call__(self, *arrays: Array, size: int | None = None) -> list[Array]:
+        """The outputs for inputs with a leading batch axis. `size` is needed only without inputs."""
+        size = len(arrays[0]) if size is None else size
+        with np.errstate(all="ignore"):
+            chunks = [
+                self._run(min(self._chunk, size - start), [a[start : start + self._chunk] for a in arrays])
+                for start in range(0, size, self._chunk)
+            ]
+        return [np.concatenate(parts) for parts in zip(*chunks, strict=True)]
+
+    def overflows(self, *arrays: Array) -> bool:
+        """Whether evaluating these points leaves the range of floating point."""
+        try:
+            with np.errstate(all="ignore", over="raise", divide="raise"):
+                self._run(len(arrays[0]), arrays)
+        except FloatingPointError:
+            return True
+        return False
+
+
+def _whole_graph(
+    tape: _Tape, examples: Mapping[Tensor, Any], inputs: list[Slot], outputs: Sequence[Tensor]
+) -> list[Slot]:
+    """Record the whole graph as one step that calls PyTensor's own compiled function point by point."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Numba will use object mode")
+        function = pytensor.function(list(examples), list(outputs), mode="NUMBA", on_unused_input="ignore")
+    dtypes = [variable.type.dtype for variable in examples]
+
+    def step(*arrays: Array) -> Any:
+        points = zip(*arrays, strict=True)
+        rows = [function(*(np.array(a, t) for a, t in zip(point, dtypes, strict=True))) for point in points]
+        columns = [np.stack(column) for column in zip(*rows, strict=True)]
+        return columns if len(columns) > 1 else columns[0]
+
+    first = step(*(slot.example[None] for slot in inputs))
+    results = [Slot(value[0, ...], varies=True) for value in (first if len(outputs) > 1 else [first])]
+    tape.steps.append((step, inputs, results))
+    tape.unbatched.add("a loop, or a shape that depends on a variable")
+    return results
+
+
+@rule("Blockwise")
+def _blockwise(node: Any, slots: Sequence[Slot]) -> Step:
+    """Merge the Op's own batch axes into ours and compile its core."""
+    outer = node.op.batch_ndim(node)
+    shape = np.broadcast_shapes(*(slot.example.shape[:outer] for slot in slots))
+    inputs, examples = [], {}
+    for variable, slot in zip(node.inputs, slots, strict=True):
+        core = slot.example.shape[outer:]
+        example = slot.example[(0,) * outer] if slot.example.size else np.zeros(core, slot.example.dtype)
+        if slot.varies or slot.example.size != np.size(example):
+            inputs.append(pt.tensor(dtype=variable.type.dtype, shape=variable.type.shape[outer:]))
+            examples[inputs[-1]] = example
+        else:
+            inputs.append(pt.constant(example, dtype=variable.type.dtype))
+    core_program = Program(examples, node.op.core_op.make_node(*inputs).outputs)
+
+    def step(*arrays: Array) -> Any:
+        size = max(map(len, arrays))
+        merged = [
+            np.broadcast_to(a, (size, *shape, *a.shape[outer + 1 :])).reshape(-1, *a.shape[outer + 1 :])
+            for a, variable in zip(arrays, inputs, strict=True)
+            if variable in examples
+        ]
+        results = [r.reshape(size, *shape, *r.shape[1:]) for r in core_program._run(len(merged[0]), merged)]
+        return results[0] if len(results) == 1 else results
+
+    return step
+
+
+def evaluate(outputs: Sequence[Tensor], values: Mapping[Tensor, Any] | None = None) -> list[Any]:
+    """The values of graphs at one point, with nothing compiled."""
+    given = {variable: _as_slot(value) for variable, value in (values or {}).items()}
+    with np.errstate(all="ignore"):
+        return [slot.example for slot in _Tape(None).trace(outputs, given)]
+
+
+def fold(outputs: Sequence[Tensor], examples: Mapping[Tensor, Any]) -> list[Tensor]:
+    """The graphs with every part that depends on the inputs' shapes at most made a constant."""
+    slots = {variable: Slot(_as_slot(value).example, varies=True) for variable, value in examples.items()}
+    with np.errstate(all="ignore"):
+        try:
+            _Tape(None).trace(outputs, slots)
+        except Unbatchable:
+            return list(outputs)
+    nodes = [node for node in toposort(outputs) if any(slots[v].varies for v in node.outputs)]
+    read = [*outputs, *(variable for node in nodes for variable in node.inputs)]
+    known = {
+        variable: variable.type.make_constant(np.array(slots[variable].example, variable.type.dtype))
+        for variable in read
+        if variable.owner and type(variable.type) is pt.TensorType and not slots[variable].varies
+    }
+    return substitute(outputs, known)

@@ -1,0 +1,172 @@
+"""A model's variables, data and log densities on the natural scale, frozen as they are now."""
+
+import hashlib
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.initial_point import make_initial_point_expression
+from pymc.logprob.basic import conditional_logp
+from pytensor.graph.basic import Constant
+from pytensor.graph.traversal import ancestors, toposort
+
+from pymc_razor.compat import Array, Tensor, default_transform, is_kind
+from pymc_razor.errors import RazorError, UnsupportedModelError
+from pymc_razor.graph.batched.program import evaluate, fold
+from pymc_razor.graph.refusals import refuse_unreadable
+from pymc_razor.graph.surgery import depends, frozen, substitute
+
+
+@dataclass(frozen=True, eq=False)
+class Free:
+    """A free variable."""
+
+    name: str
+    rv: Tensor
+    symbol: Tensor
+    """Stands for its value in every graph of the reading."""
+    initial: Array
+    transform: Any
+    """The model's own, or PyMC's default where the model has none."""
+
+    @property
+    def is_discrete(self) -> bool:
+        return not self.rv.dtype.startswith("float")
+
+
+@dataclass(frozen=True, eq=False)
+class Observed:
+    """An observed variable."""
+
+    name: str
+    rv: Tensor
+    data: Array
+
+    @property
+    def count(self) -> int:
+        """Entries, or rows for a multivariate likelihood."""
+        core = getattr(self.rv.owner.op, "ndim_supp", None) or 0
+        if is_kind(self.rv.owner.op, "RandomWalkRV", "AutoRegressiveRV", "GARCH11RV", "EulerMaruyamaRV"):
+            core -= 1
+        return int(np.prod(self.data.shape[: max(self.data.ndim - core, 0)]))
+
+
+def digest(value: Any) -> str:
+    array = np.ascontiguousarray(value.toarray() if hasattr(value, "toarray") else value, dtype=float)
+    return hashlib.sha256(repr(array.shape).encode() + array.tobytes()).hexdigest()
+
+
+def fingerprint(arrays: Iterable[Array]) -> str:
+    """Identifies a collection of values in any order and grouping, to single precision."""
+    values = np.sort(np.concatenate([np.zeros(0), *(np.ravel(array).astype(float) for array in arrays)]))
+    mantissas, exponents = np.frexp(values + 0.0)
+    rounded = np.ldexp(mantissas.astype("float32").astype(float), exponents)
+    return f"{len(values)}:{hashlib.sha256(rounded.astype('<f8').tobytes()).hexdigest()[:16]}"
+
+
+def observations(model: pm.Model) -> list[Observed]:
+    refuse_unreadable(model)
+    arrays = evaluate([model.rvs_to_values[rv] for rv in model.observed_RVs])
+    for rv, array in zip(model.observed_RVs, arrays, strict=True):
+        if not np.isfinite(array).all():
+            raise RazorError(
+                f"The data of {rv.name!r} hold {np.sum(~np.isfinite(array))} infinite or NaN values. Remove "
+                "them, or pass missing values as NaN directly to `observed=`, which imputes them."
+            )
+    return [Observed(rv.name, rv, array) for rv, array in zip(model.observed_RVs, arrays, strict=True)]
+
+
+def _initial_values(model: pm.Model) -> list[Array]:
+    given = {rv: value for rv, value in model.rvs_to_initial_values.items() if not isinstance(value, str)}
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "(Support point|Moment) not defined")
+        graphs = make_initial_point_expression(free_rvs=model.free_RVs, rvs_to_transforms={}, initval_strategies=given)
+    return evaluate(graphs)
+
+
+class Reading:
+    """What a model says, as graphs whose only inputs are the symbols of its free variables."""
+
+    def __init__(self, model: pm.Model) -> None:
+        self.observed = observations(model)
+        self.free: dict[str, Free] = {}
+        for rv, initial in zip(model.free_RVs, _initial_values(model), strict=True):
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "No safe default transform")
+                transform = model.rvs_to_transforms[rv] or default_transform(rv)
+            self.free[rv.name] = Free(rv.name, rv, rv.type(rv.name), np.array(initial), transform)
+        self.potentials = {potential.name: potential for potential in model.potentials}
+        self.deterministics = {variable.name: variable for variable in model.deterministics}
+        self.examples = {free.symbol: free.initial for free in self.free.values()}
+        self._values = {free.rv: free.symbol for free in self.free.values()} | {
+            seen.rv: seen.rv.type.make_constant(seen.data.astype(seen.rv.dtype)) for seen in self.observed
+        }
+
+    def close(self, graphs: Sequence[Tensor], others: Mapping[Tensor, Any] | None = None) -> list[Tensor]:
+        """Graphs of the model as graphs of the symbols, and of the inputs that have examples in `others`."""
+        closed = frozen(substitute(graphs, self._values))
+        return fold(closed, self.examples | dict(others or {}))
+
+    @cached_property
+    def terms(self) -> dict[str, Tensor]:
+        """The log density of each variable given its parents, and the value of each potential."""
+        rvs = list(self._values)
+        values = [rv.type() for rv in rvs]
+        try:
+            logps = list(conditional_logp(dict(zip(rvs, values, strict=True)), warn_rvs=False).values()) if rvs else []
+        except (NotImplementedError, RuntimeError) as error:
+            raise UnsupportedModelError(
+                f"PyMC cannot derive this model's log density ({error}). Give each CustomDist a `logp`."
+            ) from error
+        logps = substitute(logps, dict(zip(values, self._values.values(), strict=True)))
+        names = [rv.name for rv in rvs] + list(self.potentials)
+        graphs = frozen(substitute([*logps, *self.potentials.values()], self._values))
+        for name, graph in zip(names, graphs, strict=True):
+            if any(v.owner and is_kind(v.owner.op, "RandomVariable") for v in ancestors([graph])):
+                raise UnsupportedModelError(
+                    f"The density of {name!r} depends on a random variable that the model does not name, so "
+                    "it is itself random. Make that variable part of the model."
+                )
+        return dict(zip(names, fold(graphs, self.examples), strict=True))
+
+    def parents(self, name: str) -> list[str]:
+        """The other free variables on which a term depends."""
+        found = set(ancestors([self.terms[name]]))
+        return [free.name for free in self.free.values() if free.symbol in found and free.name != name]
+
+    @cached_property
+    def in_order(self) -> list[Free]:
+        """The free variables, parents first."""
+        rank = {node: i for i, node in enumerate(toposort([free.rv for free in self.free.values()]))}
+        return sorted(self.free.values(), key=lambda free: rank[free.rv.owner])
+
+    @cached_property
+    def missing(self) -> list[str]:
+        """The imputed values that nothing else depends on. They integrate to one."""
+        return [
+            name
+            for name, free in self.free.items()
+            if name.endswith("_unobserved")
+            and name.removesuffix("_unobserved") in self.deterministics
+            and not any(depends(term, {free.symbol}) for other, term in self.terms.items() if other != name)
+        ]
+
+    @property
+    def n_obs(self) -> int:
+        return sum(seen.count for seen in self.observed)
+
+    def explain_impossible(self, point: Mapping[Tensor, Array]) -> str:
+        """Which terms are not finite at a point, and whether that is the data's fault."""
+        values = evaluate([pt.sum(term) for term in self.terms.values()], self.examples | dict(point))
+        reasons = []
+        for (name, term), value in zip(self.terms.items(), values, strict=True):
+            if not np.isfinite(value):
+                arrays = [v.data for v in ancestors([term]) if isinstance(v, Constant) and np.size(v.data) > 1]
+                spoilt = any(array.dtype.kind == "f" and not np.isfinite(array).all() for array in arrays)
+                reasons.append(f"{name!r} gives {value}" + " and reads infinite or NaN data" * spoilt)
+        return "; ".join(reasons)

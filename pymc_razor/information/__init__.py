@@ -1,0 +1,1 @@
+"""The expected Fisher information of a model, as a PyTensor graph."""

@@ -1,0 +1,195 @@
+"""The Fisher information of common distributions, in closed form."""
+
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+
+from pymc_razor.compat import Tensor, is_kind
+from pymc_razor.information.terms import Term, argument_of, closed_form, log, over
+
+# ln s for the trapezoid rule on the negative binomial's integral; good to 1e-8.
+_LOG_NODES = np.arange(-24, 3.8, 0.25)
+# 1 / nu^4, 1 / nu^5, ... in the information on Student's nu, whose exact form cancels for large nu.
+_STUDENT_SERIES = (7 / 2, -13, 79 / 2, -119, 727 / 2, -1101, 6559 / 2, -9763)
+_STUDENT_SERIES_FROM = 60.0
+
+
+def trigamma_excess(x: Tensor) -> Tensor:
+    """trigamma(x) - 1 / x, without cancellation, from Ops that every backend can differentiate."""
+    shift = 8
+    recurrence = sum(1 / ((x + k) ** 2 * (x + k + 1)) for k in range(shift))
+    z = 1 / (x + shift)
+    bernoulli = 0.0
+    for number in (7 / 6, -691 / 2730, 5 / 66, -1 / 30, 1 / 42, -1 / 30, 1 / 6):
+        bernoulli = number + z * z * bernoulli
+    return recurrence + z * z * (0.5 + z * bernoulli)
+
+
+def _location_scale(mu: Tensor, scale: Tensor, location: Tensor, spread: Tensor, cross: float = 0.0) -> list[Term]:
+    terms = [Term(location / scale**2, mu), Term(spread, log(scale))]
+    return [*terms, Term(2 * cross / scale, mu, log(scale))] if cross else terms
+
+
+@closed_form.register(pm.Normal.rv_type)
+@closed_form.register(pm.LogNormal.rv_type)
+def _normal(op: Any, mu: Tensor, sigma: Tensor) -> list[Term]:
+    return _location_scale(mu, sigma, 1.0, 2.0)
+
+
+@closed_form.register(pm.Laplace.rv_type)
+def _laplace(op: Any, mu: Tensor, b: Tensor) -> list[Term]:
+    return _location_scale(mu, b, 1.0, 1.0)
+
+
+@closed_form.register(pm.Logistic.rv_type)
+def _logistic(op: Any, mu: Tensor, s: Tensor) -> list[Term]:
+    return _location_scale(mu, s, np.float64(1 / 3), (np.pi**2 + 3) / 9)
+
+
+@closed_form.register(pm.Cauchy.rv_type)
+def _cauchy(op: Any, alpha: Tensor, beta: Tensor) -> list[Term]:
+    return _location_scale(alpha, beta, 0.5, 0.5)
+
+
+@closed_form.register(pm.Gumbel.rv_type)
+def _gumbel(op: Any, mu: Tensor, beta: Tensor) -> list[Term]:
+    return _location_scale(mu, beta, 1.0, np.pi**2 / 6 + (1 - np.euler_gamma) ** 2, np.euler_gamma - 1)
+
+
+@closed_form.register(pm.StudentT.rv_type)
+def _student(op: Any, nu: Tensor, mu: Tensor, sigma: Tensor) -> list[Term]:
+    """Lange, Little and Taylor (1989), appendix B."""
+    difference = trigamma_excess(nu / 2) - trigamma_excess((nu + 1) / 2)
+    exact = difference / 4 - 1 / (nu * (nu + 1) * (nu + 3))
+    inverse = 1 / pt.maximum(nu, _STUDENT_SERIES_FROM)
+    series = sum(c * inverse ** (4 + k) for k, c in enumerate(_STUDENT_SERIES))
+    return [
+        *_location_scale(mu, sigma, (nu + 1) / (nu + 3), 2 * nu / (nu + 3)),
+        Term(pt.switch(nu < _STUDENT_SERIES_FROM, exact, series), nu),
+        Term(-4 / ((nu + 1) * (nu + 3)), nu, log(sigma)),
+    ]
+
+
+@closed_form.register(pm.Exponential.rv_type)
+def _exponential(op: Any, scale: Tensor) -> list[Term]:
+    return [Term(1.0, log(scale))]
+
+
+@closed_form.register(pm.Gamma.rv_type)
+def _gamma(op: Any, alpha: Tensor, scale: Tensor) -> list[Term]:
+    """The mean and the shape are orthogonal."""
+    return [Term(alpha, log(alpha) + log(scale)), Term(trigamma_excess(alpha), alpha)]
+
+
+@closed_form.register(pm.InverseGamma.rv_type)
+def _inverse_gamma(op: Any, alpha: Tensor, beta: Tensor) -> list[Term]:
+    return _gamma(op, alpha, 1 / beta)
+
+
+@closed_form.register(pm.Weibull.rv_type)
+def _weibull(op: Any, shape: Tensor, scale: Tensor) -> list[Term]:
+    """-ln y is Gumbel, with location -ln scale and scale 1 / shape."""
+    return _gumbel(op, -log(scale), 1 / shape)
+
+
+@closed_form.register(pm.Beta.rv_type)
+def _beta(op: Any, alpha: Tensor, beta: Tensor) -> list[Term]:
+    """The parts 1 / x of the three trigammas nearly cancel, so they are summed exactly first."""
+    return [
+        Term(alpha * beta / (alpha + beta), log(alpha) - log(beta)),
+        *(Term(sign * trigamma_excess(x), x) for sign, x in [(1, alpha), (1, beta), (-1, alpha + beta)]),
+    ]
+
+
+@closed_form.register(pm.Dirichlet.rv_type)
+def _dirichlet(op: Any, a: Tensor) -> list[Term]:
+    total = a.sum(axis=-1)
+    return [
+        Term(a, log(a) - pt.log(total)[..., None], axes=1),
+        Term(trigamma_excess(a), a, axes=1),
+        Term(-trigamma_excess(total), total),
+    ]
+
+
+@closed_form.register(pm.Binomial.rv_type)
+def _binomial(op: Any, n: Tensor, p: Tensor) -> list[Term]:
+    logit = argument_of("Sigmoid", p)
+    if logit is None:
+        return [Term(over(n, p * (1 - p)), p)]
+    odds = pt.exp(-pt.abs(logit))
+    return [Term(n * odds / (1 + odds) ** 2, logit)]
+
+
+@closed_form.register(pm.Bernoulli.rv_type)
+def _bernoulli(op: Any, p: Tensor) -> list[Term]:
+    return _binomial(op, 1.0, p)
+
+
+@closed_form.register(pm.Multinomial.rv_type)
+def _multinomial(op: Any, n: Tensor, p: Tensor) -> list[Term]:
+    return [Term(over(n[..., None], p), p, axes=1)]
+
+
+@closed_form.register(pm.Categorical.rv_type)
+def _categorical(op: Any, p: Tensor) -> list[Term]:
+    return [Term(over(1.0, p), p, axes=1)]
+
+
+@closed_form.register(pm.Poisson.rv_type)
+def _poisson(op: Any, mu: Tensor) -> list[Term]:
+    log_mu = argument_of("Exp", mu)
+    return [Term(over(1.0, mu), mu) if log_mu is None else Term(mu, log_mu)]
+
+
+@closed_form.register(pm.Geometric.rv_type)
+def _geometric(op: Any, p: Tensor) -> list[Term]:
+    return _binomial(op, 1 / p, p)
+
+
+def _unpadded(x: Tensor) -> Tensor:
+    while x.owner and is_kind(x.owner.op, "DimShuffle") and x.owner.op.is_left_expand_dims:
+        x = x.owner.inputs[0]
+    return x
+
+
+def _negative_binomial_mean(alpha: Tensor, p: Tensor) -> Tensor:
+    """PyMC turns `mu` into p = alpha / (mu + alpha), from which it comes back only with rounding."""
+    p = _unpadded(p)
+    if argument_of("TrueDiv", p) is not None and p.owner and len(p.owner.inputs) == 2:
+        top, bottom = map(_unpadded, p.owner.inputs)
+        if top is _unpadded(alpha) and argument_of("Add", bottom) is not None:
+            others = [x for x in bottom.owner.inputs if _unpadded(x) is not top]
+            if len(others) == 1 == len(bottom.owner.inputs) - 1:
+                return others[0]
+    return alpha * (1 - p) / p
+
+
+@closed_form.register(pm.NegativeBinomial.rv_type)
+def _negative_binomial(op: Any, alpha: Tensor, p: Tensor) -> list[Term]:
+    """The mean and alpha are orthogonal.
+
+    With q = mu / (mu + alpha), Fisher's (1941) series for alpha is the sum over j >= 2 of
+    q^j B(j, alpha) / j. That is the integral of (1 - x)^(alpha - 1) (-ln(1 - q x) - q x) / x over
+    (0, 1), whose cost does not grow with the counts. Here 1 - x = exp(-s / alpha).
+    """
+    mu = _negative_binomial_mean(alpha, p)
+    q, s = mu / (mu + alpha), np.exp(_LOG_NODES)
+    x = -pt.expm1(-s / alpha[..., None])
+    z = q[..., None] * x
+    series = z * z * (1 / 2 + z * (1 / 3 + z * (1 / 4 + z / 5)))
+    excess = pt.switch(z < 1e-3, series, -pt.log1p(-z) - z)
+    on_alpha = (0.25 * s * np.exp(-s) * excess / x).sum(axis=-1) / alpha
+    return [Term(alpha * q, log(mu)), Term(on_alpha, alpha)]
+
+
+@closed_form.register(pm.MvNormal.rv_type)
+def multivariate_normal(op: Any, mu: Tensor, cov: Tensor) -> list[Term]:
+    """|L^-1 d(mu)|^2 + |L^-1 d(cov) L^-T|^2 / 2, where cov = L L'."""
+    factor = pt.linalg.cholesky(cov)
+    whitener = pt.linalg.solve_triangular(factor, pt.eye(cov.shape[-1]), lower=True, b_ndim=2)
+    return [
+        Term(1.0, mu, axes=1, through=lambda dx: (whitener @ dx[..., None])[..., 0]),
+        Term(0.5, cov, axes=2, through=lambda dx: whitener @ dx @ whitener.mT),
+    ]

@@ -1,0 +1,78 @@
+"""`fisher_information`: the information matrix as a function of the parameters."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pymc as pm
+
+from pymc_razor.arguments import as_model, as_names
+from pymc_razor.compat import Array
+from pymc_razor.errors import RazorError
+from pymc_razor.graph.batched.program import Program
+from pymc_razor.graph.reading import Free, Reading
+from pymc_razor.graph.surgery import depends, stabilised
+from pymc_razor.information.likelihoods import informative, valid
+from pymc_razor.information.parameters import chosen_names, flat_names, information, is_simplex
+
+
+def _value(variable: Free, point: Mapping[str, Any]) -> Array:
+    if variable.name not in point:
+        raise RazorError(f"The information depends on {variable.name!r}. Give its value in the point.")
+    try:
+        value = np.broadcast_to(np.asarray(point[variable.name], variable.initial.dtype), variable.initial.shape)
+    except (TypeError, ValueError) as error:
+        raise RazorError(f"{variable.name!r} needs numbers of shape {variable.initial.shape}.") from error
+    if not np.isfinite(value).all() or (is_simplex(variable) and not np.allclose(value.sum(axis=-1), 1)):
+        raise RazorError(f"{variable.name!r} must be finite{' and sum to one' * is_simplex(variable)}, not {value}.")
+    return value
+
+
+def fisher_information(
+    model: pm.Model | None = None, *, var_names: Sequence[str] | None = None, latent: Sequence[str] | None = None
+) -> Callable[[Mapping[str, Any]], Array]:
+    """The expected Fisher information in all of a model's data.
+
+    Parameters
+    ----------
+    model
+        By default, the model in context. Its data are read once, now.
+    var_names
+        The variables. By default the flat ones, or all continuous ones if none is flat.
+    latent
+        Non-centred latent variables to integrate out, as in `jeffreys`.
+
+    Returns
+    -------
+    callable
+        From ``{name: value}`` on the natural scale to a d x d array. Rows follow `var_names`, or else
+        the order in which the variables were created, raveled. A simplex drops its last entry.
+
+    Examples
+    --------
+    >>> with pm.Model() as coin:
+    ...     _ = pm.Binomial("heads", 20, pm.Uniform("p"), observed=14)
+    >>> fisher_information(coin)({"p": 0.5})
+    array([[80.]])
+    """
+    reading = Reading(as_model(model))
+    hidden = as_names("latent", latent, list(reading.free), "a free variable")
+    others = [n for n, v in reading.free.items() if not (v.is_discrete or n.endswith("_unobserved") or n in hidden)]
+    names = (flat_names(reading) or others) if var_names is None else chosen_names(reading, var_names)
+    if not names:
+        raise RazorError("The model has no continuous free variable, so there is no information to compute.")
+    matrix = information(reading, names).matrix(names)
+    graphs = stabilised([matrix, valid(reading, [seen.name for seen in informative(reading, names)])])
+    needed = [v for v in reading.free.values() if any(depends(graph, {v.symbol}) for graph in graphs)]
+    program = Program({v.symbol: v.initial for v in needed}, graphs)
+
+    def at(point: Mapping[str, Any]) -> Array:
+        if not isinstance(point, Mapping):
+            raise TypeError(f"The point must be a dict from names to values, not {type(point).__name__}.")
+        as_names("point", point, list(reading.free), "a free variable")
+        values, is_valid = program(*(_value(v, point)[None] for v in needed), size=1)
+        if not is_valid[0] or np.isnan(values).any():
+            raise RazorError(f"The likelihood is not defined at {dict(point)}. Choose a point inside its support.")
+        return values[0]
+
+    return at

@@ -1,0 +1,182 @@
+"""J = D' I D: the information matrix and its determinant, as graphs of the parameters."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.gradient import NullTypeGradError
+from pytensor.graph.basic import Constant
+from pytensor.graph.replace import vectorize_graph
+from scipy.sparse.csgraph import connected_components
+
+from pymc_razor.compat import Array, Tensor, pushforward
+from pymc_razor.errors import UnsupportedModelError
+from pymc_razor.graph.batched.program import evaluate, fold
+from pymc_razor.graph.reading import Reading
+from pymc_razor.graph.surgery import depends, substitute
+from pymc_razor.information.likelihoods import Source
+from pymc_razor.information.terms import Term
+
+MOST_PARAMETERS = 200
+# Entries of one Jacobian, parameters times rows: 800 MB.
+LARGEST_JACOBIAN = 10**8
+# A pivot this small beside its diagonal entry is rounding.
+SMALLEST_PIVOT = 1e-14
+# Below this smallest eigenvalue of J's correlation matrix, a change of basis saves digits.
+ILL_CONDITIONED = 1e-6
+
+
+def directions(shape: tuple[int, ...], simplex: bool) -> Array:
+    """A tangent for each free entry, raveled. A simplex's last entry makes up for the others."""
+    basis = np.eye(int(np.prod(shape))).reshape((-1, *shape))
+    if simplex:
+        basis = basis.reshape(-1, shape[-1], *shape)
+        basis = (basis[:, :-1] - basis[:, -1:]).reshape(-1, *shape)
+    return basis
+
+
+def correlation_spectrum(matrix: Array) -> tuple[Array, Array]:
+    """The eigenvalues and vectors of J with its diagonal scaled to one, or to zero where it is zero."""
+    root = np.sqrt(np.maximum(np.diag(matrix), 0))
+    root = np.where(root > 0, root, np.inf)
+    return np.linalg.eigh(matrix / root[:, None] / root)
+
+
+@dataclass(frozen=True)
+class _Product:
+    """left diag(weight) right', where each side has a block of rows for each variable that it involves."""
+
+    weight: Tensor
+    """A scalar, or a vector with an entry for each column."""
+    left: Mapping[str, Tensor]
+    right: Mapping[str, Tensor]
+    columns: int
+
+
+class Information:
+    """The expected information in all the data, about the variables that have `tangents`."""
+
+    def __init__(self, reading: Reading, tangents: Mapping[str, Array], sources: Sequence[Source]) -> None:
+        self.reading, self.tangents = reading, tangents
+        self.sizes = {name: len(basis) for name, basis in tangents.items()}
+        self._jacobians: dict[tuple[Tensor, Any], dict[str, Tensor]] = {}
+        products = [self._product(source, term) for source in sources for term in source.terms]
+        self._products = [product for product in products if product is not None]
+
+    def _shape(self, graph: Tensor) -> tuple[int, ...]:
+        return np.shape(evaluate([graph], self.reading.examples)[0])
+
+    def _jacobian(self, source: Source, x: Tensor, through: Any) -> dict[str, Tensor]:
+        """For each variable that x depends on, dx along its tangents, which make the first axis."""
+        if (x, through) in self._jacobians:
+            return self._jacobians[x, through]
+        blocks = self._jacobians[x, through] = {}
+        for name, basis in self.tangents.items():
+            variable = self.reading.free[name]
+            if not depends(x, {variable.symbol}):
+                continue
+            if (entries := len(basis) * int(np.prod(self._shape(x)))) > LARGEST_JACOBIAN:
+                raise UnsupportedModelError(
+                    f"The Jacobian of {source.name!r} with respect to {name!r} has {entries:,} entries, and the "
+                    f"limit is {LARGEST_JACOBIAN:,}. Swap fewer variables with `var_names`, or group equal rows."
+                )
+            tangent = variable.symbol.type()
+            try:
+                change = pushforward(x, [variable.symbol], [tangent])
+            except (NullTypeGradError, NotImplementedError) as error:
+                raise UnsupportedModelError(
+                    f"The likelihood of {source.name!r} has no derivative with respect to {name!r}, so it has no "
+                    "Fisher information. Write it with differentiable Ops, or give that variable a proper prior."
+                ) from error
+            (change,) = fold([through(change) if through else change], self.reading.examples | {tangent: basis[0]})
+            if depends(change, {tangent}):
+                basis = basis.astype(tangent.dtype)
+                if len(basis) == 1:
+                    block = substitute([change], {tangent: pt.constant(basis[0], dtype=basis.dtype)})[0][None]
+                else:
+                    block = vectorize_graph(change, {tangent: pt.constant(basis, dtype=basis.dtype)})
+                blocks[name] = fold([block], self.reading.examples)[0]
+        return blocks
+
+    def _product(self, source: Source, term: Term) -> _Product | None:
+        left = self._jacobian(source, term.x, term.through)
+        right = left if term.y is None else self._jacobian(source, term.y, term.through)
+        if not left or not right:
+            return None
+        weight = term.weight if hasattr(term.weight, "owner") else pt.constant(np.asarray(term.weight, float))
+        ndim = len(source.shape) + term.axes
+        shapes = {block: self._shape(block)[1:] for block in [*left.values(), *right.values()]}
+        shape = np.broadcast_shapes((1,) * ndim, *shapes.values())
+        weight_shape = np.broadcast_shapes((1,) * ndim, self._shape(weight))
+        # Rows that share a Jacobian are one column, with the sum of their weights.
+        shared = tuple(axis for axis in range(ndim) if shape[axis] == 1 < weight_shape[axis])
+        copies = np.prod(source.shape) / np.prod(np.broadcast_shapes(shape, weight_shape)[: len(source.shape)])
+        weight = np.float64(copies) * weight.reshape(weight_shape).sum(axis=shared, keepdims=True)
+        is_scalar = np.prod(self._shape(weight)) == 1
+        weight = weight.reshape(()) if is_scalar else pt.broadcast_to(weight, shape).ravel()
+
+        def rows(name: str, block: Tensor) -> Tensor:
+            own = np.broadcast_shapes((1,) * ndim, shapes[block])
+            padded = block.reshape((self.sizes[name], *own))
+            full = padded if own == shape else pt.broadcast_to(padded, (self.sizes[name], *shape))
+            return full.reshape((self.sizes[name], int(np.prod(shape))))
+
+        left_rows = {name: rows(name, block) for name, block in left.items()}
+        right_rows = left_rows if right is left else {name: rows(name, block) for name, block in right.items()}
+        return _Product(weight, left_rows, right_rows, int(np.prod(shape)))
+
+    def _stack(self, blocks: Mapping[str, Tensor], names: Sequence[str], columns: int, basis: Array | None) -> Tensor:
+        rows = pt.concatenate([blocks.get(name, pt.zeros((self.sizes[name], columns), "float64")) for name in names])
+        return fold([rows if basis is None else basis @ rows], self.reading.examples)[0]
+
+    def _involving(self, names: Sequence[str]) -> list[_Product]:
+        return [p for p in self._products if set(p.left) & set(names) and set(p.right) & set(names)]
+
+    def matrix(self, names: Sequence[str], basis: Array | None = None) -> Tensor:
+        """The block for these variables, in the rows of `basis` if there is one."""
+        size = sum(self.sizes[name] for name in names)
+        result = pt.zeros((size, size), "float64")
+        for product in self._involving(names):
+            left = self._stack(product.left, names, product.columns, basis)
+            right = left if product.right is product.left else self._stack(product.right, names, product.columns, basis)
+            part = (left * product.weight) @ right.T if product.weight.ndim else product.weight * (left @ right.T)
+            result += part if right is left else (part + part.T) / 2
+        return fold([result], self.reading.examples)[0]
+
+    def _components(self, names: Sequence[str]) -> list[list[str]]:
+        """The groups of variables between which J is zero by its form."""
+        linked = np.zeros((len(names), len(names)), bool)
+        for product in self._involving(names):
+            involved = [name in product.left or name in product.right for name in names]
+            linked |= np.outer(involved, involved)
+        count, labels = connected_components(linked, directed=False)
+        return [[name for name, own in zip(names, labels, strict=True) if own == label] for label in range(count)]
+
+    def _half_log_det(self, names: Sequence[str], reference: Mapping[Tensor, Array]) -> Tensor:
+        products = self._involving(names)
+        if len(products) == 1 and products[0].weight.ndim == 0 and products[0].right is products[0].left:
+            rows = self._stack(products[0].left, names, products[0].columns, None)
+            if isinstance(rows, Constant):
+                # A linear regression: the design's part is a number, which QR gets without squaring it.
+                design = np.log(np.abs(np.diag(np.linalg.qr(rows.data.T, mode="r")))).sum()
+                return len(rows.data) / 2 * pt.log(products[0].weight) + design
+        matrix, offset = self.matrix(names), np.float64(0)
+        (there,) = evaluate([matrix], reference)
+        if len(there) == 1:
+            return pt.log(matrix[0, 0]) / 2
+        values, vectors = correlation_spectrum(there)
+        if 0 < values[0] < ILL_CONDITIONED:
+            basis = (vectors / np.sqrt(values)).T / np.sqrt(np.diag(there))
+            matrix, offset = self.matrix(names, basis), -np.linalg.slogdet(basis)[1]
+        pivots = pt.diagonal(pt.linalg.cholesky(matrix))
+        trusted = pt.all(pivots**2 > SMALLEST_PIVOT * pt.diagonal(matrix))
+        return pt.switch(trusted, pt.log(pivots).sum() + offset, np.float64(np.nan))
+
+    def half_log_det(self, names: Sequence[str], reference: Mapping[Tensor, Array]) -> Tensor:
+        """(1/2) ln det of the block for these variables. It is not finite where floating point fails.
+
+        `reference` is a point at which the block is regular.
+        """
+        return sum(self._half_log_det(component, reference) for component in self._components(names))

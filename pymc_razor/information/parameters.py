@@ -1,0 +1,98 @@
+"""Which variables the information is about, and which are integrated out."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pymc_razor.arguments import as_names
+from pymc_razor.compat import is_kind
+from pymc_razor.errors import RazorError, UnsupportedModelError, quoted
+from pymc_razor.graph.batched.program import evaluate
+from pymc_razor.graph.coordinates import is_elementwise, steps_of
+from pymc_razor.graph.reading import Free, Reading
+from pymc_razor.graph.swapped import JeffreysRV
+from pymc_razor.information.likelihoods import informative, source
+from pymc_razor.information.matrix import MOST_PARAMETERS, Information, directions
+
+
+def is_flat(reading: Reading, variable: Free) -> bool:
+    op = variable.rv.owner.op
+    if is_kind(op, "FlatRV", "HalfFlatRV") or isinstance(op, JeffreysRV):
+        return True
+    if not is_kind(op, "UniformRV", "BetaRV", "DirichletRV") or variable.name.endswith("_unobserved"):
+        return False
+    if reading.parents(variable.name):
+        return False
+    parameters = evaluate(reading.close(op.dist_params(variable.rv.owner)), reading.examples)
+    return is_kind(op, "UniformRV") or all(np.all(values == 1) for values in parameters)
+
+
+def is_simplex(variable: Free) -> bool:
+    return any(is_kind(step, "SimplexTransform", "SumTo1") for step in steps_of(variable.transform))
+
+
+def flat_names(reading: Reading) -> list[str]:
+    return [name for name, variable in reading.free.items() if is_flat(reading, variable)]
+
+
+def chosen_names(reading: Reading, var_names: object) -> list[str]:
+    names = as_names("var_names", var_names, list(reading.free), "a free variable")
+    if not names:
+        raise RazorError("`var_names` is empty. Name a free variable, or leave it out for the flat ones.")
+    return names
+
+
+def refuse_uninformed(reading: Reading) -> None:
+    if not any(seen.data.size for seen in reading.observed):
+        if reading.potentials:
+            raise UnsupportedModelError(
+                f"The model's only likelihood is the Potential {quoted(reading.potentials)}, which does not say "
+                "what other data could have been observed. Write it as pm.CustomDist(logp=..., observed=...)."
+            )
+        raise RazorError(
+            "Nothing is observed in this model, so there is no Fisher information. Pass `observed=` to the "
+            "likelihood; only the shape of those data matters to the prior."
+        )
+
+
+def _refuse_unfit(reading: Reading, names: Sequence[str]) -> None:
+    for variable in (reading.free[name] for name in names):
+        if variable.is_discrete:
+            raise UnsupportedModelError(
+                f"{variable.name!r} is discrete, so the likelihood has no derivative with respect to it. Leave it "
+                "out of `var_names`, and it keeps its prior."
+            )
+        steps = [s for s in steps_of(variable.transform) if not is_kind(s, "SimplexTransform", "SumTo1", "Ordered")]
+        if odd := [step for step in steps if not is_elementwise(step, variable.rv)]:
+            raise UnsupportedModelError(
+                f"{variable.name!r} lives on the surface that {type(odd[0]).__name__} describes, and only boxes "
+                "and simplices are supported. Build it from unconstrained variables, or leave it out of `var_names`."
+            )
+    if (size := sum(reading.free[name].initial.size for name in names)) > MOST_PARAMETERS:
+        raise UnsupportedModelError(
+            f"{quoted(names)} make {size} parameters, and the limit is {MOST_PARAMETERS}. Name fewer in `var_names`."
+        )
+
+
+def descendants(reading: Reading, names: Sequence[str]) -> list[str]:
+    """The other free variables whose priors depend on `names`, directly or not."""
+    found: list[str] = []
+    for variable in reading.in_order:
+        if variable.name not in names and set(reading.parents(variable.name)) & {*names, *found}:
+            found.append(variable.name)
+    return found
+
+
+def information(reading: Reading, names: Sequence[str]) -> Information:
+    """The information about `names` in the model's data."""
+    refuse_uninformed(reading)
+    _refuse_unfit(reading, names)
+    children = [name for name in descendants(reading, names) if not name.endswith("_unobserved")]
+    if latent := [name for name in children if informative(reading, [name])]:
+        raise UnsupportedModelError(
+            f"The latent {quoted(latent)} would have to be integrated out. Do that in the model, or give "
+            f"{quoted(names)} proper priors."
+        )
+    tangents = {name: directions(reading.free[name].initial.shape, is_simplex(reading.free[name])) for name in names}
+    sources = [source(reading, seen.name, seen.rv, seen.data.shape) for seen in informative(reading, names)]
+    return Information(reading, tangents, sources)

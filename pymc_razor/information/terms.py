@@ -1,0 +1,54 @@
+"""The form in which a likelihood states its Fisher information, and the table of rules."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import pytensor.tensor as pt
+
+from pymc_razor.compat import Tensor, is_kind
+
+
+@dataclass(frozen=True)
+class Term:
+    """A part of the line element ds^2 = J_ij d(theta_i) d(theta_j): weight * dx * dy, summed over entries.
+
+    `x` and `y` are any expressions in the parameters, so a rule can use the coordinates in which its
+    information is simplest and safest to compute. All arrays broadcast against the likelihood's
+    batch shape followed by `axes` more axes.
+    """
+
+    weight: Tensor
+    x: Tensor
+    y: Tensor | None = None
+    """`x` again, if None."""
+    axes: int = 0
+    through: Callable[[Tensor], Tensor] | None = None
+    """A linear map to apply to dx first."""
+
+
+@functools.singledispatch
+def closed_form(op: Any, *parameters: Tensor) -> list[Term] | None:
+    """The information in one draw of a distribution, or None if no formula is known."""
+    return None
+
+
+def argument_of(kind: str, x: Tensor) -> Tensor | None:
+    """The z for which x = f(z), if the graph shows that x is made by the scalar function `kind`."""
+    if x.owner and is_kind(x.owner.op, "DimShuffle"):
+        inner = argument_of(kind, x.owner.inputs[0])
+        return None if inner is None else x.owner.op(inner)
+    return x.owner.inputs[0] if x.owner and is_kind(getattr(x.owner.op, "scalar_op", None), kind) else None
+
+
+def log(x: Tensor) -> Tensor:
+    """ln x, which undoes a log link exactly."""
+    inner = argument_of("Exp", x)
+    return pt.log(x) if inner is None else inner
+
+
+def over(numerator: Tensor, x: Tensor) -> Tensor:
+    """numerator / x for a probability or a rate x. An outcome that cannot happen carries no information."""
+    vanishes = pt.lt(x, 1e-300)
+    return pt.switch(vanishes, 0.0, numerator / pt.switch(vanishes, 1.0, x))

@@ -1,0 +1,157 @@
+"""Bridge sampling: Meng and Wong's (1996) optimal bridge, with Meng and Schilling's (2002) warp III."""
+
+import numpy as np
+from scipy import optimize, special
+
+from pymc_razor.compat import Array, effective_size, r_hat
+from pymc_razor.diagnostics import Diagnostic, failed
+from pymc_razor.numerics.fitting import covariance_factor, sharpened_factor
+from pymc_razor.numerics.moves import Particles, Path
+from pymc_razor.numerics.proposals import Student
+from pymc_razor.numerics.target import Effort, Integral, Target
+from pymc_razor.numerics.tuning import Stage
+
+# Each third of the draws is judged by a warp fitted to the next. With two halves that swap roles
+# the errors would be the same product of both halves' noise, and their mean no better than one.
+FOLDS = 3
+R_HAT = 1.05
+FEWEST_DRAWS = 100
+DRAWS_PER_DIMENSION = 3
+# Beyond this the error's own first-order formula fails.
+LARGEST_ERROR = 0.3
+CHAINS = 64
+STATES = 96
+# Numbers in the stored chains: 160 MB.
+LARGEST_SAMPLE = 2 * 10**7
+
+
+def _warp(target: Target, x: Array) -> Student:
+    """The centre and factor that make the target most like a standard normal."""
+    weights = np.full(len(x), 1 / len(x))
+    factor = covariance_factor(x - x.mean(axis=0), weights)
+    if target.gradient is not None and not target.rough and len(x) < 200 * target.dim**2:
+        some = x[:: max(1, len(x) // max(1000, 30 * target.dim))]
+        factor = sharpened_factor(some, target.gradient(some)[1], np.full(len(some), 1 / len(some)))
+    return Student(x.mean(axis=0), factor, np.inf)
+
+
+def _log_ratio(target: Target, warp: Student, z: Array, heights: Array | None = None) -> Array:
+    """The whitened and symmetrised target over the standard normal."""
+    shift = z @ warp.factor.T
+    heights = target.value(warp.centre + shift) if heights is None else heights
+    symmetric = np.logaddexp(heights, target.value(warp.centre - shift)) - np.log(2) + warp.log_det
+    return symmetric + (z * z).sum(axis=1) / 2 + target.dim / 2 * np.log(2 * np.pi)
+
+
+def bridge(target: Target, draws: Array, heights: Array, rng: np.random.Generator) -> Integral:
+    """The integral from chains of shape (chain, draw, dim) and the target's values on them."""
+    x = draws.reshape(-1, target.dim)
+    folds = np.array_split(np.arange(len(x)), FOLDS)
+    own, proposed = np.empty(len(x)), np.empty(len(x))
+    for rows, others in zip(folds, folds[1:] + folds[:1], strict=True):
+        warp = _warp(target, x[others])
+        own[rows] = _log_ratio(target, warp, warp.whiten(x[rows]), heights.ravel()[rows])
+        proposed[rows] = _log_ratio(target, warp, rng.standard_normal((len(rows), target.dim)))
+    balance = np.log(min(effective_size(heights) / len(x), 1.0)) if np.ptp(heights) > 0 else 0.0
+
+    def mismatch(log_value: float) -> float:
+        from_proposal = special.logsumexp(special.log_expit(balance + proposed - log_value))
+        return from_proposal - balance - special.logsumexp(special.log_expit(log_value - balance - own))
+
+    if not np.isfinite(proposed).any():
+        return Integral(float(np.median(own)), np.inf, "bridge", (failed("overlap", np.inf, LARGEST_ERROR),), draws)
+    ends = np.array([own.min(), own.max(), proposed.max()])
+    margin = 10 + 2 * np.log(len(x))
+    log_value = float(optimize.brentq(mismatch, ends.min() - margin, ends.max() + margin, maxiter=2000))
+    # The relative errors of the two means add (Fruehwirth-Schnatter 2004).
+    first = special.softmax(special.log_expit(balance + proposed - log_value)) * len(x)
+    second = special.softmax(special.log_expit(log_value - balance - own)) * len(x)
+    independent = min(effective_size(second.reshape(heights.shape)), len(x)) if second.var() > 1e-24 else len(x)
+    error = float(np.sqrt(first.var() / len(x) + second.var() / independent))
+    if not error <= LARGEST_ERROR:
+        return Integral(log_value, np.inf, "bridge", (failed("overlap", error, LARGEST_ERROR),), draws)
+    return Integral(log_value, error, "bridge", draws=draws)
+
+
+def convergence(draws: Array, heights: Array) -> list[Diagnostic]:
+    """What is wrong with these chains as a sample of their target."""
+    columns = np.dstack([draws, heights])
+    # Ranking is slow, so the exact figures are for the columns whose half-chains differ most.
+    half = columns.shape[1] // 2
+    halves = np.concatenate([columns[:, :half], columns[:, -half:]])
+    within = halves.var(axis=1)
+    suspicion = halves.mean(axis=1).var(axis=0) / within.mean(axis=0) + np.log(within).var(axis=0) / 4
+    suspects = [i for i in np.argsort(-np.nan_to_num(suspicion, nan=np.inf))[:8] if i < draws.shape[2]]
+    series = [draws[..., i] for i in suspects] + [heights] * bool(np.ptp(heights) > 1e-9)
+    # ArviZ wants two chains or more.
+    series = [s if len(s) > 1 else s[0, : 2 * half].reshape(2, half) for s in series]
+    worst = max(np.nan_to_num(r_hat(s), nan=np.inf, posinf=np.inf) for s in series)
+    fewest = min(effective_size(np.argsort(np.argsort(s, axis=None)).reshape(s.shape) * 1.0) for s in series)
+    enough = max(FEWEST_DRAWS, DRAWS_PER_DIMENSION * draws.shape[2])
+    checks = [(worst > R_HAT, "r_hat", worst, R_HAT), (not fewest >= enough, "effective_draws", fewest, enough)]
+    return [failed(name, value, limit) for fails, name, value, limit in checks if fails]
+
+
+def sample_and_bridge(
+    path: Path, stage: Stage, seeds: Particles, precision: float, effort: Effort, rng: np.random.Generator
+) -> Integral:
+    """Run chains at the target from `seeds`, for longer and longer until the bridge is precise."""
+    dim = path.target.dim
+    seeds = seeds.take(rng.permutation(len(seeds.x))[:CHAINS])
+    thin = int(np.clip(np.ceil(stage.memory / 2), 1, 32))
+    states = max(STATES, 60 * dim // len(seeds.x))
+    most = max(LARGEST_SAMPLE // (len(seeds.x) * dim), states)
+    states = int(np.clip(effort.left / (8 * thin * len(seeds.x)), 16, states))
+    chains = stage.kernel.run(path, seeds, 8, rng, thin)
+    retries = 2
+    while True:
+        # Earlier states are dropped, so the stopping rule cannot favour a lucky stretch.
+        pieces = []
+        for done in range(0, states, 32):
+            effort.report("sampling", done / states)
+            seeds = Particles(*(field[:, -1] for field in chains))
+            chains = stage.kernel.run(path, seeds, min(32, states - done), rng, thin)
+            pieces.append(chains)
+        draws, _, heights = (np.concatenate(field, axis=1) for field in zip(*pieces, strict=True))
+        cost = effort.spent
+        result = bridge(path.target, draws, heights, rng).flagged(*convergence(draws, heights))
+        effort.best = result
+        if result.diagnostics:
+            if retries == 0:
+                return result
+            retries, thin = retries - 1, 3 * thin
+        elif result.error <= precision:
+            return result
+        elif states == most:
+            return _repeat(path, stage, chains, result, thin, precision, effort, rng)
+        else:
+            affordable = states * effort.left / (1.2 * cost)
+            wanted = states * 1.5 * (result.error / precision) ** 2
+            states = int(min(max(min(wanted, affordable), 1.5 * states), most))
+
+
+def _repeat(
+    path: Path,
+    stage: Stage,
+    chains: Particles,
+    first: Integral,
+    thin: int,
+    precision: float,
+    effort: Effort,
+    rng: np.random.Generator,
+) -> Integral:
+    """Average further bridges, where a single larger one would not fit in memory."""
+    assert first.draws is not None
+    results, mean = [(first.log_value, first.error)], first
+    while mean.error > precision:
+        effort.report("sampling", (precision / mean.error) ** 2)
+        seeds = Particles(*(field[:, -1] for field in chains))
+        chains = stage.kernel.run(path, seeds, first.draws.shape[1], rng, thin)
+        another = bridge(path.target, chains.x, chains.target, rng)
+        if another.diagnostics:
+            return another
+        results.append((another.log_value, another.error))
+        values, errors = np.array(results).T
+        error = float(np.linalg.norm(errors) / len(errors))
+        effort.best = mean = Integral(float(values.mean()), error, "bridge", draws=first.draws)
+    return mean

@@ -1,0 +1,157 @@
+"""The whole route to an integral: survey the target, estimate, and check the estimate."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from pymc_razor.compat import Array
+from pymc_razor.diagnostics import failed
+from pymc_razor.numerics.bridge import CHAINS, bridge, convergence, sample_and_bridge
+from pymc_razor.numerics.fitting import fit_mixture
+from pymc_razor.numerics.modes import Search, find_modes, missed_mass
+from pymc_razor.numerics.moves import Particles, Path, pooled
+from pymc_razor.numerics.proposals import Mixture, Wide
+from pymc_razor.numerics.smc import NoMass, Plan, pilot, smc
+from pymc_razor.numerics.target import BudgetSpent, Effort, Integral, Target, log_mean_exp, normalised
+from pymc_razor.numerics.tuning import tune
+
+# Missed mass below this share, or below half the error, does not matter.
+MISSED_MASS = 0.003
+
+
+class Integrator:
+    """Estimates of one target's integral, which share a survey of it and a budget.
+
+    Parameters
+    ----------
+    wide
+        Covers everywhere the mass could be.
+    hints
+        Points, as rows, from which to look for modes.
+    """
+
+    def __init__(self, target: Target, wide: Wide, hints: Array, effort: Effort, rng: np.random.Generator) -> None:
+        self.target = effort.metered(target)
+        self.wide, self.hints, self.effort, self.rng = wide, hints, effort, rng
+
+    @cached_property
+    def search(self) -> Search:
+        search = find_modes(self.target, self.wide, self.hints, self.effort, self.rng)
+        if search.modes:
+            masses = np.array([mode.log_mass for mode in search.modes])
+            self.effort.best = Integral(log_mean_exp(masses) + np.log(len(masses)), np.inf, "")
+        return search
+
+    @cached_property
+    def survey(self) -> Plan:
+        """A pilot run from the wide density: a second global search, which needs no gradients."""
+        wide, modes = self.wide, self.search.modes
+        while True:
+            try:
+                plan = pilot(Path(wide, self.target), self.effort, self.rng, modes=modes)
+                break
+            except NoMass:
+                # Close in on a point where the density is known to be positive.
+                known = np.vstack([self.search.highest, self.hints])
+                if np.all(wide.scale < 1e-12 * self.wide.scale):
+                    raise
+                wide = Wide(known[np.argmax(self.target.value(known))], wide.scale / 4)
+        self.effort.best = Integral(plan.log_value, np.inf, "", draws=plan.chains.x)
+        return plan
+
+    @cached_property
+    def near(self) -> Plan:
+        """A pilot run from a density fitted to all that the two searches found."""
+        fitted, modes = self.survey.stages[-1].kernel.proposal, self.search.modes
+        if modes:
+            masses = np.array([mode.log_mass for mode in modes])
+            peaks = Mixture(tuple(mode.shape for mode in modes), normalised(masses))
+            fitted = Mixture.blend([fitted, peaks], [0.8, 0.2] if len(modes) == 1 else [0.3, 0.7])
+        path = Path(fitted.defended(), self.target)
+        return pilot(path, self.effort, self.rng, modes=modes, share=0.7, largest_step=0.5)
+
+    def _covered(self, result: Integral) -> Integral:
+        assert result.draws is not None
+        limit = max(MISSED_MASS, min(result.error, 0.1) / 2)
+        missed = missed_mass(self.target, self.search.modes, result.draws, result.log_value, result.error, self.rng)
+        return result.flagged(failed("missed_mass", missed, limit)) if missed > limit else result
+
+    def smc(self, precision: float) -> Integral:
+        # From a fitted start, a mode that both searches missed is lost. From the wide one it is not.
+        plan = self.near if self.search.complete else self.survey
+        return self._covered(smc(plan, precision, self.effort, self.rng))
+
+    def bridge(self, precision: float) -> Integral:
+        """From chains of our own."""
+
+        def attempt(plan: Plan) -> Integral:
+            seeds = Particles(*(field[:, -1] for field in plan.chains))
+            result = sample_and_bridge(plan.path, plan.stages[-1], seeds, precision, self.effort, self.rng)
+            return self._unless_incomplete(self._covered(result))
+
+        result = attempt(self.survey if len(self.search.modes) < 2 else self.near)
+        missed = any(diagnostic.name == "missed_mass" for diagnostic in result.diagnostics)
+        return attempt(self.near) if missed and len(self.search.modes) == 1 else result
+
+    def _unless_incomplete(self, result: Integral) -> Integral:
+        """With many modes still unfound, no set of draws can be vouched for."""
+        rare = [mode for mode in self.search.modes if mode.hits == 1]
+        if self.search.complete or not rare or result.diagnostics:
+            return result
+        share = np.exp(log_mean_exp(np.array([mode.log_mass for mode in rare])) - result.log_value) * len(rare)
+        return result.flagged(failed("missed_mass", share, MISSED_MASS)) if share > MISSED_MASS else result
+
+    def bridge_from(self, draws: Array, precision: float) -> Integral:
+        """From someone else's chains, which are continued if they are sound but too short."""
+        heights = self.target.value(draws.reshape(-1, self.target.dim)).reshape(draws.shape[:2])
+        result = bridge(self.target, draws, heights, self.rng).flagged(*convergence(draws, heights))
+        self.effort.best = result
+        self.hints = np.vstack([self.hints, draws[:8, -1]])
+        modes = self.search.modes
+        self.effort.best = result
+        result = self._unless_incomplete(self._covered(result))
+        if not modes and not result.diagnostics:
+            result = self._against_survey(result)
+        self.effort.best = result
+        if result.diagnostics or result.error <= precision:
+            return result
+        path = Path(self.wide, self.target)
+        population = path.at(draws.reshape(-1, self.target.dim))
+        weights = np.full(heights.size, 1 / heights.size)
+        options = {"chains": 2 * CHAINS, "stride": self.target.dim**-0.25}
+        stage, chains = tune(path, 1.0, population, weights, modes=modes, rng=self.rng, **options)  # type: ignore[arg-type]
+        return self._covered(sample_and_bridge(path, stage, pooled(chains), precision, self.effort, self.rng))
+
+    def _against_survey(self, result: Integral) -> Integral:
+        """Where there are no smooth peaks to look at, see whether the pilot went elsewhere."""
+        assert result.draws is not None
+        x = result.draws.reshape(-1, self.target.dim)
+        fitted = fit_mixture(x, np.full(len(x), 1 / len(x)), self.rng)
+        rare = np.quantile(fitted.value(x), 0.002) - 2
+        elsewhere = float((fitted.value(pooled(self.survey.chains).x) < rare).mean())
+        limit = 0.03
+        return result.flagged(failed("missed_mass", elsewhere, limit)) if elsewhere > limit else result
+
+    def auto(self, precision: float) -> Integral:
+        """A bridge where there is one smooth peak and its checks pass, and SMC otherwise."""
+        if len(self.search.modes) == 1 and self.search.complete:
+            result = self.bridge(precision)
+            if not result.diagnostics:
+                return result
+        return self.smc(precision)
+
+    def within_budget(self, estimate: Callable[[], Integral], method: str) -> Integral:
+        """The estimate, or else the best answer reached within the budget, flagged."""
+        effort = self.effort
+        try:
+            with np.errstate(all="ignore"):
+                if effort.best is None:
+                    x = self.wide.sample(int(min(effort.left, 32)), self.rng)
+                    effort.best = Integral(log_mean_exp(self.target.value(x) - self.wide.value(x)), np.inf, "")
+                return estimate()
+        except BudgetSpent:
+            assert effort.best is not None
+            best = replace(effort.best, method=effort.best.method or method)
+            return best.flagged(failed("budget", effort.spent, effort.budget))

@@ -1,0 +1,152 @@
+"""Markov moves of many chains at once, on the geometric path from a start density to a target."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_razor.compat import Array
+from pymc_razor.numerics.proposals import Mixture, Proposal
+from pymc_razor.numerics.target import Target
+
+# A trajectory this long, in whitened units, turns a normal by about a quarter circle.
+TRAJECTORY = 2.0
+MOST_LEAPFROGS = 32
+HAMILTONIAN_ACCEPTANCE = 0.75
+WALK_ACCEPTANCE = 0.3
+MOST_JUMPS = 64
+
+
+class Particles(NamedTuple):
+    """Points, with the log densities of the path's two ends there."""
+
+    x: Array
+    start: Array
+    target: Array
+
+    def level(self, beta: float) -> Array:
+        return beta * self.target + (1 - beta) * self.start
+
+    @property
+    def ratio(self) -> Array:
+        return self.target - self.start
+
+    def take(self, rows: Array | slice) -> "Particles":
+        return Particles(self.x[rows], self.start[rows], self.target[rows])
+
+
+@dataclass(frozen=True)
+class Path:
+    """The densities start^(1 - beta) target^beta."""
+
+    start: Proposal
+    target: Target
+
+    def at(self, x: Array) -> Particles:
+        return Particles(x, self.start.value(x), self.target.value(x))
+
+    def gradient(self, x: Array, beta: float) -> tuple[Particles, Array]:
+        assert self.target.gradient is not None
+        (start, pull), (target, push) = self.start.gradient(x), self.target.gradient(x)
+        return Particles(x, start, target), beta * push + (1 - beta) * pull
+
+
+def _choose(old: Particles, new: Particles, log_odds: Array, rng: np.random.Generator) -> tuple[Particles, float]:
+    accept = -rng.standard_exponential(len(log_odds)) < log_odds
+    chosen = Particles(
+        np.where(accept[:, None], new.x, old.x),
+        np.where(accept, new.start, old.start),
+        np.where(accept, new.target, old.target),
+    )
+    return chosen, float(accept.mean())
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """One step that leaves the path's density at `beta` unchanged.
+
+    It is an independence move from `proposal`, which crosses between modes, and every
+    `local_every` steps a local move, which reaches what the proposal does not cover.
+    """
+
+    beta: float
+    proposal: Mixture
+    factor: Array
+    """The shape of local moves. Its rows for rough coordinates are zero."""
+    spread: Array
+    """The scale of each coordinate, for jumps along the rough ones."""
+    stride: float
+    local_every: int
+
+    def independent(self, path: Path, old: Particles, rng: np.random.Generator) -> tuple[Particles, float]:
+        new = path.at(self.proposal.sample(len(old.x), rng))
+        gain = new.level(self.beta) - old.level(self.beta)
+        return _choose(old, new, gain + self.proposal.value(old.x) - self.proposal.value(new.x), rng)
+
+    def _strides(self, size: int, rng: np.random.Generator) -> Array:
+        """Random, to avoid resonance, and sometimes far shorter, to enter the neck of a funnel."""
+        strides = self.stride * np.exp(rng.uniform(-0.8, 0.2, size))
+        return np.where(rng.random(size) < 0.15, strides * 10 ** rng.uniform(-2, 0, size), strides)[:, None]
+
+    def _hamiltonian(self, path: Path, old: Particles, rng: np.random.Generator) -> tuple[Particles, float]:
+        strides = self._strides(len(old.x), rng)
+        momentum = rng.standard_normal((len(old.x), self.factor.shape[1]))
+        energy = (momentum**2).sum(axis=1) / 2 - old.level(self.beta)
+        new, force = path.gradient(old.x, self.beta)
+        for _ in range(min(int(np.ceil(TRAJECTORY / self.stride)), MOST_LEAPFROGS)):
+            momentum = momentum + strides / 2 * (force @ self.factor)
+            new, force = path.gradient(new.x + strides * (momentum @ self.factor.T), self.beta)
+            momentum = momentum + strides / 2 * (force @ self.factor)
+        return _choose(old, new, energy - (momentum**2).sum(axis=1) / 2 + new.level(self.beta), rng)
+
+    def _walk(self, path: Path, old: Particles, rng: np.random.Generator) -> tuple[Particles, float]:
+        noise = rng.standard_normal((len(old.x), self.factor.shape[1])) @ self.factor.T
+        new = path.at(old.x + self._strides(len(old.x), rng) * noise)
+        return _choose(old, new, new.level(self.beta) - old.level(self.beta), rng)
+
+    def _jump(self, path: Path, old: Particles, rng: np.random.Generator) -> Particles:
+        size = len(old.x)
+        axes, x = rng.choice(path.target.rough, size), old.x.copy()
+        reach = np.where(rng.random(size) < 0.7, 2.0, 10 ** rng.uniform(-1.5, 0, size))
+        x[np.arange(size), axes] += reach * self.spread[axes] * rng.standard_normal(size)
+        new = path.at(x)
+        return _choose(old, new, new.level(self.beta) - old.level(self.beta), rng)[0]
+
+    def local(self, path: Path, particles: Particles, rng: np.random.Generator) -> tuple[Particles, float]:
+        """A local move, and the factor by which its acceptance suggests changing the stride."""
+        for _ in range(min(2 * len(path.target.rough), MOST_JUMPS)):
+            particles = self._jump(path, particles, rng)
+        if self.factor.shape[1] == 0:
+            return particles, 1.0
+        if path.target.gradient is not None:
+            particles, accepted = self._hamiltonian(path, particles, rng)
+            return particles, float(np.exp(1.5 * (accepted - HAMILTONIAN_ACCEPTANCE)))
+        for _ in range(min(path.target.dim, MOST_JUMPS)):
+            particles, accepted = self._walk(path, particles, rng)
+        return particles, float(np.exp(1.5 * (accepted - WALK_ACCEPTANCE)))
+
+    def adapted(self, path: Path, seeds: Particles, rng: np.random.Generator) -> tuple["Kernel", Particles]:
+        """With the stride tuned by moving `seeds`, which come back moved."""
+        kernel = self
+        for _ in range(12):
+            seeds, change = kernel.local(path, seeds, rng)
+            kernel = replace(kernel, stride=min(kernel.stride * change, TRAJECTORY))
+            if abs(np.log(change)) < 0.15 or kernel.stride == TRAJECTORY:
+                break
+        return kernel, seeds
+
+    def run(self, path: Path, seeds: Particles, length: int, rng: np.random.Generator, thin: int = 1) -> Particles:
+        """Chains of `length` states from `seeds`, as arrays whose axes are (chain, state, ...)."""
+        states = []
+        for step in range(length * thin):
+            seeds, _ = self.independent(path, seeds, rng)
+            if step % self.local_every == 0:
+                seeds, _ = self.local(path, seeds, rng)
+            if (step + 1) % thin == 0:
+                states.append(seeds)
+        return Particles(*(np.stack(field, axis=1) for field in zip(*states, strict=True)))
+
+
+def pooled(chains: Particles) -> Particles:
+    """All states of all chains in one population, chain by chain."""
+    return Particles(chains.x.reshape(-1, chains.x.shape[-1]), chains.start.ravel(), chains.target.ravel())

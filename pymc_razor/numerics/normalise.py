@@ -1,0 +1,161 @@
+"""The mass of a prior: finite or not, by the most exact means that each of its factors allows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from pymc_razor.compat import Array
+from pymc_razor.numerics.factors import TOLERANCE, groups
+from pymc_razor.numerics.importance import importance
+from pymc_razor.numerics.integrate import Integrator
+from pymc_razor.numerics.moves import pooled
+from pymc_razor.numerics.proposals import Wide
+from pymc_razor.numerics.quadrature import quadrature
+from pymc_razor.numerics.smc import NoMass
+from pymc_razor.numerics.tails import RAY_STEP, along, divergent_ends, tail
+from pymc_razor.numerics.target import Effort, Integral, Target
+
+PRECISION = 0.004
+# Sobol points buy another digit for little in few dimensions.
+SOBOL_PRECISION = 0.001
+SOBOL_DIMENSIONS = 8
+BUDGET = 10**7
+# An error beyond this makes any evidence that rests on it unreliable.
+LARGEST_ERROR = 0.02
+POOL = 2**14
+SCORES = np.linspace(-6, 6, 2401)
+"""The standard normal scores at which a factor of one coordinate keeps its quantiles."""
+# Draws further than this many scales from the centre have run away along a ridge.
+RUNAWAY = 1e9
+VERIFYING_DRAWS = 2048
+
+
+@dataclass(frozen=True)
+class Factor:
+    """Coordinates that are independent of the rest."""
+
+    axes: Array
+    log_value: float
+    """The integral over them, with the others at the centre."""
+    error: float
+    table: Array
+    """Quantiles at `SCORES` for one coordinate, and a pool of draws for more."""
+
+    def sample(self, size: int, rng: np.random.Generator) -> Array:
+        if len(self.axes) == 1:
+            return np.interp(rng.standard_normal(size), SCORES, self.table[:, 0])[:, None]
+        return self.table[rng.integers(len(self.table), size=size)]
+
+
+@dataclass(frozen=True)
+class Normaliser:
+    log_value: float
+    """inf if the mass is infinite."""
+    error: float
+    factors: tuple[Factor, ...] = ()
+    divergent: tuple[tuple[int, int], ...] = ()
+    """The axes, each with -1 or 1, towards whose ends the mass diverges."""
+
+
+class _Diverges(Exception):
+    def __init__(self, ends: Sequence[tuple[int, int]]) -> None:
+        self.ends = ends
+
+
+def _line(target: Target, centre: Array, scale: Array) -> tuple[float, float, Array]:
+    low, high = (tail(target, centre, 0, scale[0], sign) for sign in (-1, 1))
+    edges = np.arange(-low.reach, high.reach + RAY_STEP / 2, RAY_STEP)
+    body = quadrature(lambda t: along(target, centre, 0, scale[0], t), edges)
+    log_value = np.logaddexp.reduce([body.log_value, low.log_beyond, high.log_beyond])
+    error = body.error + np.exp(np.logaddexp(low.log_doubt, high.log_doubt) - log_value)
+    quantiles = np.interp(special.ndtr(SCORES), body.cumulative, body.edges)
+    return float(log_value), float(error), (centre + scale * np.sinh(quantiles))[:, None]
+
+
+def _space(
+    target: Target, centre: Array, scale: Array, precision: float, rng: np.random.Generator
+) -> tuple[float, float, Array]:
+    integrator = Integrator(target, Wide(centre, 2 * scale), centre[None], Effort(BUDGET), rng)
+
+    def estimate() -> Integral:
+        x = pooled(integrator.survey.chains).x
+        far = np.quantile((x - centre) / scale, [0.05, 0.95], axis=0) * [[-1], [1]] > RUNAWAY
+        ends = [(int(axis), 2 * int(side) - 1) for side, axis in zip(*np.nonzero(far), strict=True)]
+        if ends := ends or divergent_ends(target, x[rng.choice(len(x), 3)], scale):
+            raise _Diverges(ends)
+        if target.dim <= SOBOL_DIMENSIONS and integrator.search.complete:
+            proposal = integrator.survey.stages[-1].kernel.proposal
+            proposal = proposal if len(integrator.search.modes) < 2 else integrator.near.stages[-1].kernel.proposal
+            wanted = min(precision, SOBOL_PRECISION) if target.dim <= 3 else precision
+            if result := importance(integrator.target, proposal, wanted, POOL, rng):
+                return result
+        bridged = integrator.bridge(precision)
+        return integrator.smc(2 * precision) if bridged.diagnostics else bridged
+
+    result = integrator.within_budget(estimate, "")
+    trusted = all(diagnostic.name == "budget" for diagnostic in result.diagnostics)
+    pool = centre[None] if result.draws is None else result.draws.reshape(-1, target.dim)
+    return result.log_value, result.error if trusted else np.inf, pool[:: max(1, len(pool) // POOL)]
+
+
+def _factorised(
+    target: Target, parts: Sequence[Array], centre: Array, scale: Array, precision: float, rng: np.random.Generator
+) -> Normaliser:
+    factors = []
+    share = precision / np.sqrt(max(1, sum(len(axes) > 1 for axes in parts)))
+    for axes in parts:
+        part = target.restricted(axes, centre)
+        try:
+            if len(axes) == 1:
+                factors.append(Factor(axes, *_line(part, centre[axes], scale[axes])))
+            else:
+                factors.append(Factor(axes, *_space(part, centre[axes], scale[axes], share, rng)))
+        except _Diverges as failure:
+            return Normaliser(np.inf, 0.0, divergent=tuple((int(axes[i]), sign) for i, sign in failure.ends))
+        except NoMass:
+            return Normaliser(np.nan, np.inf)
+    height = float(target.value(centre[None])[0])
+    log_value = height + sum(factor.log_value - height for factor in factors)
+    return Normaliser(log_value, float(np.linalg.norm([factor.error for factor in factors])), tuple(factors))
+
+
+def _holds(target: Target, factors: Sequence[Factor], centre: Array, rng: np.random.Generator) -> bool:
+    """Whether the product of the factors is the density wherever that product has its mass."""
+    size = max(128, min(VERIFYING_DRAWS, 16 * VERIFYING_DRAWS // len(factors)))
+    x, height = np.empty((size, len(centre))), target.value(centre[None])
+    product = np.full(size, height[0])
+    for factor in factors:
+        x[:, factor.axes] = factor.sample(size, rng)
+        product += target.restricted(factor.axes, centre).value(x[:, factor.axes]) - height
+    return not np.any(np.abs(target.value(x) - product)[np.isfinite(product)] > 100 * TOLERANCE)
+
+
+def probes(centre: Array, scale: Array, rng: np.random.Generator) -> Array:
+    """Points about the centre at many distances, the farthest first."""
+    return centre + scale * np.geomspace(3, 0.01, 64)[:, None] * rng.standard_normal((64, len(centre)))
+
+
+def normalise(
+    target: Target,
+    centre: Array,
+    scale: Array,
+    rng: np.random.Generator,
+    *,
+    joined: Sequence[Array] = (),
+    precision: float = PRECISION,
+) -> Normaliser:
+    """Integrate a density that is positive at `centre` and varies over about `scale`.
+
+    The target returns -inf where it is zero and NaN where floating point fails. Each of `joined`
+    is a set of axes that are known not to factorise.
+    """
+    with np.errstate(all="ignore"):
+        if ends := divergent_ends(target, centre[None], scale):
+            return Normaliser(np.inf, 0.0, divergent=tuple(ends))
+        parts = groups(target.value, probes(centre, scale, rng), joined)
+        result = _factorised(target, parts, centre, scale, precision, rng)
+        if len(result.factors) > 1 and not _holds(target, result.factors, centre, rng):
+            return _factorised(target, [np.arange(target.dim)], centre, scale, precision, rng)
+        return result

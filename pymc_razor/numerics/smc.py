@@ -1,0 +1,164 @@
+"""Tempered, waste-free sequential Monte Carlo (Dau and Chopin 2022).
+
+A pilot chooses the temperatures and tunes the moves. The runs that count use them frozen, which
+keeps their estimates of the integral unbiased.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import optimize
+
+from pymc_razor.compat import Array
+from pymc_razor.diagnostics import failed
+from pymc_razor.numerics.modes import Mode
+from pymc_razor.numerics.moves import Particles, Path, pooled
+from pymc_razor.numerics.target import Effort, Integral, log_mean_exp, normalised, resample
+from pymc_razor.numerics.tuning import SHORTEST_CHAIN, Stage, tune
+
+RUNS = 8
+FEWEST_CHAINS = 128
+# Chains this many autocorrelation times long forget their seeds, as the within-run error assumes.
+CHAIN_MEMORIES = 6
+LONGEST_CHAIN = 256
+# Numbers in one population: 80 MB.
+LARGEST_POPULATION = 10**7
+MOST_TEMPERATURES = 2000
+# The mean of runs whose logarithms scatter by more than this hangs on rare large ones.
+RUN_SPREAD = 0.7
+DRAWS_PER_RUN = 500
+
+
+class NoMass(Exception):
+    """The target is zero at nearly every draw from the start."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a pilot run found."""
+
+    path: Path
+    stages: tuple[Stage, ...]
+    variance: float
+    """The relative variance of one particle's weight, summed over the temperatures."""
+    oversampling: int
+    """Draws from the start per particle. It exceeds 1 where the target is mostly zero."""
+    log_value: float
+    """A rough and slightly biased estimate of the integral."""
+    chains: Particles
+    """States at the target, with axes (chain, state, ...)."""
+
+
+def _next_step(ratio: Array, room: float, share: float) -> float:
+    """The rise in beta that keeps `share` of the effective sample size."""
+    ratio = ratio[np.isfinite(ratio)]
+    ratio = ratio - ratio.max()
+
+    def excess(log_step: float) -> float:
+        weights = np.exp(np.exp(log_step) * ratio)
+        return weights.mean() ** 2 / (weights**2).mean() - share
+
+    # Solved in the logarithm, because a wide prior needs steps of 1e-12 and less.
+    top = np.log(room)
+    return room if excess(top) >= 0 else float(np.exp(optimize.brentq(excess, -740, top, xtol=1e-3)))
+
+
+def _first_population(path: Path, size: int, rng: np.random.Generator) -> tuple[Particles, int]:
+    for oversampling in (1, 8, 64):
+        population = path.at(path.start.sample(size * oversampling, rng))
+        if np.isfinite(population.target).sum() >= (size // 4 if oversampling < 64 else 4 * path.target.dim + 8):
+            return population, oversampling
+    raise NoMass
+
+
+def pilot(
+    path: Path,
+    effort: Effort,
+    rng: np.random.Generator,
+    *,
+    modes: Sequence[Mode] = (),
+    share: float = 0.5,
+    largest_step: float = 1.0,
+) -> Plan:
+    """Temper from the path's start to its target, adapting on the way."""
+    chains = max(int(np.clip(effort.left / 2000, 32, 256)), 3 * path.target.dim)
+    population, oversampling = _first_population(path, chains * SHORTEST_CHAIN, rng)
+    beta, log_value, variance, stride = 0.0, 0.0, 0.0, path.target.dim**-0.25
+    stages: list[Stage] = []
+    while beta < 1:
+        effort.report("tempering", beta**0.2)
+        step = _next_step(population.ratio, min(1 - beta, largest_step), share)
+        if step == 1 - beta or len(stages) == MOST_TEMPERATURES:
+            step = 1 - beta
+        beta = 1.0 if step == 1 - beta else beta + step
+        weights = normalised(step * population.ratio)
+        log_value += log_mean_exp(step * population.ratio)
+        variance += (len(weights) * (weights @ weights) - 1) / (1 if stages else oversampling)
+        stage, states = tune(path, beta, population, weights, chains=chains, stride=stride, modes=modes, rng=rng)
+        stages.append(stage)
+        population, stride = pooled(states), stage.kernel.stride
+    return Plan(path, tuple(stages), variance, oversampling, log_value, states)
+
+
+def _length(stage: Stage) -> int:
+    return int(np.clip(np.ceil(CHAIN_MEMORIES * stage.memory), SHORTEST_CHAIN, LONGEST_CHAIN))
+
+
+def _run(plan: Plan, chains: int, rng: np.random.Generator, *, draws: bool) -> tuple[float, float, Array]:
+    """One run: the log integral, its variance as the chains show it, and draws from the target."""
+    path = plan.path
+    population = path.at(path.start.sample(chains * SHORTEST_CHAIN * plan.oversampling, rng))
+    beta, log_value, variance, groups = 0.0, 0.0, 0.0, len(population.x)
+    for stage in plan.stages:
+        log_weights = (stage.kernel.beta - beta) * population.ratio
+        weights = normalised(log_weights)
+        log_value += log_mean_exp(log_weights)
+        variance += groups * weights.reshape(groups, -1).sum(axis=1).var(ddof=1)
+        beta, groups = stage.kernel.beta, chains
+        if beta < 1:
+            seeds = population.take(resample(weights, chains, rng))
+            population = pooled(stage.kernel.run(path, seeds, _length(stage), rng))
+        elif draws:
+            seeds = population.take(rng.permutation(resample(weights, DRAWS_PER_RUN // 4, rng)))
+            population = pooled(stage.kernel.run(path, seeds, 4, rng, thin=min(int(stage.memory), 8)))
+    return log_value, variance, population.x
+
+
+def smc(plan: Plan, precision: float, effort: Effort, rng: np.random.Generator) -> Integral:
+    """Average frozen runs until the larger of the within-run and between-run errors is small enough."""
+    longest = max(map(_length, plan.stages))
+    most = max(FEWEST_CHAINS, LARGEST_POPULATION // (longest * plan.path.target.dim))
+    # Sized so that the first RUNS runs usually suffice: stopping on a lucky error would bias it.
+    wanted = plan.variance / (CHAIN_MEMORIES * RUNS * min(0.6 * precision, 0.1) ** 2)
+    # Each chain costs at least two evaluations for each state.
+    affordable = effort.left / (2 * RUNS * (SHORTEST_CHAIN + sum(map(_length, plan.stages))))
+    chains = int(max(min(max(wanted, FEWEST_CHAINS), most, affordable), 16))
+    values: list[float] = []
+    variances: list[float] = []
+    draws: list[Array] = []
+    needed = float(RUNS)
+    while True:
+        effort.report("sampling", len(values) / needed)
+        value, variance, x = _run(plan, chains, rng, draws=len(draws) < RUNS)
+        values.append(value)
+        variances.append(variance)
+        draws = [*draws, x][:RUNS]
+        count, log_value = len(values), log_mean_exp(np.array(values))
+        error = np.inf
+        if count >= RUNS // 2:
+            between = np.exp(np.array(values) - log_value).var(ddof=1)
+            error = float(np.sqrt(max(np.mean(variances), between) / count))
+        effort.best = result = Integral(log_value, error, "smc", draws=np.array(draws))
+        if count < needed:
+            continue
+        spread = float(np.std(values, ddof=1))
+        if not spread <= RUN_SPREAD:
+            if 4 * chains > most:
+                return result.flagged(failed("run_spread", spread, RUN_SPREAD))
+            chains, values, variances, draws, needed = 4 * chains, [], [], [], RUNS
+        elif error > precision:
+            needed = count * min(1.2 * (error / precision) ** 2, 8)
+        else:
+            memory, limit = plan.stages[-1].memory, LONGEST_CHAIN / 2
+            return result.flagged(failed("mixing", memory, limit)) if memory > limit else result

@@ -1,0 +1,104 @@
+"""Choosing the moves at one temperature, and measuring how fast they mix."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pymc_razor.compat import Array
+from pymc_razor.numerics.fitting import fit_mixture, sharpened_factor, tail_dof
+from pymc_razor.numerics.modes import Mode
+from pymc_razor.numerics.moves import Kernel, Particles, Path
+from pymc_razor.numerics.proposals import Mixture, Student
+from pymc_razor.numerics.target import resample
+
+# Independence moves that are accepted this often need no better proposal...
+GOOD_ACCEPTANCE = 0.6
+# ...and ones accepted this often can carry the chain, with a local move only now and then.
+FAIR_ACCEPTANCE = 0.4
+SHORTEST_CHAIN = 8
+LONGEST_PILOT_CHAIN = 64
+# Below this dimension the points alone fix a covariance well enough.
+SHARPEN_FROM = 6
+
+
+@dataclass(frozen=True)
+class Stage:
+    """The frozen moves at one temperature."""
+
+    kernel: Kernel
+    memory: float
+    """The autocorrelation time of the slowest coordinate, in steps."""
+
+
+def _normal_like(path: Path, beta: float, x: Array, weights: Array, rng: np.random.Generator) -> Mixture:
+    dim = x.shape[1]
+    if dim < SHARPEN_FROM or path.target.gradient is None or path.target.rough:
+        return fit_mixture(x, weights, rng, most=1)
+    rows, counts = np.unique(resample(weights, max(512, 10 * dim), rng), return_counts=True)
+    factor = sharpened_factor(x[rows], path.gradient(x[rows], beta)[1], counts / counts.sum())
+    return Mixture((Student(weights @ x, factor, tail_dof(dim)),), np.ones(1))
+
+
+def _local_factor(proposal: Mixture, rough: Sequence[int]) -> Array:
+    """The covariance of the smooth coordinates given the rough ones, as a factor."""
+    factor = proposal.typical_factor()
+    order = [*rough, *(axis for axis in range(len(factor)) if axis not in rough)]
+    triangle = np.linalg.qr(factor[order].T, mode="r").T
+    return triangle[np.argsort(order), len(rough) :]
+
+
+def autocorrelation_time(series: Array) -> float:
+    """Of the slowest column of an array of shape (chain, state, column), as if it were AR(1)."""
+    low, middle, high = np.quantile(series[:, [0, -1]], [0.02, 0.5, 0.98], axis=(0, 1))
+    z = np.clip(series, low, high) - middle
+    variance = z.var(axis=(0, 1))
+    z, variance = z[..., variance > 0], variance[variance > 0]
+    slowest = 0.0
+    # The long lag shows slow parts that the first one hides; its sampling noise is taken off.
+    for lag, noise in [(1, 0.0), (series.shape[1] // 2, 2 / np.sqrt(len(series)))]:
+        correlation = 1 - ((z[:, lag:] - z[:, :-lag]) ** 2).mean(axis=(0, 1)) / (2 * variance)
+        slowest = max(slowest, float(np.clip(correlation.max(initial=0.0) - noise, 0, 0.999)) ** (1 / lag))
+    return (1 + slowest) / (1 - slowest)
+
+
+def tune(
+    path: Path,
+    beta: float,
+    population: Particles,
+    weights: Array,
+    *,
+    chains: int,
+    stride: float,
+    modes: Sequence[Mode],
+    rng: np.random.Generator,
+) -> tuple[Stage, Particles]:
+    """Fit moves to a weighted population, and run them until its copies have parted.
+
+    Returns the stage and its chains, thinned to `SHORTEST_CHAIN` states.
+    """
+    x = population.x
+    spread = np.sqrt(weights @ (x - weights @ x) ** 2)
+
+    def trial(proposal: Mixture, seeds: Particles) -> tuple[float, Kernel, Particles]:
+        kernel = Kernel(beta, proposal, _local_factor(proposal, path.target.rough), spread, stride, 1)
+        seeds, accepted = kernel.independent(path, seeds, rng)
+        return accepted, kernel, seeds
+
+    seeds = population.take(resample(weights, chains, rng))
+    accepted, kernel, seeds = trial(_normal_like(path, beta, x, weights, rng), seeds)
+    if accepted < GOOD_ACCEPTANCE or len(modes) > 1:
+        nearest = np.argmin([mode.shape.squared_distance(x) for mode in modes], axis=0) if modes else None
+        richer = fit_mixture(x, weights, rng, most=max(8, 2 * len(modes)), labels=nearest)
+        if len(richer.parts) > 1:
+            better, other, seeds = trial(richer, seeds)
+            accepted, kernel = (better, other) if better >= accepted else (accepted, kernel)
+    kernel, seeds = replace(kernel, local_every=4 if accepted > FAIR_ACCEPTANCE else 1).adapted(path, seeds, rng)
+
+    thin = 1
+    while True:
+        states = kernel.run(path, seeds, SHORTEST_CHAIN, rng, thin)
+        memory = thin * autocorrelation_time(np.dstack([states.x, states.ratio]))
+        if memory <= 0.6 * thin * SHORTEST_CHAIN or thin * SHORTEST_CHAIN >= LONGEST_PILOT_CHAIN:
+            return Stage(kernel, memory), states
+        seeds, thin = Particles(*(field[:, -1] for field in states)), 2 * thin

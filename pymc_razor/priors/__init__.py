@@ -1,0 +1,1 @@
+"""Jeffreys priors and their volumes."""

@@ -1,0 +1,226 @@
+"""`jeffreys`: a model in, and out the same model with Jeffreys' prior in place of its flat ones."""
+
+import logging
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.raise_op import CheckAndRaise
+from threadpoolctl import threadpool_limits
+
+from pymc_razor.arguments import Seed, as_generator, as_model, as_names, as_positive
+from pymc_razor.compat import Tensor
+from pymc_razor.errors import ImproperPriorError, RazorError, UnsupportedModelError, quoted
+from pymc_razor.graph.batched.program import Program, fold
+from pymc_razor.graph.reading import Reading, digest
+from pymc_razor.graph.rebuilding import rebuilt
+from pymc_razor.graph.staleness import containers_of, describe_divergence
+from pymc_razor.graph.surgery import data_in, depends, substitute, total
+from pymc_razor.graph.swapped import JeffreysRecord, member, record_of
+from pymc_razor.information.likelihoods import informative, valid
+from pymc_razor.information.parameters import chosen_names, flat_names, information, refuse_uninformed
+from pymc_razor.priors.block import Block, normalised_block
+from pymc_razor.priors.chart import Chart
+from pymc_razor.priors.supports import supports as supports_of
+
+_log = logging.getLogger("pymc_razor")
+
+
+def _as_blocks(blocks: object, names: Sequence[str]) -> list[list[str]]:
+    if blocks is None:
+        return [list(names)]
+    if isinstance(blocks, str) or not isinstance(blocks, Sequence):
+        raise TypeError(f"`blocks` must be a list of lists of names, not {type(blocks).__name__}.")
+    lists = [as_names("blocks", block, names, "a swapped variable") for block in blocks]
+    named = as_names("blocks", [name for block in lists for name in block], names, "a swapped variable")
+    if left := [name for name in names if name not in named]:
+        raise RazorError(f"`blocks` leaves out the swapped {quoted(left)}. Put every one of them in a block.")
+    return [block for block in lists if block]
+
+
+def _review_potentials(chart: Chart, constraints: Sequence[str]) -> None:
+    reading = chart.reading
+    names = [name for name in reading.potentials if set(reading.parents(name)) & set(chart.supports)]
+    if idle := [name for name in constraints if name not in names]:
+        raise RazorError(f"The constraint {quoted(idle)} involves no swapped variable. Leave it out of `constraints`.")
+    outside = {v.symbol: v.initial for v in reading.free.values() if v.name not in chart.coordinates.inputs}
+    graphs = chart.coordinates.express(substitute([pt.sum(reading.terms[name]) for name in names], outside))
+    points = chart.coordinates.split(np.vstack([chart.centre, chart.probes()]))
+    for name, values in zip(names, Program(chart.coordinates.examples, graphs)(*points), strict=True):
+        is_cut = np.all((values == 0) | ~(values > -np.inf))
+        if name in constraints and not is_cut:
+            raise RazorError(
+                f"The constraint {name!r} takes values other than 0 and -inf. Write it as "
+                "pm.math.switch(condition, 0, -np.inf), or leave it out of `constraints`."
+            )
+        if name not in constraints:
+            advice = f"If it is a constraint on the prior, pass constraints=[{name!r}]."
+            other = "It adds nothing to the Fisher information; data in it belong in a CustomDist."
+            warnings.warn(f"The Potential {name!r} counts as likelihood. {advice if is_cut else other}", stacklevel=3)
+
+
+def _draws(chart: Chart, record: JeffreysRecord, blocks: Sequence[Block]) -> list[Tensor]:
+    """The swapped variables' parts of one joint draw, as graphs of the kept variables' symbols."""
+    if record.divergent or not np.isfinite(record.log_volume):
+        message = f"There are no draws from this prior. {describe_divergence(record)}"
+        never = pm.Uniform.dist() < 0  # Random, so that it raises when drawn and not when compiled.
+        return [CheckAndRaise(ImproperPriorError, message)(pt.constant(x), never) for x in record.start.values()]
+    axes, parts = zip(*(draw for block in blocks for draw in block.draws), strict=True)
+    x = pt.concatenate(parts)[np.argsort(np.concatenate(axes))]
+    coordinates = chart.coordinates
+    inputs = {
+        coordinates.inputs[name]: x[coordinates.axes[name]].reshape(coordinates.shapes[name]) for name in chart.supports
+    }
+    return substitute(coordinates.express([chart.reading.free[name].symbol for name in chart.supports]), inputs)
+
+
+def _assemble(model: pm.Model, chart: Chart, record: JeffreysRecord, blocks: Sequence[Block]) -> pm.Model:
+    free = chart.reading.free
+
+    def members(copies: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        kept = {free[name].symbol: copies[name] for name in record.given}
+        draws = substitute(_draws(chart, record, blocks), kept)
+        made: dict[str, Tensor] = {}
+        for name, draw in zip(record.supports, draws, strict=True):
+            others = [*made.values(), *kept.values()] if len(made) == len(draws) - 1 else []
+            made[name] = member(record, name, draw.astype(free[name].rv.dtype), others)
+        return made
+
+    transforms = {name: support.transform() for name, support in record.supports.items()}
+    result = rebuilt(model, members, transforms, keep_initvals=False)
+    # PyMC cannot copy a model that has an initval, so the kept variables keep theirs only if they must.
+    if any(model.rvs_to_initial_values[rv] is not None for rv in model.free_RVs if rv.name not in transforms):
+        reading = Reading(result)
+        tied = any(np.any(np.diff(v.initial) == 0) for v in reading.free.values() if "ordered" in _steps(v.transform))
+        if tied or reading.explain_impossible({}):
+            return rebuilt(model, members, transforms, keep_initvals=True)
+    return result
+
+
+def _steps(transform: Any) -> list[str]:
+    return [step.name for step in getattr(transform, "transform_list", [transform] if transform else [])]
+
+
+def jeffreys(
+    model: pm.Model | None = None,
+    *,
+    var_names: Sequence[str] | None = None,
+    bounds: Mapping[str, tuple[Any, Any]] | None = None,
+    constraints: Sequence[str] | None = None,
+    blocks: Sequence[Sequence[str]] | None = None,
+    n_obs: float | None = None,
+    random_seed: Seed = None,
+) -> pm.Model:
+    """Swap a model's flat priors for Jeffreys' prior, sqrt(det J) / V.
+
+    The prior is joint over the swapped variables, and conditional on those that keep their priors.
+    It is fixed at this call: later changes to the data do not move it.
+
+    Parameters
+    ----------
+    model
+        By default, the model in context. It is left as it is.
+    var_names
+        The variables to swap. By default the flat ones: ``Flat``, ``HalfFlat``, ``Uniform``,
+        ``Beta(1, 1)`` and ``Dirichlet(ones)``.
+    bounds
+        ``{name: (lower, upper)}`` cuts a variable's support. Ends may be arrays. An end that is
+        infinite or None leaves that side as it is.
+    constraints
+        The Potentials, each 0 or -inf, that cut the support further.
+    blocks
+        Groups of swapped variables that get independent priors, each from its own block of J.
+    n_obs
+        N, the number of observations. By default the observed entries, or rows for a multivariate
+        likelihood. It changes the volume and the series' terms, and never the evidence.
+    random_seed
+        For the volume, where that needs sampling.
+
+    Returns
+    -------
+    pymc.Model
+        An ordinary model. If its volume is infinite it has a posterior but no evidence.
+
+    Raises
+    ------
+    SingularFisherError
+        If the data cannot tell the parameters apart.
+    UnsupportedModelError
+        If the model has no Fisher information, or one that cannot be computed.
+
+    Examples
+    --------
+    >>> with pm.Model() as counts:
+    ...     _ = pm.Poisson("y", pm.HalfFlat("rate"), observed=[2, 0, 3, 1])
+    >>> swapped = jeffreys(counts, bounds={"rate": (0, 25)})
+    >>> round(float(np.exp(volume(swapped).log_volume)), 6)  # 2 sqrt(25)
+    10.0
+    """
+    model = as_model(model)
+    if record_of(model) is not None:
+        raise RazorError("This model already has a Jeffreys prior. Call jeffreys on the original model instead.")
+    rng, reading = as_generator(random_seed), Reading(model)
+    chosen = flat_names(reading) if var_names is None else chosen_names(reading, var_names)
+    if not chosen:
+        raise RazorError(
+            f"None of the model's priors is flat (its free variables: {quoted(reading.free) or 'none'}). Name those "
+            "to swap in `var_names`, or use the model as it is."
+        )
+    refuse_uninformed(reading)
+    names = [name for name in reading.free if name in chosen]
+    groups = _as_blocks(blocks, names)
+    cuts = as_names("constraints", constraints, list(reading.potentials), "a Potential")
+    count = reading.n_obs if n_obs is None else as_positive("n_obs", n_obs)
+    info = information(reading, names)
+    supports = supports_of(reading, names, bounds)
+
+    with threadpool_limits(1, "blas"), np.errstate(all="ignore"):
+        is_valid = valid(reading, [seen.name for seen in informative(reading, names)])
+        holds = {name: pt.all(reading.terms[name] > -np.inf) for name in cuts}
+        chart = Chart(reading, supports, info, pt.all(pt.stack([is_valid, *holds.values()])), rng)
+        _review_potentials(chart, cuts)
+        reference, roots, own_cuts = chart.values(chart.centre), [], []
+        for group in groups:
+            dim = sum(supports[name].size for name in group)
+            root = info.half_log_det(group, reference) - np.float64(dim / 2 * np.log(count))
+            own_cuts.append([holds[name] for name in cuts if set(reading.parents(name)) & set(group)])
+            root = pt.switch(pt.isinf(root), np.float64(np.nan), root)
+            roots.append(pt.switch(pt.all(pt.stack([is_valid, *own_cuts[-1]])), root, np.float64(-np.inf)))
+        likelihood = [term for name, term in reading.terms.items() if name not in reading.free]
+        chart.recentre(total(roots + likelihood))
+        parts = [normalised_block(chart, *arguments) for arguments in zip(groups, roots, own_cuts, strict=True)]
+
+    log_volume = sum(part.log_volume for part in parts)
+    if np.isnan(log_volume):
+        raise UnsupportedModelError(
+            f"The volume of {quoted(names)} could not be computed: the allowed region is too thin to find. "
+            "Reparametrise so that the constraints become bounds."
+        )
+    log_density = total([part.log_density for part in parts])
+    log_density = pt.switch(pt.isnan(log_density), np.float64(-np.inf), log_density)
+    given = [name for name in chart.kept if depends(log_density, {reading.free[name].symbol})]
+    start = chart.values(chart.centre)
+    read = data_in(model.observed_RVs + model.potentials, blockers=model.free_RVs)
+    record = JeffreysRecord(
+        supports=supports,
+        given=tuple(given),
+        symbols=tuple(reading.free[name].symbol for name in [*names, *given]),
+        log_density=fold([log_density], reading.examples)[0],
+        start={name: start[reading.free[name].symbol] for name in names},
+        log_volume=float(log_volume),
+        error=float(np.linalg.norm([part.error for part in parts])),
+        divergent=tuple(end for part in parts for end in part.divergent),
+        varies_with=tuple(dict.fromkeys(name for part in parts for name in part.varies_with)),
+        is_joint=len(groups) == 1,
+        n_obs=count,
+        constraints=tuple(cuts),
+        data={name: digest(v.get_value()) for name, v in containers_of(model).items() if v in read},
+        observed_shapes={seen.name: seen.data.shape for seen in reading.observed},
+    )
+    _log.info("Swapped the priors of %s for Jeffreys' prior.", quoted(names))
+    if record.divergent:
+        _log.warning("%s Until then the model has a posterior but no evidence.", describe_divergence(record))
+    return _assemble(model, chart, record, parts)

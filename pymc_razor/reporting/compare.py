@@ -1,0 +1,103 @@
+"""`compare`: a ranked table of models."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from pymc_razor.errors import RazorError, quoted
+from pymc_razor.estimators.evidence import warn_if_unreliable
+from pymc_razor.reporting.entries import evidences
+from pymc_razor.results import Evidence
+
+
+def _log_priors(prior_probs: object, names: list[str]) -> list[float]:
+    if prior_probs is None:
+        return [0.0] * len(names)
+    if not isinstance(prior_probs, Mapping):
+        raise TypeError(f"`prior_probs` must be a dict from names to numbers, not {type(prior_probs).__name__}.")
+    if odd := [name for name in [*names, *prior_probs] if (name in names) != (name in prior_probs)]:
+        raise RazorError(f"`prior_probs` and `models` disagree on {quoted(odd)}. Give one number for each model.")
+    values = np.array([prior_probs[name] for name in names], dtype=float)
+    if not (np.all(values >= 0) and 0 < values.sum() < np.inf):
+        raise RazorError(f"`prior_probs` must be finite, not negative and not all zero: {dict(prior_probs)}.")
+    with np.errstate(divide="ignore"):
+        return np.log(values).tolist()
+
+
+def _table(results: Mapping[str, Evidence], log_priors: list[float]) -> pd.DataFrame:
+    rows = list(results.values())
+    values, errors = np.array([(row.log_evidence, row.error) for row in rows]).T
+    best = int(np.argmax(values))
+    # The same result under two names has no error against itself.
+    log_bf_errors = np.where([row is rows[best] for row in rows], 0.0, np.hypot(errors, errors[best]))
+    columns = {
+        "log_evidence": values,
+        "error": errors,
+        "log_bf": values - values[best],
+        "log_bf_error": log_bf_errors,
+        "weight": special.softmax(values + log_priors),
+        "method": [row.method for row in rows],
+        "warning": [not row.reliable for row in rows],
+    }
+    terms = pd.DataFrame([row.terms for row in rows], index=list(results), dtype=float)
+    # Sorted in logarithms, because weights that underflow to zero would tie.
+    order = np.lexsort((-values, -(values + log_priors)))
+    table = pd.concat([pd.DataFrame(columns, index=list(results)), terms], axis=1).iloc[order]
+    table.insert(0, "rank", np.arange(len(table)))
+    return table
+
+
+def compare(
+    models: Mapping[str, Any],
+    *,
+    prior_probs: Mapping[str, float] | None = None,
+    check_data: bool = True,
+    **options: Any,
+) -> pd.DataFrame:
+    """Rank models of the same data by their posterior probability.
+
+    Parameters
+    ----------
+    models
+        From a name to a model, a ``(model, idata)`` pair, an `Evidence`, or ArviZ data that hold one.
+    prior_probs
+        The models' prior probabilities, in any units. By default they are equal.
+    check_data
+        Whether to refuse models whose observed values differ.
+    **options
+        Passed to `evidence`. Each model gets its own stream from `random_seed`.
+
+    Returns
+    -------
+    pandas.DataFrame
+        Sorted by ``weight``, with the columns ``rank`` (from 0), ``log_evidence``, ``error``,
+        ``log_bf`` (against the highest evidence), ``log_bf_error``, ``weight`` (the posterior
+        probability), ``method``, ``warning`` (true if the result is unreliable), and the series'
+        terms where it was used.
+
+    Raises
+    ------
+    DataMismatchError
+        If the models describe different data.
+
+    Examples
+    --------
+    >>> with pm.Model() as fair:
+    ...     _ = pm.Binomial("heads", 20, 0.5, observed=18)
+    >>> with pm.Model() as biased:
+    ...     _ = pm.Binomial("heads", 20, pm.Uniform("p"), observed=18)
+    >>> compare({"fair": fair, "biased": jeffreys(biased)}, random_seed=1)["weight"].round(2).to_dict()
+    {'biased': 1.0, 'fair': 0.0}
+    """
+    if not isinstance(models, Mapping):
+        raise TypeError(f"`models` must be a dict from names to models, not {type(models).__name__}.")
+    if not models:
+        raise RazorError("`models` is empty. Pass a dict such as {'linear': linear, 'quadratic': quadratic}.")
+    log_priors = _log_priors(prior_probs, list(models))
+    results = evidences(models, check_data, options)
+    for name, result in results.items():
+        warn_if_unreliable(result, f"The evidence of {name!r}")
+    return _table(results, log_priors)
