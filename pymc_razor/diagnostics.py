@@ -43,6 +43,8 @@ REMEDIES = {
     "modes in `starts`.",
     "mixing": "The particles move too slowly through the posterior. Reparametrise the model, for example by "
     "non-centring a hierarchy.",
+    "drift": "The particles had not settled when tempering ended, so the estimate is biased. Reparametrise the "
+    "model, for example by non-centring a hierarchy.",
     "truncation": "An independent estimate shows that the series is off by more than `precision`: there are "
     'too few data, or the peak is not a smooth interior one. Use method="auto".',
     "no_maximum": "There is no smooth peak to expand about: the maximum is on a kink, on a ridge or at "

@@ -63,7 +63,7 @@ def _impossible(density: Density) -> RazorError:
 
 
 def _hints(density: Density, starts: object, rng: np.random.Generator) -> Array:
-    coordinates = density.coordinates
+    coordinates = density.sampling.coordinates
     if starts is None or coordinates.dim == 0:
         return coordinates.initial[None]
     points = [starts] if isinstance(starts, Mapping) else starts
@@ -110,15 +110,17 @@ def prepare(
     density = density_of(model, as_names("prior_potentials", prior_potentials, potentials, "a Potential"))
     if method == "series":
         refuse_unexpandable(density)
-    hints, draws = _hints(density, starts, rng), None
-    if density.coordinates.dim == 0:
-        if not density.joint.value(hints)[0] > -np.inf:
+    own = density.own
+    if own.coordinates.dim == 0:
+        if not own.joint.value(np.empty((1, 0)))[0] > -np.inf:
             raise _impossible(density)
-    elif np.isnan(density.joint.value(np.vstack([hints, density.wide.sample(64, rng)]))).all():
+    elif starts is None and np.isnan(own.joint.value(np.vstack([own.coordinates.initial, own.wide.sample(64, rng)]))).all():
         raise _impossible(density)
-    elif idata is not None and method in ("auto", "bridge"):
-        draws = points_of(model, density.coordinates, groups, rng)
-        if not np.isfinite(density.joint.value(draws[:, :: max(1, draws.shape[1] // 50)].reshape(-1, draws.shape[2]))).all():
+    view, hints, draws = density.sampling, _hints(density, starts, rng), None
+    if idata is not None and method in ("auto", "bridge") and view.coordinates.dim:
+        draws = points_of(model, view.coordinates, groups, rng)
+        some = draws[:, :: max(1, draws.shape[1] // 50)].reshape(-1, view.coordinates.dim)
+        if not np.isfinite(view.joint.value(some)).all():
             raise DataMismatchError(
                 f"Some draws of {quoted(density.names)} are impossible under this model. Sample this model, or "
                 "call evidence without `idata`."
@@ -127,13 +129,13 @@ def prepare(
 
 
 def _integrate(job: Job, precision: float, effort: Effort) -> tuple[Integral, dict[str, float]]:
-    density, draws = job.density, job.draws
-    if density.coordinates.dim == 0:
-        fit, value = (float(part.value(job.hints)[0]) for part in (density.likelihood, density.joint))
+    density, view, draws = job.density, job.density.sampling, job.draws
+    if view.coordinates.dim == 0:
+        fit, value = (float(part.value(job.hints)[0]) for part in (view.likelihood, view.joint))
         terms = {"fit": fit, "dimension": 0.0, "prior": value - fit, "curvature": 0.0}
         method = "series" if job.method == "auto" else job.method
         return Integral(value, 0.0, method), terms if method == "series" else {}
-    integrator = Integrator(density.target, density.wide, job.hints, effort, job.rng)
+    integrator = Integrator(view.target, view.wide, job.hints, effort, job.rng, density.prior_start)
     if job.method == "series":
         return series(density, integrator, precision)
     if draws is None:
@@ -151,7 +153,7 @@ def _groups(job: Job, draws: Array | None) -> Mapping[str, xr.Dataset]:
     if draws is None:
         return groups
     thinned = draws[:, :: max(1, draws[..., 0].size // DRAWS_RETURNED)]
-    return {"posterior": posterior_group(job.model, job.density.coordinates, thinned, job.rng), **groups}
+    return {"posterior": posterior_group(job.model, job.density.sampling.coordinates, thinned, job.rng), **groups}
 
 
 def run(job: Job, label: str = "evidence") -> Evidence:
@@ -167,7 +169,7 @@ def run(job: Job, label: str = "evidence") -> Evidence:
             result, terms = _integrate(job, np.sqrt(job.precision**2 - min(mass_error, job.precision * 0.8) ** 2), effort)
         except NoMass:
             raise _impossible(density) from None
-        diagnostics = result.diagnostics + tuple(judge_undefined(density, effort.nan_points, result.draws))
+        diagnostics = result.diagnostics + tuple(judge_undefined(density.sampling, effort.nan_points, result.draws))
         groups = _groups(job, result.draws)
     if not mass_error <= min(job.precision * 0.8, LARGEST_ERROR):
         diagnostics += (failed("normaliser", mass_error, min(job.precision * 0.8, LARGEST_ERROR)),)

@@ -32,6 +32,8 @@ class Constant:
 
     value: Tensor
     error: float = 0.0
+    sampler_is_exact: bool = False
+    """Whether PyMC's draws of the variable follow the normalised density."""
 
 
 def refuse_improper(reading: Reading, made_proper: Sequence[str]) -> None:
@@ -212,4 +214,9 @@ def constant_of(reading: Reading, variable: Free) -> Constant:
     if isinstance(variable.rv.owner.op, JeffreysRV) or is_kind(variable.rv.owner.op, "FlatRV", "HalfFlatRV"):
         return Constant(pt.constant(0.0))
     graph = _closed_form(reading, variable)
-    return _numerical(reading, variable) if graph is None else Constant(reading.close([graph])[0])
+    if graph is None:
+        return _numerical(reading, variable)
+    # Sorting makes draws ordered, but nothing cuts them. The LKJ samplers vary with the release.
+    uncut = variable.is_discrete or all(is_kind(step, "Ordered") for step in _added_steps(variable))
+    exact = uncut and not is_kind(variable.rv.owner.op, "_LKJCholeskyCovRV", "LKJCorrRV", "InterpolatedRV")
+    return Constant(reading.close([graph])[0], sampler_is_exact=exact)

@@ -122,7 +122,7 @@ class Coordinates:
         self.dim = len(self.initial)
         ends = np.cumsum([np.size(start) for start in starts], dtype=int)
         self.axes = dict(zip(names, np.split(np.arange(self.dim), ends[:-1]), strict=False))
-        self.inputs = {name: pt.tensor(name, dtype="float64", shape=shape) for name, shape in self.shapes.items()}
+        self.inputs = {name: pt.tensor(dtype="float64", shape=shape) for name, shape in self.shapes.items()}
         self.examples = {
             self.inputs[name]: value[0] for name, value in zip(names, self.split(self.initial[None]), strict=True)
         }
@@ -137,7 +137,9 @@ class Coordinates:
     def _forward_graph(self, variable: Free) -> tuple[Tensor, Tensor]:
         value = pt.tensor(dtype="float64", shape=variable.initial.shape)
         transform = self.transforms[variable.name]
-        graph = transform.forward(value, *variable.rv.owner.inputs) if transform else value
+        graph = value
+        for step in steps_of(transform):
+            graph = step.forward(graph, *variable.rv.owner.inputs)
         return value, self.reading.close([graph], {value: variable.initial.astype(float)})[0]
 
     def _add(self, variable: Free) -> None:

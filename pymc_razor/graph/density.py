@@ -1,8 +1,9 @@
 """The one compiled object that all estimators see."""
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -12,7 +13,9 @@ from pymc_razor.errors import ImproperPriorError, UnsupportedModelError, quoted
 from pymc_razor.graph.compiled import Compiled
 from pymc_razor.graph.constants import constant_of, mass, refuse_improper
 from pymc_razor.graph.coordinates import Coordinates
-from pymc_razor.graph.forward import wide_density
+from pymc_razor.graph.forward import PRIOR_DRAWS, Sampler
+from pymc_razor.graph.recentring import non_centring, recentring
+from pymc_razor.graph.view import PriorStart, View
 from pymc_razor.graph.reading import Reading, digest
 from pymc_razor.graph.staleness import refuse_infinite, refuse_stale
 from pymc_razor.graph.surgery import data_in, total
@@ -31,6 +34,8 @@ class Density:
 
     Attributes
     ----------
+    own
+        The view in the coordinates of the model's own transforms.
     log_prior_mass
         The log of the prior's integral. It is 0 unless Potentials are part of the prior.
     error
@@ -55,73 +60,64 @@ class Density:
         self._prior_terms = [reading.terms[name] for name in (*self.names, *prior_potentials)]
         self._prior_terms += [constant.value for constant in constants]
         others = [name for name in reading.terms if name not in reading.free and name not in prior_potentials]
-        self._likelihood_terms = [reading.terms[name] for name in others]
-        self.coordinates = Coordinates(reading, self.names)
-        if self.coordinates.periodic:
-            self.coordinates = Coordinates(reading, self.names, window_centre=self._circular_peak())
+        self.likelihood_terms = [reading.terms[name] for name in others]
+        self._is_drawable = not prior_potentials and all(constant.sampler_is_exact for constant in constants)
+        self.own = self._view({})
         self.log_prior_mass = 0.0
         errors = [constant.error for constant in constants] + [self.record.error if self.record else 0.0]
         self.error = float(np.linalg.norm(errors))
         if prior_potentials:
             self.log_prior_mass, self.error = self.measure_prior(PRECISION)
 
-    def _graph(self, *, prior: bool, likelihood: bool) -> Tensor:
-        terms = self._prior_terms * prior + self._likelihood_terms * likelihood
-        return total(self.coordinates.express(terms) + list(self.coordinates.log_jacobians.values()) * prior)
+    def _view(self, transforms: Mapping[str, Any]) -> View:
+        view = View(Coordinates(self.reading, self.names, transforms), self._prior_terms, self.likelihood_terms)
+        if view.coordinates.periodic:
+            centre = np.angle(np.exp(1j * view.high_point()))
+            coordinates = Coordinates(self.reading, self.names, transforms, window_centre=centre)
+            return View(coordinates, self._prior_terms, self.likelihood_terms)
+        return view
 
-    def _circular_peak(self) -> Array:
-        rng = np.random.default_rng(0)
-        prior = Compiled(self.coordinates, self._graph(prior=True, likelihood=False)).target(gradient=False)
-        target = Compiled(self.coordinates, self._graph(prior=True, likelihood=True)).target()
-        with np.errstate(all="ignore"):
-            wide = wide_density(self.coordinates, prior, rng)
-            points, heights, _ = climb(Effort().metered(target), wide.sample(16, rng), wide.scale)
-        return np.angle(np.exp(1j * points[np.argmax(heights)]))
+    @cached_property
+    def sampling(self) -> View:
+        """The coordinates that samplers use: the model's own, with hierarchies recentred."""
+
+        def high_point(transforms: Mapping[str, Any]) -> Mapping[str, Array]:
+            view = self._view(transforms)
+            return view.coordinates.natural(view.high_point()[None])
+
+        transforms = recentring(self.own.coordinates, high_point)
+        return self._view(transforms) if transforms else self.own
+
+    def prior_start(self) -> PriorStart | None:
+        """The prior as a start for tempering, if it can be drawn from exactly."""
+        if not self._is_drawable:
+            return None
+        sampler, rng = Sampler(self.reading, self.names), np.random.default_rng(0)
+        start = PriorStart(self.sampling, sampler)
+        # Draws that underflow, as from Gamma(0.001, 0.001), are not the prior's.
+        usable = np.isfinite(start.value(start.sample(PRIOR_DRAWS, rng))).all()
+        return start if usable and sampler.is_complete else None
 
     def measure_prior(self, precision: float) -> tuple[float, float]:
         """The log of the prior's integral and its error, by numerical integration."""
-        graph = self._graph(prior=True, likelihood=False)
-        if self.coordinates.dim == 0:
-            return float(Compiled(self.coordinates, graph).value(np.empty((1, 0)))[0]), 0.0
-        result = mass(self.coordinates, graph, precision)
+        view = self.own
+        if view.coordinates.dim == 0:
+            return float(view.prior.value(np.empty((1, 0)))[0]), 0.0
+        # With nothing observed, every hierarchy is best fully non-centred.
+        view = View(
+            Coordinates(self.reading, self.names, non_centring(view.coordinates), np.zeros(view.coordinates.dim)),
+            self._prior_terms,
+            [],
+        )
+        result = mass(view.coordinates, view.prior_graph, precision)
         if result.divergent or np.isnan(result.log_value):
-            names = dict.fromkeys(self.coordinates.owner(axis) for axis, _ in result.divergent)
+            names = dict.fromkeys(view.coordinates.owner(axis) for axis, _ in result.divergent)
             cause = f"has infinite mass in {quoted(names)}" if names else "is zero wherever it was tried"
             raise ImproperPriorError(
                 f"With {quoted(self.prior_potentials)} as part of it the prior {cause}. Give the variables "
                 "proper priors, and an `initval` that the Potentials allow."
             )
         return result.log_value, result.error
-
-    @cached_property
-    def prior(self) -> Compiled:
-        return Compiled(self.coordinates, self._graph(prior=True, likelihood=False))
-
-    @cached_property
-    def likelihood(self) -> Compiled:
-        return Compiled(self.coordinates, self._graph(prior=False, likelihood=True))
-
-    @cached_property
-    def joint(self) -> Compiled:
-        return Compiled(self.coordinates, self._graph(prior=True, likelihood=True))
-
-    @cached_property
-    def wide(self) -> Wide:
-        prior = Target(self.coordinates.dim, lambda x: self.prior.value(x))
-        with np.errstate(all="ignore"):
-            return wide_density(self.coordinates, prior, np.random.default_rng(0))
-
-    @cached_property
-    def target(self) -> Target:
-        """The prior times the likelihood, without its gradient if that is mostly NaN."""
-        target = self.joint.target()
-        if target.gradient is not None:
-            x = np.vstack([self.coordinates.initial, self.wide.sample(15, np.random.default_rng(0))])
-            values, gradients = target.gradient(x)
-            broken = ~np.isfinite(gradients[np.isfinite(values)]).all(axis=1)
-            if broken.size > 2 and broken.all():
-                return self.joint.target(gradient=False)
-        return target
 
 
 _densities: weakref.WeakKeyDictionary[pm.Model, tuple[object, Density]] = weakref.WeakKeyDictionary()

@@ -11,7 +11,7 @@ from pymc_razor.compat import Array
 from pymc_razor.errors import DataMismatchError, RazorError
 from pymc_razor.graph.batched.program import Program, evaluate
 from pymc_razor.graph.coordinates import Coordinates
-from pymc_razor.graph.forward import draw
+from pymc_razor.graph.forward import Sampler
 from pymc_razor.graph.reading import Free, Reading, fingerprint
 from pymc_razor.graph.surgery import data_in, depends, stabilised, total
 
@@ -51,9 +51,9 @@ def posterior_group(model: pm.Model, coordinates: Coordinates, x: Array, rng: np
     """Draws of shape (chain, draw, dim) with their names, dims, coords and Deterministics."""
     reading, size = coordinates.reading, x.shape[0] * x.shape[1]
     values = coordinates.natural(x.reshape(size, -1))
-    for name in reading.missing:
-        if (imputed := draw(reading, reading.free[name], values, size, rng)) is not None:
-            values[name] = imputed
+    imputer = Sampler(reading, reading.missing)
+    imputed = imputer(size, rng, values)
+    values = imputed if imputer.is_complete else values
     examples = {reading.free[name].symbol: reading.free[name].initial for name in values}
     absent = {free.symbol for free in reading.free.values()} - set(examples)
     derived = {}

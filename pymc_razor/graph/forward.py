@@ -1,6 +1,6 @@
 """Draws from the prior, and the wide density that they suggest."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
@@ -17,32 +17,51 @@ PRIOR_DRAWS = 512
 _DISTANCES = np.geomspace(1e-12, 1e12, 49)
 
 
-def draw(reading: Reading, variable: Free, known: Mapping[str, Array], size: int, rng: np.random.Generator) -> Array | None:
-    """A draw of `variable` for each row of the `known` values, or None if it has no sampler."""
-    others = [free for free in reading.free.values() if free is not variable]
-    values = {free.rv: free.symbol for free in others} | {seen.rv: seen.data for seen in reading.observed}
-    arrays = [known.get(v.name, np.broadcast_to(v.initial, (size, *v.initial.shape))) for v in others]
-    try:
-        graphs = substitute([variable.rv], values)
-        (draws,) = Program({v.symbol: v.initial for v in others}, graphs, rng)(*arrays, size=size)
-    except (Unbatchable, NotImplementedError, ValueError, TypeError, IndexError):
-        # Any user's `random` may be behind this. The draws only suggest where to start.
-        return None
-    return draws if draws.shape[1:] == variable.initial.shape else None
+class Sampler:
+    """Draws of some free variables on the natural scale, each given its parents.
+
+    A variable that cannot be drawn from stays at its initial value, and `is_complete` turns false.
+    """
+
+    def __init__(self, reading: Reading, names: Collection[str]) -> None:
+        self.reading, self.variables = reading, [v for v in reading.in_order if v.name in names]
+        self.is_complete = True
+        self._rng = np.random.default_rng(0)
+        self._programs: dict[str, Program] = {}
+
+    def _draw(self, variable: Free, known: Mapping[str, Array], size: int) -> Array | None:
+        others = [free for free in self.reading.free.values() if free is not variable]
+        arrays = [known.get(v.name, np.broadcast_to(v.initial, (size, *v.initial.shape))) for v in others]
+        try:
+            if variable.name not in self._programs:
+                values = {v.rv: v.symbol for v in others} | {seen.rv: seen.data for seen in self.reading.observed}
+                graphs = substitute([variable.rv], values)
+                examples = {v.symbol: v.initial for v in others}
+                self._programs[variable.name] = Program(examples, graphs, self._rng)
+            (draws,) = self._programs[variable.name](*arrays, size=size)
+        except (Unbatchable, NotImplementedError, ValueError, TypeError, IndexError):
+            # Any user's `random` may be behind this.
+            return None
+        return draws if draws.shape[1:] == variable.initial.shape else None
+
+    def __call__(self, size: int, rng: np.random.Generator, known: Mapping[str, Array] | None = None) -> dict[str, Array]:
+        # The programs hold one generator, so it takes its state from the caller's.
+        self._rng.bit_generator.state = np.random.default_rng(rng.integers(2**63)).bit_generator.state
+        values = dict(known or {})
+        for variable in self.variables:
+            draws = self._draw(variable, values, size)
+            if draws is None:
+                draws, self.is_complete = np.broadcast_to(variable.initial, (size, *variable.initial.shape)), False
+            for step in steps_of(variable.transform):
+                if is_kind(step, "Ordered"):
+                    draws = np.sort(draws, axis=-1)[..., :: 1 if step.ascending else -1]
+            values[variable.name] = draws
+        return values
 
 
 def prior_draws(reading: Reading, size: int, rng: np.random.Generator) -> dict[str, Array]:
-    """Rough draws on the natural scale. A variable without a sampler stays at its initial value."""
-    values: dict[str, Array] = {}
-    for variable in reading.in_order:
-        draws = draw(reading, variable, values, size, rng)
-        if draws is None:
-            draws = np.broadcast_to(variable.initial, (size, *variable.initial.shape))
-        for step in steps_of(variable.transform):
-            if is_kind(step, "Ordered"):
-                draws = np.sort(draws, axis=-1)[..., :: 1 if step.ascending else -1]
-        values[variable.name] = draws
-    return values
+    """Rough draws of all free variables."""
+    return Sampler(reading, reading.free)(size, rng)
 
 
 def widths(prior: Target, point: Array, axes: Array) -> Array:
@@ -52,9 +71,9 @@ def widths(prior: Target, point: Array, axes: Array) -> Array:
     for i, axis in enumerate(axes):
         x = np.tile(point, (2 * len(_DISTANCES), 1))
         x[:, axis] += np.r_[_DISTANCES, -_DISTANCES]
-        high = (prior.value(x) > height - 1).reshape(2, -1).any(axis=0)
-        if high.any() and not high[-1]:
-            result[i] = 3 * _DISTANCES[high].max()
+        high = np.logical_and.accumulate((prior.value(x) > height - 1).reshape(2, -1), axis=1).any(axis=0)
+        if high[0] and not high[-1]:
+            result[i] = 2 * _DISTANCES[high].max()
     return result
 
 

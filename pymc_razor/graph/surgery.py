@@ -49,5 +49,6 @@ def stabilised(outputs: Sequence[Tensor]) -> list[Tensor]:
     inputs = [v for v in graph_inputs(outputs) if not isinstance(v, Constant)]
     clones = clone_get_equiv(inputs, outputs, copy_inputs=False, copy_orphans=False)
     passes = ("canonicalize", "stabilize", "local_check_parameter_to_ninf_switch")
-    # Views are kept because some of them block gradients on purpose.
-    return list(rewrite_graph([clones[output] for output in outputs], include=passes, exclude=("local_view_op",)))
+    # Some views block gradients on purpose, and PyTensor 2 rewrites 0 / x for ever.
+    skipped = ("local_view_op", "local_zero_div")
+    return list(rewrite_graph([clones[output] for output in outputs], include=passes, exclude=skipped))

@@ -1,5 +1,6 @@
 """The Fisher information of common distributions, in closed form."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,20 +12,24 @@ from pymc_razor.information.terms import Term, argument_of, closed_form, log, ov
 
 # ln s for the trapezoid rule on the negative binomial's integral; good to 1e-8.
 _LOG_NODES = np.arange(-24, 3.8, 0.25)
-# 1 / nu^4, 1 / nu^5, ... in the information on Student's nu, whose exact form cancels for large nu.
-_STUDENT_SERIES = (7 / 2, -13, 79 / 2, -119, 727 / 2, -1101, 6559 / 2, -9763)
+# The coefficients of 1 / x^k in trigamma(x) - 1 / x for large x: Bernoulli's numbers.
+_TRIGAMMA_SERIES = {2: 1 / 2, 3: 1 / 6, 5: -1 / 30, 7: 1 / 42, 9: -1 / 30, 11: 5 / 66, 13: -691 / 2730, 15: 7 / 6}
+# The same for the information on Student's nu, whose exact form cancels for large nu.
+_STUDENT_SERIES = {4: 7 / 2, 5: -13, 6: 79 / 2, 7: -119, 8: 727 / 2, 9: -1101, 10: 6559 / 2, 11: -9763}
 _STUDENT_SERIES_FROM = 60.0
+
+
+def _power_series(coefficients: Mapping[int, float], x: Tensor) -> Tensor:
+    """The sum of c / x^k, as a few nodes however many terms it has."""
+    powers, values = np.array(list(coefficients.items())).T
+    return (values * pt.exp(-powers * pt.log(x)[..., None])).sum(axis=-1)
 
 
 def trigamma_excess(x: Tensor) -> Tensor:
     """trigamma(x) - 1 / x, without cancellation, from Ops that every backend can differentiate."""
     shift = 8
-    recurrence = sum(1 / ((x + k) ** 2 * (x + k + 1)) for k in range(shift))
-    z = 1 / (x + shift)
-    bernoulli = 0.0
-    for number in (7 / 6, -691 / 2730, 5 / 66, -1 / 30, 1 / 42, -1 / 30, 1 / 6):
-        bernoulli = number + z * z * bernoulli
-    return recurrence + z * z * (0.5 + z * bernoulli)
+    shifted = x[..., None] + np.arange(float(shift))
+    return (1 / (shifted**2 * (shifted + 1))).sum(axis=-1) + _power_series(_TRIGAMMA_SERIES, x + shift)
 
 
 def _location_scale(mu: Tensor, scale: Tensor, location: Tensor, spread: Tensor, cross: float = 0.0) -> list[Term]:
@@ -63,8 +68,7 @@ def _student(op: Any, nu: Tensor, mu: Tensor, sigma: Tensor) -> list[Term]:
     """Lange, Little and Taylor (1989), appendix B."""
     difference = trigamma_excess(nu / 2) - trigamma_excess((nu + 1) / 2)
     exact = difference / 4 - 1 / (nu * (nu + 1) * (nu + 3))
-    inverse = 1 / pt.maximum(nu, _STUDENT_SERIES_FROM)
-    series = sum(c * inverse ** (4 + k) for k, c in enumerate(_STUDENT_SERIES))
+    series = _power_series(_STUDENT_SERIES, pt.maximum(nu, _STUDENT_SERIES_FROM))
     return [
         *_location_scale(mu, sigma, (nu + 1) / (nu + 3), 2 * nu / (nu + 3)),
         Term(pt.switch(nu < _STUDENT_SERIES_FROM, exact, series), nu),

@@ -12,8 +12,8 @@ from pymc_razor.numerics.bridge import CHAINS, bridge, convergence, sample_and_b
 from pymc_razor.numerics.fitting import fit_mixture
 from pymc_razor.numerics.modes import Search, find_modes, missed_mass
 from pymc_razor.numerics.moves import Particles, Path, pooled
-from pymc_razor.numerics.proposals import Mixture, Wide
-from pymc_razor.numerics.smc import NoMass, Plan, pilot, smc
+from pymc_razor.numerics.proposals import Mixture, Proposal, Wide
+from pymc_razor.numerics.smc import NoMass, Plan, drift, pilot, smc
 from pymc_razor.numerics.target import BudgetSpent, Effort, Integral, Target, log_mean_exp, normalised
 from pymc_razor.numerics.tuning import tune
 
@@ -30,9 +30,20 @@ class Integrator:
         Covers everywhere the mass could be.
     hints
         Points, as rows, from which to look for modes.
+    prior
+        Makes a start for tempering that has the target's own funnels, if there is one.
     """
 
-    def __init__(self, target: Target, wide: Wide, hints: Array, effort: Effort, rng: np.random.Generator) -> None:
+    def __init__(
+        self,
+        target: Target,
+        wide: Wide,
+        hints: Array,
+        effort: Effort,
+        rng: np.random.Generator,
+        prior: Callable[[], Proposal | None] = lambda: None,
+    ) -> None:
+        self._prior = prior
         self.target = effort.metered(target)
         self.wide, self.hints, self.effort, self.rng = wide, hints, effort, rng
 
@@ -46,18 +57,19 @@ class Integrator:
 
     @cached_property
     def survey(self) -> Plan:
-        """A pilot run from the wide density: a second global search, which needs no gradients."""
+        """A pilot run from afar: a second global search, which needs no gradients."""
         wide, modes = self.wide, self.search.modes
+        start = None if self.search.complete else self._prior()
         while True:
             try:
-                plan = pilot(Path(wide, self.target), self.effort, self.rng, modes=modes)
+                plan = pilot(Path(start or wide, self.target), self.effort, self.rng, modes=modes)
                 break
             except NoMass:
                 # Close in on a point where the density is known to be positive.
                 known = np.vstack([self.search.highest, self.hints])
                 if np.all(wide.scale < 1e-12 * self.wide.scale):
                     raise
-                wide = Wide(known[np.argmax(self.target.value(known))], wide.scale / 4)
+                wide, start = Wide(known[np.argmax(self.target.value(known))], wide.scale / 4), None
         self.effort.best = Integral(plan.log_value, np.inf, "", draws=plan.chains.x)
         return plan
 
@@ -81,7 +93,11 @@ class Integrator:
     def smc(self, precision: float) -> Integral:
         # From a fitted start, a mode that both searches missed is lost. From the wide one it is not.
         plan = self.near if self.search.complete else self.survey
-        return self._covered(smc(plan, precision, self.effort, self.rng))
+        result = self._covered(smc(plan, precision, self.effort, self.rng))
+        if self.search.complete or result.diagnostics:
+            return result
+        self.effort.best = result
+        return result.flagged(*drift(plan, result, self.effort, self.rng))
 
     def bridge(self, precision: float) -> Integral:
         """From chains of our own."""

@@ -42,7 +42,7 @@ class Search:
     modes: tuple[Mode, ...]
     """Those that matter, the most massive first."""
     complete: bool
-    """Whether more starts are unlikely to find another."""
+    """Whether the highest point is a smooth peak, and more starts are unlikely to find another."""
     highest: Array
     """The highest point seen, whether or not it is a smooth peak."""
 
@@ -178,7 +178,9 @@ def find_modes(target: Target, wide: Wide, hints: Array, effort: Effort, rng: np
         complete = all(mode.hits >= ENOUGH_HITS for mode in _significant(modes))
         if complete or len(modes) + MOST_FAILURES >= MOST_MODES or effort.spent > effort.left:
             break
-    return Search(_significant(modes), complete, highest)
+    # A climb that went higher than every smooth peak has found a funnel, a kink or a wall.
+    smooth = top < max((mode.height for mode in modes), default=-np.inf) + 0.1
+    return Search(_significant(modes), complete and smooth, highest)
 
 
 def missed_mass(

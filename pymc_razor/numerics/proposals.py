@@ -30,7 +30,8 @@ class Wide:
 
     centre: Array
     scale: Array
-    dof: float = 4.0
+    dof: float = 8.0
+    """Heavier tails would reach the extremes where log densities are only rounding error."""
 
     def sample(self, size: int, rng: np.random.Generator) -> Array:
         return self.centre + self.scale * rng.standard_t(self.dof, (size, len(self.centre)))
@@ -95,7 +96,7 @@ class Mixture:
 
     def defended(self) -> "Mixture":
         """With a tenth of its mass in wider, heavier copies, which keep importance weights bounded."""
-        heavy = tuple(Student(part.centre, 2 * part.factor, 3.0) for part in self.parts)
+        heavy = tuple(Student(part.centre, 2 * part.factor, 5.0) for part in self.parts)
         return Mixture.blend([self, Mixture(heavy, self.weights)], [0.9, 0.1])
 
     def _place(self, labels: Array, normals: Array, chi_squares: Array) -> Array:

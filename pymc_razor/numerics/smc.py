@@ -5,13 +5,13 @@ keeps their estimates of the integral unbiased.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import optimize
 
 from pymc_razor.compat import Array
-from pymc_razor.diagnostics import failed
+from pymc_razor.diagnostics import Diagnostic, failed
 from pymc_razor.numerics.modes import Mode
 from pymc_razor.numerics.moves import Particles, Path, pooled
 from pymc_razor.numerics.target import Effort, Integral, log_mean_exp, normalised, resample
@@ -28,6 +28,7 @@ MOST_TEMPERATURES = 2000
 # The mean of runs whose logarithms scatter by more than this hangs on rare large ones.
 RUN_SPREAD = 0.7
 DRAWS_PER_RUN = 500
+DRIFT_ERRORS = 4.0
 
 
 class NoMass(Exception):
@@ -162,3 +163,23 @@ def smc(plan: Plan, precision: float, effort: Effort, rng: np.random.Generator) 
         else:
             memory, limit = plan.stages[-1].memory, LONGEST_CHAIN / 2
             return result.flagged(failed("mixing", memory, limit)) if memory > limit else result
+
+
+def drift(plan: Plan, result: Integral, effort: Effort, rng: np.random.Generator) -> list[Diagnostic]:
+    """Whether the runs' final particles go on changing when they are moved for much longer.
+
+    Runs that all lag behind the tempering agree with each other, so their errors cannot show it.
+    """
+    assert result.draws is not None
+    effort.report("checking", 0.0)
+    path, stage = plan.path, plan.stages[-1]
+    runs = len(result.draws)
+    before = path.at(result.draws[:, :: DRAWS_PER_RUN // 50].reshape(-1, path.target.dim))
+    after = replace(stage.kernel, local_every=1).run(path, before, 8, rng, thin=int(np.clip(stage.memory, 4, 16)))
+    spread = np.std(before.target)
+    heights = path.target.value(result.draws.reshape(-1, path.target.dim))
+    change = after.target[:, 4:].reshape(runs, -1).mean(axis=1) - heights.reshape(runs, -1).mean(axis=1)
+    noise = max(change.std(ddof=1) / np.sqrt(runs), spread / np.sqrt(2 * len(before.x)))
+    # A share e of missing mass moves the mean log density by roughly e times a few of its deviations.
+    limit = max(DRIFT_ERRORS * noise, result.error * spread)
+    return [failed("drift", abs(change.mean()), limit)] if abs(change.mean()) > limit else []

@@ -19,6 +19,8 @@ RAY = np.arange(0, 36, RAY_STEP)
 NEAREST_OVERFLOW = 12.0
 # A tail that falls more slowly than exp(-0.02 t) cannot be told from one that does not fall.
 SLOWEST_DECAY = 0.02
+# The share by which rounding spoils the last values before an end such as p = 1.
+ROUNDING = 0.05
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ def tail(target: Target, point: Array, axis: int, scale: float, sign: int) -> Ta
     if max(decay, earlier) < SLOWEST_DECAY:
         return Tail(RAY[last - 1], np.inf)
     beyond = outer - np.log(max(decay, SLOWEST_DECAY))
-    return Tail(RAY[last - 1], beyond, beyond + np.log(abs(decay - earlier) / max(decay, earlier) + 1e-300))
+    return Tail(RAY[last - 1], beyond, beyond + np.log(max(abs(decay - earlier) / max(decay, earlier), ROUNDING)))
 
 
 def divergent_ends(target: Target, points: Array, scale: Array) -> list[tuple[int, int]]:

@@ -39,6 +39,17 @@ class Target:
 
         return Target(len(axes), lambda x: self.value(embed(x)), gradient if full_gradient else None)
 
+    def mapped(self, origin: Array, basis: Array) -> "Target":
+        """The log density at origin + basis @ z, as a function of z."""
+        full_gradient = self.gradient
+
+        def gradient(z: Array) -> tuple[Array, Array]:
+            assert full_gradient is not None
+            values, gradients = full_gradient(origin + z @ basis.T)
+            return values, gradients @ basis
+
+        return Target(basis.shape[1], lambda z: self.value(origin + z @ basis.T), gradient if full_gradient else None)
+
 
 @dataclass(frozen=True)
 class Integral:

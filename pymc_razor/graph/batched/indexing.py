@@ -64,8 +64,8 @@ def _rearrange(node: Any, slots: Sequence[Slot]) -> Step:
     for i in moved:
         size = np.size(values[i])
         values[i], count = np.arange(count, count + size).reshape(np.shape(values[i])), count + size
-    tables = [np.arange(count)] if is_kind(node.op, "MakeVector") else perform(node, values)
-    tables = [np.asarray(table, dtype=np.intp) for table in tables]
+    inputs = [v.astype("int64") if i in moved else v for i, v in enumerate(node.inputs)]
+    tables = [np.arange(count)] if is_kind(node.op, "MakeVector") else perform(node.op.make_node(*inputs), values)
 
     def step(*arrays: Array) -> Any:
         parts = [_flat(arrays[i]) for i in moved]

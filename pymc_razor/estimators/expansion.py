@@ -1,0 +1,123 @@
+"""The named terms of the series, for each kind of maximum. `docs/mathematics.md` defines them."""
+
+from functools import cached_property
+
+import numpy as np
+import pytensor.tensor as pt
+
+from pymc_razor.compat import Array
+from pymc_razor.graph.compiled import Compiled
+from pymc_razor.graph.coordinates import Coordinates
+from pymc_razor.graph.density import Density
+from pymc_razor.graph.surgery import substitute, total
+from pymc_razor.graph.view import View
+from pymc_razor.numerics.modes import Mode, Search, polish, slope
+from pymc_razor.numerics.ridge import along_ridge
+from pymc_razor.numerics.saddle import correction
+from pymc_razor.numerics.target import Effort, log_sum_exp
+
+# A boundary counts when it cuts off more than this share of the peak.
+CUT_SHARE = 5e-4
+CUT_DRAWS = 8192
+# The likelihood is a ridge if it gives less than this share of the posterior's curvature in some direction.
+RIDGE_SHARE = 0.02
+
+Terms = dict[str, float]
+
+
+class Expansion:
+    def __init__(self, density: Density, effort: Effort, rng: np.random.Generator) -> None:
+        self.density, self.effort, self.rng = density, effort, rng
+        self.view, self.record = density.own, density.record
+        self.dim = self.view.coordinates.dim
+        self.log_count = np.log(self.record.n_obs if self.record else max(density.reading.n_obs, 1))
+        self.posterior = effort.metered(self.view.target)
+
+    def leading_terms(self, point: Array) -> Terms:
+        return {"fit": float(self.view.likelihood.value(point[None])[0]), "dimension": -self.dim / 2 * self.log_count}
+
+    def _about_posterior(self, point: Array, log_mass: float, curvature: float) -> Terms:
+        terms = self.leading_terms(point)
+        return terms | {"prior": log_mass - sum(terms.values()), "curvature": curvature}
+
+    def _about_likelihood(self, view: View, top: Mode) -> Terms:
+        assert self.record is not None
+        prior = view.prior.target(gradient=False)
+        log_root_det_j = prior.value(top.shape.centre[None])[0] + self.record.log_volume
+        return {
+            "fit": top.height,
+            "dimension": -self.dim / 2 * self.log_count,
+            "robustness": log_root_det_j + top.shape.log_det + self.dim / 2 * self.log_count,
+            "volume": self.dim / 2 * np.log(2 * np.pi) - self.record.log_volume,
+            "curvature": correction(self.effort.metered(view.likelihood.target()), top, prior),
+        }
+
+    @cached_property
+    def _unbounded(self) -> tuple[View, Compiled]:
+        """The family continued past its bounds, on the natural scale, and a test for being within them."""
+        assert self.record is not None
+        reading, supports = self.density.reading, self.record.supports
+        coordinates = Coordinates(reading, self.density.names, {n: None for n, s in supports.items() if not s.simplex})
+        symbols = [reading.free[name].symbol for name in supports]
+        prior = substitute([self.record.log_density], dict(zip(self.record.symbols, symbols, strict=True)))
+        inside = [pt.switch(s.holds(x), 0.0, -np.inf) for s, x in zip(supports.values(), symbols, strict=True)]
+        return View(coordinates, prior, self.density.likelihood_terms), Compiled(coordinates, total(coordinates.express(inside)))
+
+    def _jeffreys(self, peak: Mode, cut_value: float) -> Terms | None:
+        """About the maximum of the likelihood next to `peak`. `cut_value` allows for the bounds."""
+        view, inside = self._unbounded
+        step = 1e-4
+        near = peak.shape.centre + np.vstack([np.zeros(self.dim), step * peak.shape.factor.T])
+        start, *others = view.coordinates.unconstrained(self.view.coordinates.natural(near), self.rng)
+        top = polish(self.effort.metered(view.likelihood.target()), start, (others - start).T / step)
+        if top is None or not np.isfinite(view.prior.value(top.shape.centre[None])[0]):
+            return None
+        x = top.shape.centre + np.random.default_rng(0).standard_normal((CUT_DRAWS, self.dim)) @ top.shape.factor.T
+        outside = x[inside.value(x) < 0]
+        # Past the family's own edge, such as p = 0, there is nothing to cut off.
+        some = outside[:256]
+        if len(some) and len(outside) * np.isfinite(view.joint.value(some)).mean() > CUT_SHARE * CUT_DRAWS:
+            terms = self._about_likelihood(view, top)
+            return terms | {"boundary": cut_value - sum(terms.values())}
+        # The terms are the same in any coordinates, and their differences are more exact in unconstrained ones.
+        top = polish(self.effort.metered(self.view.likelihood.target()), peak.shape.centre, peak.shape.factor)
+        return top and self._about_likelihood(self.view, top)
+
+    def _at_peak(self, peak: Mode) -> Terms:
+        general = self._about_posterior(peak.shape.centre, peak.log_mass, correction(self.posterior, peak))
+        record = self.record
+        if record and record.is_joint and record.dim == self.dim and not self.density.prior_potentials:
+            terms = self._jeffreys(peak, sum(general.values()))
+            # A correction as large as this belongs to a maximum that is not quadratic, or is at infinity.
+            if terms and np.isfinite(list(terms.values())).all() and abs(terms["curvature"]) < self.dim:
+                return terms
+        return general | {"curvature": np.nan_to_num(general["curvature"])}
+
+    def _is_ridge(self, peak: Mode) -> bool:
+        """Whether the likelihood is flat in exactly one direction."""
+        offsets = 1e-3 * peak.shape.factor.T
+        likelihood = self.effort.metered(self.view.likelihood.target())
+        gradients = slope(likelihood, peak.shape.factor, 1e-4)(peak.shape.centre + np.vstack([-offsets, offsets]))[1]
+        hessian = (gradients[: self.dim] - gradients[self.dim :]) / 2e-3
+        return bool(np.sum(np.abs(np.linalg.eigvalsh(hessian + hessian.T)) / 2 < RIDGE_SHARE) == 1)
+
+    def _on_ridge(self, point: Array) -> Terms | None:
+        found = along_ridge(self.posterior, point, self.view.wide.scale)
+        if found is None:
+            return None
+        point, log_section, log_length, curvature = found
+        terms = self._about_posterior(point, log_section - self.log_count / 2, curvature)
+        # The data do not narrow the direction along the ridge, so it is not counted as a dimension.
+        terms["dimension"] += self.log_count / 2
+        return terms | {"ridge": log_length}
+
+    def terms(self, search: Search) -> Terms | None:
+        """None if there is nothing smooth to expand about."""
+        modes, terms = search.modes, None
+        if self.dim > 1 and self.density.reading.n_obs and (not modes or (len(modes) == 1 and self._is_ridge(modes[0]))):
+            terms = self._on_ridge(modes[0].shape.centre if modes else search.highest)
+        if terms is None and modes:
+            expansions = [self._at_peak(mode) for mode in modes]
+            sums = np.array([sum(expansion.values()) for expansion in expansions])
+            terms = expansions[0] | ({"other_maxima": float(log_sum_exp(sums) - sums[0])} if len(modes) > 1 else {})
+        return terms and {name: float(value) for name, value in terms.items()}

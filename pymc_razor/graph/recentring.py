@@ -1,0 +1,115 @@
+"""Coordinates that straighten the funnel of a hierarchy.
+
+A variable whose spread is itself a parameter is written as m + s z. Here m and s are the mean and
+standard deviation that it would have if its prior were normal, and its children were one normal
+observation of it. Weak data then make it non-centred and strong data centred, entry by entry. The
+choice changes how fast samplers mix, and never the integral.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.distributions.transforms import Transform
+
+from pymc_razor.compat import Array, Tensor, is_kind
+from pymc_razor.graph.batched.program import evaluate
+from pymc_razor.graph.compiled import Compiled
+from pymc_razor.graph.coordinates import Coordinates, steps_of
+from pymc_razor.graph.reading import Free, Reading
+from pymc_razor.graph.surgery import depends, total
+
+
+def _log_gamma_spread(*shapes: Tensor) -> Tensor:
+    return pt.sqrt(sum(1 / shape + 1 / shape**2 for shape in shapes))
+
+
+# For each distribution and its transform: roughly its mean and spread in unconstrained coordinates.
+_MOMENTS: dict[tuple[str, ...], Callable[..., tuple[Tensor, Tensor]]] = {
+    ("NormalRV",): lambda mu, sigma: (mu, sigma),
+    ("LaplaceRV",): lambda mu, b: (mu, b),
+    ("LogisticRV",): lambda mu, s: (mu, s),
+    ("CauchyRV",): lambda alpha, beta: (alpha, beta),
+    ("StudentTRV",): lambda nu, mu, sigma: (mu, sigma),
+    ("MvNormalRV",): lambda mu, cov: (mu, pt.sqrt(pt.diagonal(cov, axis1=-2, axis2=-1))),
+    ("LogNormalRV", "LogTransform"): lambda mu, sigma: (mu, sigma),
+    ("GammaRV", "LogTransform"): lambda alpha, scale: (pt.log(alpha * scale), _log_gamma_spread(alpha)),
+    ("BetaRV", "LogOddsTransform"): lambda a, b: (pt.log(a / b), _log_gamma_spread(a, b)),
+    ("ZeroSumNormalRV", "ZeroSumTransform"): lambda sigma, _: (pt.zeros(()), sigma.mean()),
+}
+
+
+class Recentred(Transform):
+    """u = m + s z, for a prior with `mean` and `spread` and an observation `seen` of `precision`."""
+
+    name = "recentred"
+    ndim_supp = 0
+
+    def __init__(self, mean: Tensor, spread: Tensor, seen: Array, precision: Array) -> None:
+        ratio = precision * spread**2
+        self.scale = spread / pt.sqrt(1 + ratio)
+        self.centre = mean / (1 + ratio) + seen * (1 - 1 / (1 + ratio))
+
+    def backward(self, value: Tensor, *inputs: Tensor) -> Tensor:
+        return self.centre + self.scale * value
+
+    def forward(self, value: Tensor, *inputs: Tensor) -> Tensor:
+        return (value - self.centre) / self.scale
+
+    def log_jac_det(self, value: Tensor, *inputs: Tensor) -> Tensor:
+        return pt.log(self.scale) + pt.zeros_like(value)
+
+
+def _moments(reading: Reading, variable: Free) -> tuple[Tensor, Tensor] | None:
+    parts = [variable.rv.owner.op, *steps_of(variable.transform)]
+    for kinds, formula in _MOMENTS.items():
+        if len(kinds) == len(parts) and all(map(is_kind, parts, kinds)):
+            mean, spread = formula(*(p.astype("float64") for p in parts[0].dist_params(variable.rv.owner)))
+            return (mean, spread) if depends(reading.close([spread])[0], reading.examples) else None
+    return None
+
+
+def _pull_of_children(own: Coordinates, name: str, point: Array, spread: Array) -> tuple[Array, Array]:
+    """The normal observation that has the same slope and curvature at `point` as the variable's children."""
+    reading, axes = own.reading, own.axes[name]
+    children = [term for other, term in reading.terms.items() if other not in reading.missing and name in reading.parents(other)]
+    step = 1e-3 * np.minimum(np.broadcast_to(spread, own.shapes[name]).ravel(), np.abs(point[axes]) + 1e-3 * spread.min())
+    offsets = np.zeros((len(axes), own.dim))
+    offsets[np.arange(len(axes)), axes] = step
+    values = Compiled(own, total(own.express(children))).value(np.vstack([point, point + offsets, point - offsets]))
+    ahead, behind = np.split(values[1:] - values[0], 2)
+    precision, slope = -(ahead + behind) / step**2, (ahead - behind) / (2 * step)
+    # A Newton step of many standard deviations means that the curvature says little.
+    usable = np.isfinite(precision + slope) & (ahead + behind < -1e-13 * (1 + np.abs(values[0]))) & (slope**2 < 100 * precision)
+    seen = np.where(usable, point[axes] + slope / precision, 0.0)
+    return seen.reshape(own.shapes[name]), np.where(usable, precision, 0.0).reshape(own.shapes[name])
+
+
+def _transforms(own: Coordinates, pull: Callable[[str, Tensor], tuple[Array, Array]]) -> dict[str, Any]:
+    moments = {v.name: found for v in own.variables if (found := _moments(own.reading, v))}
+    return {
+        name: [*steps_of(own.transforms[name]), Recentred(mean, spread, *pull(name, spread))]
+        for name, (mean, spread) in moments.items()
+    }
+
+
+def non_centring(own: Coordinates) -> dict[str, Any]:
+    """Transforms for the variables that have a free spread, as if there were no data."""
+    return _transforms(own, lambda *_: (np.zeros(()), np.zeros(())))
+
+
+def recentring(own: Coordinates, high_point: Callable[[Mapping[str, Any]], Mapping[str, Array]]) -> dict[str, Any]:
+    """Transforms for the variables that have a free spread.
+
+    `high_point` finds natural values at which the density is high, under the transforms it is given.
+    """
+    reading, plain = own.reading, non_centring(own)
+    if not plain:
+        return {}
+    # Fully non-centred, the density peaks where the spreads are large and each entry follows its own data.
+    values = high_point(plain)
+    there = reading.examples | {reading.free[name].symbol: value[0] for name, value in values.items()}
+    with np.errstate(all="ignore"):
+        point = own.unconstrained(values, np.random.default_rng(0))[0]
+        return _transforms(own, lambda name, s: _pull_of_children(own, name, point, evaluate(reading.close([s]), there)[0]))
