@@ -11,6 +11,7 @@ from pymc_razor.errors import (
 )
 from pymc_razor.estimators.evidence import evidence
 from pymc_razor.information.fisher import fisher_information
+from pymc_razor.information.registry import register_information
 from pymc_razor.priors.jeffreys import jeffreys
 from pymc_razor.priors.volume import volume
 from pymc_razor.reporting.compare import compare
@@ -32,5 +33,6 @@ __all__ = [
     "evidence",
     "fisher_information",
     "jeffreys",
+    "register_information",
     "volume",
 ]

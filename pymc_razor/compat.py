@@ -1,5 +1,7 @@
 """One face for PyMC 5 and 6, and the only module that uses their private names."""
 
+import functools
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -60,6 +62,23 @@ def pushforward(output: Tensor, inputs: Sequence[Tensor], tangents: Sequence[Ten
 def numpy_index(op: Any, indices: Sequence[Any]) -> tuple[Any, ...]:
     """The index that one of the Subtensor Ops forms from its index inputs."""
     return tuple(indices_from_subtensor(indices, getattr(op, "idx_list", None)))
+
+
+def real_valued_logp(rv: Tensor, value: Tensor) -> Tensor:
+    """A distribution's formula for its log density, without casting `value` to its dtype."""
+    return _logprob(rv.owner.op, (value,), *rv.owner.inputs)
+
+
+@functools.cache
+def run_in_python(op_type: type) -> None:
+    """Let the numba backend call an Op's `perform` without warning about it."""
+    from pytensor.link.numba.dispatch.basic import generate_fallback_impl, numba_funcify
+
+    @numba_funcify.register(op_type)
+    def _(op: Any, node: Any, **options: Any) -> Any:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Numba will use object mode")
+            return generate_fallback_impl(op, node, **options)
 
 
 def lkj_correction(eta: float, n: int) -> Tensor:

@@ -15,14 +15,14 @@ REACH = 12.0
 BISECTIONS = 50
 
 
-def _edges(view: View, inside: Array, points: Array) -> Array:
-    """The last defined points on the way from `inside` to each undefined one."""
+def _edges(view: View, inside: Array, points: Array) -> tuple[Array, Array]:
+    """The last defined and the first undefined points on the way from `inside` to each undefined one."""
     near, far = np.tile(inside, (len(points), 1)), points
     for _ in range(BISECTIONS):
         middle = (near + far) / 2
         defined = (view.joint.value(middle) < np.inf)[:, None]
         near, far = np.where(defined, middle, near), np.where(defined, far, middle)
-    return near
+    return near, far
 
 
 def judge_undefined(view: View, nan_points: Sequence[Array], draws: Array | None) -> list[Diagnostic]:
@@ -36,12 +36,12 @@ def judge_undefined(view: View, nan_points: Sequence[Array], draws: Array | None
     points = np.array(nan_points)
     sample = draws.reshape(-1, draws.shape[-1])[:: max(1, draws[..., 0].size // 256)]
     heights = view.joint.value(sample)
-    edges = _edges(view, sample[np.nanargmax(heights)], points)
+    edges, beyond = _edges(view, sample[np.nanargmax(heights)], points)
     by_posterior = view.joint.value(edges) > np.median(heights) - NEGLIGIBLE
     by_prior = view.prior.value(edges) > np.median(view.prior.value(sample)) - NEGLIGIBLE
     # Further out, a density that seems high is the same rounding error that made the NaN.
-    by_posterior &= np.all(np.abs(edges - sample.mean(axis=0)) < REACH * sample.std(axis=0), axis=1)
-    by_prior &= np.all(np.abs(edges - view.wide.centre) < REACH / 2 * view.wide.scale, axis=1)
+    by_posterior &= np.all(np.abs(beyond - sample.mean(axis=0)) < REACH * sample.std(axis=0), axis=1)
+    by_prior &= np.all(np.abs(beyond - view.wide.centre) < REACH / 2 * view.wide.scale, axis=1)
     overflows = np.array([view.joint.overflows(point) for point in points])
     harmful = (view.prior.value(points) != -np.inf) & (by_posterior | (by_prior & ~overflows))
     if not harmful.any():

@@ -127,7 +127,7 @@ def _binomial(op: Any, n: Tensor, p: Tensor) -> list[Term]:
 
 
 @closed_form.register(pm.Bernoulli.rv_type)
-def _bernoulli(op: Any, p: Tensor) -> list[Term]:
+def bernoulli(op: Any, p: Tensor) -> list[Term]:
     return _binomial(op, 1.0, p)
 
 
@@ -189,7 +189,7 @@ def _negative_binomial(op: Any, alpha: Tensor, p: Tensor) -> list[Term]:
 
 
 @closed_form.register(pm.MvNormal.rv_type)
-def multivariate_normal(op: Any, mu: Tensor, cov: Tensor) -> list[Term]:
+def _multivariate_normal(op: Any, mu: Tensor, cov: Tensor) -> list[Term]:
     """|L^-1 d(mu)|^2 + |L^-1 d(cov) L^-T|^2 / 2, where cov = L L'."""
     factor = pt.linalg.cholesky(cov)
     whitener = pt.linalg.solve_triangular(factor, pt.eye(cov.shape[-1]), lower=True, b_ndim=2)

@@ -12,8 +12,8 @@ from pymc_razor.errors import RazorError
 from pymc_razor.graph.batched.program import Program
 from pymc_razor.graph.reading import Free, Reading
 from pymc_razor.graph.surgery import depends, stabilised
-from pymc_razor.information.likelihoods import informative, valid
-from pymc_razor.information.parameters import chosen_names, flat_names, information, is_simplex
+from pymc_razor.information.parameters import chosen_names, flat_names, is_simplex
+from pymc_razor.information.structure import structure
 
 
 def _value(variable: Free, point: Mapping[str, Any]) -> Array:
@@ -61,8 +61,8 @@ def fisher_information(
     names = (flat_names(reading) or others) if var_names is None else chosen_names(reading, var_names)
     if not names:
         raise RazorError("The model has no continuous free variable, so there is no information to compute.")
-    matrix = information(reading, names).matrix(names)
-    graphs = stabilised([matrix, valid(reading, [seen.name for seen in informative(reading, names)])])
+    found = structure(reading, names, hidden)
+    graphs = stabilised([found.information.matrix(names), found.is_valid])
     needed = [v for v in reading.free.values() if any(depends(graph, {v.symbol}) for graph in graphs)]
     program = Program({v.symbol: v.initial for v in needed}, graphs)
 
@@ -72,7 +72,7 @@ def fisher_information(
         as_names("point", point, list(reading.free), "a free variable")
         values, is_valid = program(*(_value(v, point)[None] for v in needed), size=1)
         if not is_valid[0] or np.isnan(values).any():
-            raise RazorError(f"The likelihood is not defined at {dict(point)}. Choose a point inside its support.")
+            raise RazorError(f"The likelihood is not defined at {dict(point)}, or its mass there is beyond quadrature. Choose a less extreme point.")
         return values[0]
 
     return at

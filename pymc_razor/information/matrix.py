@@ -16,8 +16,7 @@ from pymc_razor.errors import UnsupportedModelError
 from pymc_razor.graph.batched.program import evaluate, fold
 from pymc_razor.graph.reading import Reading
 from pymc_razor.graph.surgery import depends, substitute
-from pymc_razor.information.likelihoods import Source
-from pymc_razor.information.terms import Term
+from pymc_razor.information.terms import Source, Term
 
 MOST_PARAMETERS = 200
 # Entries of one Jacobian, parameters times rows: 800 MB.
@@ -102,7 +101,7 @@ class Information:
 
     def _product(self, source: Source, term: Term) -> _Product | None:
         left = self._jacobian(source, term.x, term.through)
-        right = left if term.y is None else self._jacobian(source, term.y, term.through)
+        right = left if term.y is None else self._jacobian(source, term.y, term.through_y)
         if not left or not right:
             return None
         weight = term.weight if hasattr(term.weight, "owner") else pt.constant(np.asarray(term.weight, float))

@@ -1,4 +1,4 @@
-"""Which variables the information is about, and which are integrated out."""
+"""Which variables the information is about."""
 
 from collections.abc import Sequence
 
@@ -11,8 +11,7 @@ from pymc_razor.graph.batched.program import evaluate
 from pymc_razor.graph.coordinates import is_elementwise, steps_of
 from pymc_razor.graph.reading import Free, Reading
 from pymc_razor.graph.swapped import JeffreysRV
-from pymc_razor.information.likelihoods import informative, source
-from pymc_razor.information.matrix import MOST_PARAMETERS, Information, directions
+from pymc_razor.information.matrix import MOST_PARAMETERS
 
 
 def is_flat(reading: Reading, variable: Free) -> bool:
@@ -55,7 +54,7 @@ def refuse_uninformed(reading: Reading) -> None:
         )
 
 
-def _refuse_unfit(reading: Reading, names: Sequence[str]) -> None:
+def refuse_unfit(reading: Reading, names: Sequence[str]) -> None:
     for variable in (reading.free[name] for name in names):
         if variable.is_discrete:
             raise UnsupportedModelError(
@@ -72,27 +71,3 @@ def _refuse_unfit(reading: Reading, names: Sequence[str]) -> None:
         raise UnsupportedModelError(
             f"{quoted(names)} make {size} parameters, and the limit is {MOST_PARAMETERS}. Name fewer in `var_names`."
         )
-
-
-def descendants(reading: Reading, names: Sequence[str]) -> list[str]:
-    """The other free variables whose priors depend on `names`, directly or not."""
-    found: list[str] = []
-    for variable in reading.in_order:
-        if variable.name not in names and set(reading.parents(variable.name)) & {*names, *found}:
-            found.append(variable.name)
-    return found
-
-
-def information(reading: Reading, names: Sequence[str]) -> Information:
-    """The information about `names` in the model's data."""
-    refuse_uninformed(reading)
-    _refuse_unfit(reading, names)
-    children = [name for name in descendants(reading, names) if not name.endswith("_unobserved")]
-    if latent := [name for name in children if informative(reading, [name])]:
-        raise UnsupportedModelError(
-            f"The latent {quoted(latent)} would have to be integrated out. Do that in the model, or give "
-            f"{quoted(names)} proper priors."
-        )
-    tangents = {name: directions(reading.free[name].initial.shape, is_simplex(reading.free[name])) for name in names}
-    sources = [source(reading, seen.name, seen.rv, seen.data.shape) for seen in informative(reading, names)]
-    return Information(reading, tangents, sources)

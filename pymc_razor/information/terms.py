@@ -1,7 +1,7 @@
 """The form in which a likelihood states its Fisher information, and the table of rules."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +26,16 @@ class Term:
     axes: int = 0
     through: Callable[[Tensor], Tensor] | None = None
     """A linear map to apply to dx first."""
+    through_y: Callable[[Tensor], Tensor] | None = None
+
+
+@dataclass(frozen=True)
+class Source:
+    """The terms of one likelihood, and the shape of its batch of independent draws."""
+
+    name: str
+    shape: tuple[int, ...]
+    terms: Sequence[Term]
 
 
 @functools.singledispatch

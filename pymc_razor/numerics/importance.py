@@ -31,7 +31,7 @@ def importance(
         error = weights.reshape(SCRAMBLES, -1).mean(axis=1).std(ddof=1) / np.sqrt(SCRAMBLES)
         if error * np.sqrt(size / SIZES[-1]) > 3 * precision and size > SIZES[0]:
             return None
-        enough = error <= precision and weights.sum() ** 2 / (weights @ weights) >= draws
+        enough = error <= precision and weights.sum() ** 2 / (weights @ weights) >= draws / 4
         if enough and (weights.max() < HARMLESS_WEIGHT or pareto_k(log_weights[weights > 0]) < PARETO_K):
             return Integral(log_value, float(error), "importance", draws=x[None, resample(weights, draws, rng)])
     return None

@@ -18,8 +18,7 @@ from pymc_razor.numerics.tails import RAY_STEP, along, divergent_ends, tail
 from pymc_razor.numerics.target import Effort, Integral, Target
 
 PRECISION = 0.004
-# Sobol points buy another digit for little in few dimensions.
-SOBOL_PRECISION = 0.001
+# Up to this dimension Sobol points give half that error for less work.
 SOBOL_DIMENSIONS = 8
 BUDGET = 10**7
 # An error beyond this makes any evidence that rests on it unreliable.
@@ -88,8 +87,7 @@ def _space(
         if target.dim <= SOBOL_DIMENSIONS and integrator.search.complete:
             proposal = integrator.survey.stages[-1].kernel.proposal
             proposal = proposal if len(integrator.search.modes) < 2 else integrator.near.stages[-1].kernel.proposal
-            wanted = min(precision, SOBOL_PRECISION) if target.dim <= 3 else precision
-            if result := importance(integrator.target, proposal, wanted, POOL, rng):
+            if result := importance(integrator.target, proposal, precision / 2, POOL, rng):
                 return result
         bridged = integrator.bridge(precision)
         return integrator.smc(2 * precision) if bridged.diagnostics else bridged

@@ -12,11 +12,14 @@ from pymc_razor.errors import UnsupportedModelError, quoted
 from pymc_razor.graph.batched.program import fold
 from pymc_razor.graph.compiled import Compiled
 from pymc_razor.graph.surgery import depends, substitute, total
+from pymc_razor.information.general import rules_in
 from pymc_razor.numerics.factors import groups, interacts, usable_pairs
 from pymc_razor.numerics.normalise import SCORES, Factor, normalise
 from pymc_razor.numerics.target import Target
 from pymc_razor.priors.chart import Chart
 from pymc_razor.priors.conditional import choose_grid, draw_from, on_grid
+
+CHECKED_DRAWS = 512
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,28 @@ def _reacting(chart: Chart, target: Target, axes: Array, others: Mapping[str, Ar
         for name, own in others.items()
     }
     return {name: reacting for name, reacting in found.items() if reacting.size}
+
+
+def _check_quadratures(chart: Chart, root: Tensor, target: Target, factors: Sequence[Factor], axes: Array) -> None:
+    """A failed quadrature counts as no information, which must not happen where the prior has mass."""
+    rules = rules_in(root)
+    if not rules or not factors:
+        return
+    x = np.empty((CHECKED_DRAWS, target.dim))
+    for factor in factors:
+        x[:, factor.axes] = factor.sample(CHECKED_DRAWS, chart.rng)
+    before = sum(rule.failures for rule in rules)
+    x += 0.5 * chart.scale[axes] * chart.rng.standard_normal(x.shape)
+    undefined = np.isnan(target.value(x))
+    if sum(rule.failures for rule in rules) > before and undefined.sum() > 1:
+        point = chart.centre.copy()
+        point[axes] = x[undefined][0]
+        values = chart.coordinates.natural(point[None])
+        where = ", ".join(f"{name} = {np.array2string(value[0], precision=3)}" for name, value in values.items())
+        raise UnsupportedModelError(
+            f"The quadrature for the Fisher information does not find a total mass of 1 at {where}. Check that "
+            "the likelihood is normalised there, or narrow the `bounds` to leave such values out."
+        )
 
 
 def normalised_block(chart: Chart, names: Sequence[str], root: Tensor, constraints: Sequence[Tensor]) -> Block:
@@ -117,6 +142,7 @@ def normalised_block(chart: Chart, names: Sequence[str], root: Tensor, constrain
         divergent = tuple(dict.fromkeys((coordinates.owner(rest[axis]), side) for axis, side in found.divergent))
         draws += _draws(found.factors, rest)
         errors.append(found.error)
+        _check_quadratures(chart, root, target.restricted(rest, chart.centre), found.factors, rest)
     if np.isfinite(log_volume):
         density -= np.float64(log_volume - height * bool(reacting))
     varies_with = [name for name in others if name in reacting or _scales_volume(chart, target, others[name])]

@@ -20,8 +20,8 @@ from pymc_razor.graph.rebuilding import rebuilt
 from pymc_razor.graph.staleness import containers_of, describe_divergence
 from pymc_razor.graph.surgery import data_in, depends, substitute, total
 from pymc_razor.graph.swapped import JeffreysRecord, member, record_of
-from pymc_razor.information.likelihoods import informative, valid
-from pymc_razor.information.parameters import chosen_names, flat_names, information, refuse_uninformed
+from pymc_razor.information.parameters import chosen_names, flat_names, refuse_unfit
+from pymc_razor.information.structure import structure
 from pymc_razor.priors.block import Block, normalised_block
 from pymc_razor.priors.chart import Chart
 from pymc_razor.priors.supports import supports as supports_of
@@ -111,6 +111,8 @@ def jeffreys(
     bounds: Mapping[str, tuple[Any, Any]] | None = None,
     constraints: Sequence[str] | None = None,
     blocks: Sequence[Sequence[str]] | None = None,
+    latent: Sequence[str] | None = None,
+    outcomes: Sequence[str] | None = None,
     n_obs: float | None = None,
     random_seed: Seed = None,
 ) -> pm.Model:
@@ -133,6 +135,11 @@ def jeffreys(
         The Potentials, each 0 or -inf, that cut the support further.
     blocks
         Groups of swapped variables that get independent priors, each from its own block of J.
+    latent
+        Non-centred latent variables, to be integrated out of the information. Centred ones, whose
+        priors depend on swapped variables, are found without being named.
+    outcomes
+        Free variables to treat as if they were the data, which gives the prior of one layer.
     n_obs
         N, the number of observations. By default the observed entries, or rows for a multivariate
         likelihood. It changes the volume and the series' terms, and never the evidence.
@@ -169,16 +176,16 @@ def jeffreys(
             f"None of the model's priors is flat (its free variables: {quoted(reading.free) or 'none'}). Name those "
             "to swap in `var_names`, or use the model as it is."
         )
-    refuse_uninformed(reading)
     names = [name for name in reading.free if name in chosen]
     groups = _as_blocks(blocks, names)
     cuts = as_names("constraints", constraints, list(reading.potentials), "a Potential")
-    count = reading.n_obs if n_obs is None else as_positive("n_obs", n_obs)
-    info = information(reading, names)
+    count = None if n_obs is None else as_positive("n_obs", n_obs)
+    refuse_unfit(reading, names)
     supports = supports_of(reading, names, bounds)
+    found = structure(reading, names, latent, outcomes)
+    info, is_valid, count = found.information, found.is_valid, count or found.n_obs
 
     with threadpool_limits(1, "blas"), np.errstate(all="ignore"):
-        is_valid = valid(reading, [seen.name for seen in informative(reading, names)])
         holds = {name: pt.all(reading.terms[name] > -np.inf) for name in cuts}
         chart = Chart(reading, supports, info, pt.all(pt.stack([is_valid, *holds.values()])), rng)
         _review_potentials(chart, cuts)
@@ -190,7 +197,8 @@ def jeffreys(
             root = pt.switch(pt.isinf(root), np.float64(np.nan), root)
             roots.append(pt.switch(pt.all(pt.stack([is_valid, *own_cuts[-1]])), root, np.float64(-np.inf)))
         likelihood = [term for name, term in reading.terms.items() if name not in reading.free]
-        chart.recentre(total(roots + likelihood))
+        # With its latent variables held fixed, a hierarchy's density would peak at a spread of zero.
+        chart.recentre(None if found.latent else total(roots + likelihood))
         parts = [normalised_block(chart, *arguments) for arguments in zip(groups, roots, own_cuts, strict=True)]
 
     log_volume = sum(part.log_volume for part in parts)

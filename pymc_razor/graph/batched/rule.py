@@ -44,7 +44,9 @@ def rule(*kinds: str) -> Callable[[Rule], Rule]:
 
 
 def rule_for(op: object) -> Rule | None:
-    """The most specific rule for an Op."""
+    """The most specific rule for an Op. One of ours may say that its `perform` takes batches as it is."""
+    if getattr(op, "takes_batches", False):
+        return lambda node, slots: lambda *arrays: perform(node, arrays)[0]
     return next((_RULES[kind] for kind in kind_names(op) if kind in _RULES), None)
 
 

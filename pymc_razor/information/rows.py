@@ -1,0 +1,156 @@
+"""One row of a univariate likelihood, as a distribution of a few scalar parameters."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.graph.basic import Apply
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.random.op import RandomVariable
+
+from pymc_razor.compat import Tensor, default_transform, is_kind
+from pymc_razor.graph.batched.program import evaluate
+from pymc_razor.graph.coordinates import image
+from pymc_razor.graph.reading import Reading
+from pymc_razor.graph.surgery import depends, substitute
+
+MOST_COMPONENTS = 12
+
+
+class NotRowwise(Exception):
+    """The distribution is not a set of independent scalar draws whose parameters can be told apart."""
+
+
+@dataclass
+class Row:
+    """Builds the scalar distribution, and keeps what each of its parameters stands for."""
+
+    reading: Reading
+    symbols: list[Tensor] = field(default_factory=list)
+    values: list[Tensor] = field(default_factory=list)
+    """For each symbol, a graph of the model's variables that broadcasts against the rows."""
+
+    def _is_random(self, variable: Tensor) -> bool:
+        named = [v.rv for v in [*self.reading.free.values(), *self.reading.observed]]
+        shapes = [v for v in ancestors([variable], named) if v.owner and is_kind(v.owner.op, "Shape", "Shape_i")]
+        found = (v for v in ancestors([variable], named + shapes) if v.owner and v not in named)
+        return any(is_kind(v.owner.op, "RandomVariable", "SymbolicRandomVariable") for v in found)
+
+    def _scalar(self, value: Tensor) -> Tensor:
+        if not depends(value, self.reading.examples):
+            (array,) = evaluate([value])
+            if array.size and np.all(array == array.flat[0]):
+                return pt.constant(np.asarray(array.flat[0], "int64" if array.dtype.kind in "iub" else float))
+        self.symbols.append(pt.dscalar())
+        self.values.append(value.astype("float64"))
+        return self.symbols[-1] if value.dtype.startswith("float") else self.symbols[-1].astype("int64")
+
+    def _parameter(self, variable: Tensor, core: int, pick: Callable[[Tensor], Tensor]) -> Tensor:
+        if self._is_random(variable):
+            return self.of(variable, pick)
+        (value,) = self.reading.close([variable])
+        if core == 0:
+            return self._scalar(pick(value))
+        shape = np.shape(evaluate([value], self.reading.examples)[0])[value.ndim - core :]
+        if core > 1 or shape[0] > 4 * MOST_COMPONENTS:
+            raise NotRowwise
+        return pt.stack([self._scalar(pick(value[..., k])) for k in range(shape[0])])
+
+    def _mixture(self, node: Apply, pick: Callable[[Tensor], Tensor]) -> Tensor:
+        _, weights, *components = node.inputs
+        weights = self._parameter(weights, 1, pick)
+        if len(components) > 1:
+            rows = [self.of(component, pick) for component in components]
+        elif (count := weights.type.shape[0]) > MOST_COMPONENTS:
+            raise NotRowwise
+        else:
+
+            def picker(k: int) -> Callable[[Tensor], Tensor]:
+                def entry(x: Tensor) -> Tensor:
+                    length = np.shape(evaluate([x], self.reading.examples)[0])[-1:]
+                    return pick(x[..., k % length[0]] if length else x)
+
+                return entry
+
+            rows = [self.of(components[0], picker(k)) for k in range(count)]
+        # Normalised, so that each weight can be varied alone.
+        return type(node.op).rv_op(weights / weights.sum(), *rows)
+
+    def of(self, rv: Tensor, pick: Callable[[Tensor], Tensor] = lambda x: x) -> Tensor:
+        """The scalar version of `rv`. `pick` selects a mixture's component from its parameters."""
+        node, op = rv.owner, rv.owner.op
+        if is_kind(op, "Elemwise"):
+            return op(*(self._parameter(v, 0, pick) for v in node.inputs))
+        if is_kind(op, "DimShuffle", "SpecifyShape", "ViewOp"):
+            return self.of(node.inputs[0], pick)
+        if getattr(op, "ndim_supp", None) != 0:
+            raise NotRowwise
+        if is_kind(op, "_BaseMixtureRV"):
+            return self._mixture(node, pick)
+        if is_kind(op, "CensoredRV"):
+            return pm.Censored.dist(*(self._parameter(v, 0, pick) for v in node.inputs))
+        if is_kind(op, "TruncatedRV"):
+            ends = [self._parameter(v, 0, pick) for v in node.inputs[-2:]]
+            return type(op).rv_op(self.of(base_of(rv), pick), *ends, op.max_n_steps)
+        if is_kind(op, "CustomSymbolicDistRV") and op.inline_logprob:
+            inner = substitute(op.inner_outputs, dict(zip(op.inner_inputs, node.inputs, strict=True)))
+            return self.of(inner[rv.index], pick)
+        given = op.dist_params(node)
+        parameters = [self._parameter(v, core, pick) for v, core in zip(given, op.ndims_params, strict=True)]
+        if isinstance(op, RandomVariable):
+            return op.make_node(node.inputs[0], None, *parameters).default_output()
+        if not is_kind(op, "CustomSymbolicDistRV"):
+            return op.rv_op(*parameters)
+        # Only its `logp` is ever asked for, and that does not look at the Op's own input types.
+        inputs = [node.inputs[0], *parameters, *node.inputs[1 + len(parameters) :]]
+        return Apply(op, inputs, [pt.scalar(dtype=rv.dtype) if v is rv else v.type() for v in node.outputs]).outputs[rv.index]
+
+
+def base_of(truncated: Tensor) -> Tensor:
+    return truncated.owner.op.base_rv_op.make_node(*truncated.owner.inputs[:-2]).default_output()
+
+
+@dataclass(frozen=True)
+class Anatomy:
+    """Where a scalar distribution has its mass."""
+
+    lower: Tensor
+    upper: Tensor
+    body: Tensor
+    """A distribution with the same density between the ends, which may be cheaper."""
+    humps: list[Tensor]
+    points: list[Tensor]
+    is_known: bool = True
+    """False if the ends had to be assumed."""
+
+
+def anatomy(rv: Tensor) -> Anatomy:
+    op, inputs = rv.owner.op, rv.owner.inputs
+    if is_kind(op, "CensoredRV", "TruncatedRV"):
+        base = anatomy(inputs[0] if is_kind(op, "CensoredRV") else base_of(rv))
+        ends = pt.maximum(base.lower, inputs[-2]), pt.minimum(base.upper, inputs[-1])
+        if is_kind(op, "TruncatedRV"):
+            return Anatomy(*ends, rv, base.humps, base.points, base.is_known)
+        points = [pt.switch(inputs[1] > base.lower, inputs[1], np.nan), pt.switch(inputs[2] < base.upper, inputs[2], np.nan)]
+        return Anatomy(*ends, base.body, base.humps, base.points + points, base.is_known)
+    if is_kind(op, "_BaseMixtureRV"):
+        parts = [anatomy(component) for component in inputs[2:]]
+        lower, upper = pt.min([p.lower for p in parts]), pt.max([p.upper for p in parts])
+        humps, points = [h for p in parts for h in p.humps], [x for p in parts for x in p.points]
+        return Anatomy(lower, upper, rv, humps, points, all(p.is_known for p in parts))
+    if is_kind(op, "DiracDeltaRV"):
+        return Anatomy(inputs[-1].astype("float64"), inputs[-1].astype("float64"), rv, [], [inputs[-1]])
+    is_known = is_kind(op, "RandomVariable", "SymbolicRandomVariable")
+    is_known &= not is_kind(op, "CustomDistRV", "CustomSymbolicDistRV")
+    ends = (pt.constant(np.float64(-np.inf if rv.dtype.startswith("float") else 0)), pt.constant(np.float64(np.inf)))
+    if is_kind(op, "BinomialRV", "BetaBinomialRV"):
+        ends = (ends[0], op.dist_params(rv.owner)[0].astype("float64"))
+    elif is_kind(op, "DiscreteUniformRV"):
+        ends = tuple(end.astype("float64") for end in op.dist_params(rv.owner))
+    elif is_known and (transform := default_transform(rv)) is not None:
+        ends = image(transform, rv, ())
+        if is_kind(op, "WaldRV"):
+            ends = (inputs[-1] + ends[0], ends[1])
+    return Anatomy(ends[0], ends[1], rv, [rv], [], is_known)

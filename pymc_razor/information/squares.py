@@ -1,0 +1,170 @@
+"""The expected squared score as a PyTensor Op, with a gradient."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph.basic import Apply
+from pytensor.graph.op import Op
+
+from pymc_razor.compat import Array, Tensor, run_in_python
+from pymc_razor.graph.batched.program import Program
+from pymc_razor.numerics.expectation import MASS_TOLERANCE, Family, Moments, Scored, moments
+
+# Forward differences, in units of the parameter's own resolution. The quadrature is good to 1e-9.
+STEP = 2e-5
+ROWS_AT_ONCE = 4096
+
+
+@dataclass(frozen=True)
+class Graphs:
+    """Outputs as graphs of the parameters and of `y`, which is an array of this shape."""
+
+    y: Tensor
+    shape: tuple[int, ...]
+    outputs: Sequence[Tensor]
+
+
+class Rule(ABC):
+    """Computes the information in each row of a table of parameters."""
+
+    varying: Sequence[int]
+    """The columns that scores are taken for."""
+    failures = 0
+    """How many rows have failed the check of their mass."""
+
+    @abstractmethod
+    def moments(self, a: Array) -> Moments: ...
+
+    def information(self, a: Array) -> Array:
+        """For parameters on the last axis. It is NaN where the nodes do not hold the whole mass."""
+        rows, where = np.unique(a.reshape(-1, a.shape[-1]), axis=0, return_inverse=True)
+        result = np.full((len(rows), len(self.varying), len(self.varying)), np.nan)
+        finite = np.flatnonzero(~np.isnan(rows).any(axis=1) & np.isfinite(rows[:, self.varying]).all(axis=1))
+        for start in range(0, len(finite), ROWS_AT_ONCE):
+            some = finite[start : start + ROWS_AT_ONCE]
+            with np.errstate(all="ignore"):
+                found = self.moments(rows[some])
+            holds = np.abs(found.mass - 1) < MASS_TOLERANCE
+            result[some[holds]] = found.information[holds]
+            self.failures += int(np.sum(~holds))
+        return result[where.ravel()].reshape(*a.shape[:-1], *result.shape[1:])
+
+    def pullback(self, a: Array, information: Array, cotangent: Array) -> Array:
+        gradient = np.zeros(np.broadcast_shapes(a.shape[:-1], cotangent.shape[:-2]) + a.shape[-1:])
+        with np.errstate(all="ignore"):
+            for j, column in enumerate(self.varying):
+                size = np.abs(a[..., column])
+                shifted = a.copy()
+                shifted[..., column] += STEP * np.fmin(information[..., j, j] ** -0.5, 10 * np.maximum(size, 1))
+                change = ((self.information(shifted) - information) * cotangent).sum(axis=(-2, -1))
+                gradient[..., column] = np.nan_to_num(change / (shifted - a)[..., column], posinf=0.0, neginf=0.0)
+        return gradient
+
+
+@dataclass(eq=False)
+class ArrayRule(Rule):
+    function: Callable[[Array], Moments]
+    varying: Sequence[int]
+
+    def moments(self, a: Array) -> Moments:
+        return self.function(a)
+
+
+@dataclass(eq=False)
+class GraphRule(Rule):
+    """A family as graphs, which can be pickled. Its programs are compiled again where they are needed."""
+
+    symbols: Sequence[Tensor]
+    example: Array
+    varying: Sequence[int]
+    layout: Sequence[Tensor]
+    humps: Sequence[Graphs]
+    body: Graphs
+    atoms: Graphs | None
+    is_discrete: bool
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "family"}
+
+    def _program(self, graphs: Graphs) -> Program:
+        examples = dict(zip(self.symbols, self.example, strict=True))
+        return Program(examples | {graphs.y: np.zeros(graphs.shape)}, graphs.outputs)
+
+    def _scored(self, graphs: Graphs) -> Scored:
+        program = self._program(graphs)
+
+        def scored(a: Array, y: Array) -> tuple[Array, Array]:
+            log_density, *scores = (np.broadcast_to(out.reshape(len(y), -1), y.shape) for out in program(*a.T, y))
+            return log_density, np.stack(scores, axis=2)
+
+        return scored
+
+    @cached_property
+    def family(self) -> Family:
+        layout = Program(dict(zip(self.symbols, self.example, strict=True)), self.layout)
+        humps = [self._program(hump) for hump in self.humps]
+        return Family(
+            layout=lambda a: tuple(layout(*a.T)),  # type: ignore[arg-type, return-value]
+            components=[lambda a, y, hump=hump: hump(*a.T, y)[0] for hump in humps],  # type: ignore[misc]
+            body=self._scored(self.body),
+            atoms=self._scored(self.atoms) if self.atoms else None,
+            is_discrete=self.is_discrete,
+        )
+
+    def moments(self, a: Array) -> Moments:
+        return moments(self.family, a, len(self.varying))
+
+
+class _OfRule(Op):
+    __props__ = ("rule",)
+    takes_batches = True
+
+    def __init__(self, rule: Rule) -> None:
+        self.rule = rule
+        run_in_python(_OfRule)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        run_in_python(_OfRule)
+
+    def __str__(self) -> str:
+        return type(self).__name__
+
+
+class ExpectedSquares(_OfRule):
+    """From parameters on the last axis to the information about the varying ones."""
+
+    gufunc_signature = "(a)->(p,p)"
+
+    def make_node(self, a: Tensor) -> Apply:
+        size = len(self.rule.varying)
+        return Apply(self, [a], [pt.tensor(dtype="float64", shape=(*a.type.shape[:-1], size, size))])
+
+    def perform(self, node: Apply, inputs: Sequence[Array], outputs: Any) -> None:
+        outputs[0][0] = self.rule.information(inputs[0])
+
+    def infer_shape(self, *arguments: Any) -> list[tuple[Any, ...]]:
+        return [(*arguments[-1][0][:-1], len(self.rule.varying), len(self.rule.varying))]
+
+    def pullback(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], cotangents: Sequence[Tensor]) -> list[Tensor]:
+        return [ExpectedSquaresGradient(self.rule)(inputs[0], outputs[0], cotangents[0])]
+
+    L_op = pullback
+
+
+class ExpectedSquaresGradient(_OfRule):
+    gufunc_signature = "(a),(p,p),(p,p)->(a)"
+
+    def make_node(self, *inputs: Tensor) -> Apply:
+        return Apply(self, inputs, [inputs[0].type()])
+
+    def perform(self, node: Apply, inputs: Sequence[Array], outputs: Any) -> None:
+        outputs[0][0] = self.rule.pullback(*inputs)
+
+    def infer_shape(self, *arguments: Any) -> list[tuple[Any, ...]]:
+        return [arguments[-1][0]]
