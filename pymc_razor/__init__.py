@@ -2,6 +2,7 @@
 
 from pymc_razor.diagnostics import Diagnostic
 from pymc_razor.errors import (
+    BoundsWarning,
     DataMismatchError,
     ImproperPriorError,
     RazorError,
@@ -14,12 +15,16 @@ from pymc_razor.information.fisher import fisher_information
 from pymc_razor.information.registry import register_information
 from pymc_razor.priors.jeffreys import jeffreys
 from pymc_razor.priors.volume import volume
+from pymc_razor.reporting.bayes_factor import bayes_factor
+from pymc_razor.reporting.bounds import bounds_sensitivity
 from pymc_razor.reporting.compare import compare
-from pymc_razor.results import Evidence, Volume
+from pymc_razor.results import BayesFactor, Evidence, Volume
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "BayesFactor",
+    "BoundsWarning",
     "DataMismatchError",
     "Diagnostic",
     "Evidence",
@@ -29,6 +34,8 @@ __all__ = [
     "SingularFisherError",
     "UnsupportedModelError",
     "Volume",
+    "bayes_factor",
+    "bounds_sensitivity",
     "compare",
     "evidence",
     "fisher_information",

@@ -14,6 +14,7 @@ from pymc.distributions import multivariate
 from pymc.distributions.distribution import _support_point
 from pymc.distributions.transforms import _default_transform
 from pymc.logprob.abstract import _logprob
+from pytensor.graph.replace import clone_replace
 from pytensor.tensor.subtensor import indices_from_subtensor
 
 Array: TypeAlias = NDArray[Any]
@@ -43,8 +44,7 @@ def kind_names(op: object) -> list[str]:
 def is_kind(op: object, *names: str) -> bool:
     """Whether `op` derives from a class of PyTensor's or PyMC's with one of these names."""
     return any(
-        cls.__name__ in names and cls.__module__.partition(".")[0] in ("pytensor", "pymc")
-        for cls in type(op).__mro__
+        cls.__name__ in names and cls.__module__.partition(".")[0] in ("pytensor", "pymc") for cls in type(op).__mro__
     )
 
 
@@ -79,6 +79,13 @@ def run_in_python(op_type: type) -> None:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Numba will use object mode")
             return generate_fallback_impl(op, node, **options)
+
+
+def inlined(node: Any) -> list[Tensor]:
+    """The outputs of an OpFromGraph's node, as its inner graph applied to the node's inputs."""
+    if PYMC_5:
+        return list(clone_replace(node.op.inner_outputs, dict(zip(node.op.inner_inputs, node.inputs, strict=True))))
+    return list(node.op.fgraph.bind(node.inputs))
 
 
 def lkj_correction(eta: float, n: int) -> Tensor:

@@ -29,8 +29,7 @@ class Diagnostic:
 
 
 REMEDIES = {
-    "budget": "The run stopped at its budget of density evaluations. Raise `budget`, or accept a larger "
-    "`precision`.",
+    "budget": "The run stopped at its budget of density evaluations. Raise `budget`, or accept a larger `precision`.",
     "r_hat": 'The chains disagree, so they do not yet show the posterior. Sample longer, or use method="smc".',
     "effective_draws": "There are too few independent draws for this many parameters. Sample longer, or use "
     'method="smc".',

@@ -27,6 +27,10 @@ class ReliabilityWarning(UserWarning):
     """A check failed, so a result may lie outside its error bar."""
 
 
+class BoundsWarning(UserWarning):
+    """A result is right for the bounds that were given, but would change with them."""
+
+
 def quoted(names: Iterable[object]) -> str:
     """Names as a message lists them."""
     return ", ".join(repr(name) for name in names)

@@ -116,6 +116,35 @@ class Evidence:
         )
 
 
+@dataclass(frozen=True)
+class BayesFactor:
+    """The ratio of two evidences.
+
+    Attributes
+    ----------
+    log_bf
+        Its natural logarithm. A positive value favours the first model.
+    error
+        One standard error of `log_bf`.
+    reliable
+        False if a check failed for either model.
+    diagnostics
+        The checks that failed.
+    reading
+        The result in words, on the scale of Kass and Raftery (1995).
+    """
+
+    log_bf: float
+    error: float
+    reliable: bool
+    diagnostics: tuple[Diagnostic, ...]
+    reading: str
+
+    def __str__(self) -> str:
+        lines = [f"ln B = {with_error(self.log_bf, self.error)}: {self.reading}"]
+        return "\n".join(lines + [f"  UNRELIABLE: {diagnostic}" for diagnostic in self.diagnostics])
+
+
 def stored_form(result: Evidence, groups: Mapping[str, xr.Dataset]) -> ArvizData:
     """ArviZ data with these groups and the result's own.
 

@@ -9,7 +9,8 @@ from pymc_razor.compat import Array
 from pymc_razor.graph.compiled import Compiled
 from pymc_razor.graph.coordinates import Coordinates
 from pymc_razor.graph.density import Density
-from pymc_razor.graph.surgery import substitute, total
+from pymc_razor.graph.rebounding import continued
+from pymc_razor.graph.surgery import total
 from pymc_razor.graph.view import View
 from pymc_razor.numerics.modes import Mode, Search, polish, slope
 from pymc_razor.numerics.ridge import along_ridge
@@ -34,7 +35,10 @@ class Expansion:
         self.posterior = effort.metered(self.view.target)
 
     def leading_terms(self, point: Array) -> Terms:
-        return {"fit": float(self.view.likelihood.value(point[None])[0]), "dimension": -self.dim / 2 * self.log_count}
+        return {
+            "fit": float(self.view.likelihood.value(point[None])[0]),
+            "dimension": -self.dim / 2 * self.log_count,
+        }
 
     def _about_posterior(self, point: Array, log_mass: float, curvature: float) -> Terms:
         terms = self.leading_terms(point)
@@ -59,9 +63,11 @@ class Expansion:
         reading, supports = self.density.reading, self.record.supports
         coordinates = Coordinates(reading, self.density.names, {n: None for n, s in supports.items() if not s.simplex})
         symbols = [reading.free[name].symbol for name in supports]
-        prior = substitute([self.record.log_density], dict(zip(self.record.symbols, symbols, strict=True)))
+        prior = [continued(reading, self.record)]
         inside = [pt.switch(s.holds(x), 0.0, -np.inf) for s, x in zip(supports.values(), symbols, strict=True)]
-        return View(coordinates, prior, self.density.likelihood_terms), Compiled(coordinates, total(coordinates.express(inside)))
+        return View(coordinates, prior, self.density.likelihood_terms), Compiled(
+            coordinates, total(coordinates.express(inside))
+        )
 
     def _jeffreys(self, peak: Mode, cut_value: float) -> Terms | None:
         """About the maximum of the likelihood next to `peak`. `cut_value` allows for the bounds."""
@@ -86,7 +92,12 @@ class Expansion:
     def _at_peak(self, peak: Mode) -> Terms:
         general = self._about_posterior(peak.shape.centre, peak.log_mass, correction(self.posterior, peak))
         record = self.record
-        if record and record.is_joint and record.dim == self.dim and not self.density.prior_potentials:
+        if (
+            record
+            and record.is_joint
+            and record.dim == self.dim
+            and not (self.density.prior_potentials or self.density.shared)
+        ):
             terms = self._jeffreys(peak, sum(general.values()))
             # A correction as large as this belongs to a maximum that is not quadratic, or is at infinity.
             if terms and np.isfinite(list(terms.values())).all() and abs(terms["curvature"]) < self.dim:
@@ -114,7 +125,11 @@ class Expansion:
     def terms(self, search: Search) -> Terms | None:
         """None if there is nothing smooth to expand about."""
         modes, terms = search.modes, None
-        if self.dim > 1 and self.density.reading.n_obs and (not modes or (len(modes) == 1 and self._is_ridge(modes[0]))):
+        if (
+            self.dim > 1
+            and self.density.reading.n_obs
+            and (not modes or (len(modes) == 1 and self._is_ridge(modes[0])))
+        ):
             terms = self._on_ridge(modes[0].shape.centre if modes else search.highest)
         if terms is None and modes:
             expansions = [self._at_peak(mode) for mode in modes]

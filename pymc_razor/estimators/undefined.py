@@ -47,6 +47,8 @@ def judge_undefined(view: View, nan_points: Sequence[Array], draws: Array | None
     if not harmful.any():
         return []
     values = view.coordinates.natural(points[harmful][:1])
-    where = view.coordinates.reading.explain_impossible({view.coordinates.reading.free[n].symbol: v[0] for n, v in values.items()})
+    where = view.coordinates.reading.explain_impossible(
+        {view.coordinates.reading.free[n].symbol: v[0] for n, v in values.items()}
+    )
     at = ", ".join(f"{name} = {np.array2string(v[0], precision=3, threshold=6)}" for name, v in values.items())
     return [failed("nan_density", harmful.sum(), 0, f"At {at}: {where}.")]

@@ -112,7 +112,7 @@ def _unnamed(rv: Tensor) -> Tensor:
 
 def _lkj(reading: Reading, variable: Free) -> Tensor:
     op, inputs = variable.rv.owner.op, variable.rv.owner.inputs
-    n, eta = (inputs[1:3] if is_kind(op, "_LKJCholeskyCovRV") else inputs[2:4])
+    n, eta = inputs[1:3] if is_kind(op, "_LKJCholeskyCovRV") else inputs[2:4]
     n_value, eta_value = evaluate(reading.close([n, eta]), reading.examples)
     order = int(n_value.item())
     result = pt.as_tensor(lkj_correction(float(eta_value.flat[0]), order))
@@ -194,7 +194,10 @@ def _numerical(reading: Reading, variable: Free) -> Constant:
     coordinates = Coordinates(reading, [variable.name], window_centre=np.zeros(variable.initial.size))
     graph = total([*coordinates.express([reading.terms[variable.name]]), *coordinates.log_jacobians.values()])
     masses = [
-        mass(coordinates, substitute([graph], {reading.free[name].symbol: draws[name][i] for name in parents})[0])
+        mass(
+            coordinates,
+            substitute([graph], {reading.free[name].symbol: draws[name][i] for name in parents})[0],
+        )
         for i in range(PARENT_PROBES if parents else 1)
     ]
     values, errors = np.array([(m.log_value, m.error) for m in masses]).T

@@ -114,8 +114,10 @@ class Coordinates:
         self.transforms = {v.name: Cells(v.rv) if v.is_discrete else v.transform for v in self.variables}
         self.transforms |= transforms or {}
         self._forward = {v.name: self._forward_graph(v) for v in self.variables}
-        given = {symbol: self.reading.free[name].initial + 0.5 * self.reading.free[name].is_discrete
-                 for name, (symbol, _) in self._forward.items()}
+        given = {
+            symbol: self.reading.free[name].initial + 0.5 * self.reading.free[name].is_discrete
+            for name, (symbol, _) in self._forward.items()
+        }
         starts = evaluate([graph for _, graph in self._forward.values()], reading.examples | given)
         self.shapes = {name: np.shape(start) for name, start in zip(names, starts, strict=True)}
         self.initial = np.nan_to_num(np.concatenate([np.zeros(0), *map(np.ravel, starts)]), posinf=0.0, neginf=0.0)

@@ -44,14 +44,19 @@ class Sampler:
             return None
         return draws if draws.shape[1:] == variable.initial.shape else None
 
-    def __call__(self, size: int, rng: np.random.Generator, known: Mapping[str, Array] | None = None) -> dict[str, Array]:
+    def __call__(
+        self, size: int, rng: np.random.Generator, known: Mapping[str, Array] | None = None
+    ) -> dict[str, Array]:
         # The programs hold one generator, so it takes its state from the caller's.
         self._rng.bit_generator.state = np.random.default_rng(rng.integers(2**63)).bit_generator.state
         values = dict(known or {})
         for variable in self.variables:
             draws = self._draw(variable, values, size)
             if draws is None:
-                draws, self.is_complete = np.broadcast_to(variable.initial, (size, *variable.initial.shape)), False
+                draws, self.is_complete = (
+                    np.broadcast_to(variable.initial, (size, *variable.initial.shape)),
+                    False,
+                )
             for step in steps_of(variable.transform):
                 if is_kind(step, "Ordered"):
                     draws = np.sort(draws, axis=-1)[..., :: 1 if step.ascending else -1]

@@ -73,15 +73,23 @@ def _moments(reading: Reading, variable: Free) -> tuple[Tensor, Tensor] | None:
 def _pull_of_children(own: Coordinates, name: str, point: Array, spread: Array) -> tuple[Array, Array]:
     """The normal observation that has the same slope and curvature at `point` as the variable's children."""
     reading, axes = own.reading, own.axes[name]
-    children = [term for other, term in reading.terms.items() if other not in reading.missing and name in reading.parents(other)]
-    step = 1e-3 * np.minimum(np.broadcast_to(spread, own.shapes[name]).ravel(), np.abs(point[axes]) + 1e-3 * spread.min())
+    children = [
+        term for other, term in reading.terms.items() if other not in reading.missing and name in reading.parents(other)
+    ]
+    step = 1e-3 * np.minimum(
+        np.broadcast_to(spread, own.shapes[name]).ravel(), np.abs(point[axes]) + 1e-3 * spread.min()
+    )
     offsets = np.zeros((len(axes), own.dim))
     offsets[np.arange(len(axes)), axes] = step
     values = Compiled(own, total(own.express(children))).value(np.vstack([point, point + offsets, point - offsets]))
     ahead, behind = np.split(values[1:] - values[0], 2)
     precision, slope = -(ahead + behind) / step**2, (ahead - behind) / (2 * step)
     # A Newton step of many standard deviations means that the curvature says little.
-    usable = np.isfinite(precision + slope) & (ahead + behind < -1e-13 * (1 + np.abs(values[0]))) & (slope**2 < 100 * precision)
+    usable = (
+        np.isfinite(precision + slope)
+        & (ahead + behind < -1e-13 * (1 + np.abs(values[0])))
+        & (slope**2 < 100 * precision)
+    )
     seen = np.where(usable, point[axes] + slope / precision, 0.0)
     return seen.reshape(own.shapes[name]), np.where(usable, precision, 0.0).reshape(own.shapes[name])
 
@@ -112,4 +120,6 @@ def recentring(own: Coordinates, high_point: Callable[[Mapping[str, Any]], Mappi
     there = reading.examples | {reading.free[name].symbol: value[0] for name, value in values.items()}
     with np.errstate(all="ignore"):
         point = own.unconstrained(values, np.random.default_rng(0))[0]
-        return _transforms(own, lambda name, s: _pull_of_children(own, name, point, evaluate(reading.close([s]), there)[0]))
+        return _transforms(
+            own, lambda name, s: _pull_of_children(own, name, point, evaluate(reading.close([s]), there)[0])
+        )

@@ -32,7 +32,9 @@ def refuse_stale(model: pm.Model, record: JeffreysRecord) -> None:
     containers |= {name: v.data for name, v in model.named_vars.items() if v.owner is None and hasattr(v, "data")}
     changed = [name for name, old in record.data.items() if name not in containers or digest(containers[name]) != old]
     shapes = {seen.name: seen.data.shape for seen in observations(model)}
-    changed += [name for name in {**shapes, **record.observed_shapes} if shapes.get(name) != record.observed_shapes.get(name)]
+    changed += [
+        name for name in {**shapes, **record.observed_shapes} if shapes.get(name) != record.observed_shapes.get(name)
+    ]
     if changed:
         raise DataMismatchError(
             f"The data in {quoted(changed)} have changed since jeffreys built this model's prior from them. "

@@ -32,7 +32,11 @@ class Box(Transform):
         """Each case is a function of the ends. It sees harmless ones where it does not apply."""
         has_lower, has_upper = np.isfinite(self.lower), np.isfinite(self.upper)
         result = neither
-        for case, where in [(both, has_lower & has_upper), (above, has_lower > has_upper), (below, has_upper > has_lower)]:
+        for case, where in [
+            (both, has_lower & has_upper),
+            (above, has_lower > has_upper),
+            (below, has_upper > has_lower),
+        ]:
             if where.any():
                 value = case(np.where(where, self.lower, 0.0), np.where(where, self.upper, 1.0), where)
                 result = value if where.all() else pt.switch(where, value, result)

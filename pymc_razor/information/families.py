@@ -13,7 +13,16 @@ from pymc_razor.information.terms import Term, argument_of, closed_form, log, ov
 # ln s for the trapezoid rule on the negative binomial's integral; good to 1e-8.
 _LOG_NODES = np.arange(-24, 3.8, 0.25)
 # The coefficients of 1 / x^k in trigamma(x) - 1 / x for large x: Bernoulli's numbers.
-_TRIGAMMA_SERIES = {2: 1 / 2, 3: 1 / 6, 5: -1 / 30, 7: 1 / 42, 9: -1 / 30, 11: 5 / 66, 13: -691 / 2730, 15: 7 / 6}
+_TRIGAMMA_SERIES = {
+    2: 1 / 2,
+    3: 1 / 6,
+    5: -1 / 30,
+    7: 1 / 42,
+    9: -1 / 30,
+    11: 5 / 66,
+    13: -691 / 2730,
+    15: 7 / 6,
+}
 # The same for the information on Student's nu, whose exact form cancels for large nu.
 _STUDENT_SERIES = {4: 7 / 2, 5: -13, 6: 79 / 2, 7: -119, 8: 727 / 2, 9: -1101, 10: 6559 / 2, 11: -9763}
 _STUDENT_SERIES_FROM = 60.0

@@ -29,7 +29,10 @@ def _value(variable: Free, point: Mapping[str, Any]) -> Array:
 
 
 def fisher_information(
-    model: pm.Model | None = None, *, var_names: Sequence[str] | None = None, latent: Sequence[str] | None = None
+    model: pm.Model | None = None,
+    *,
+    var_names: Sequence[str] | None = None,
+    latent: Sequence[str] | None = None,
 ) -> Callable[[Mapping[str, Any]], Array]:
     """The expected Fisher information in all of a model's data.
 
@@ -72,7 +75,9 @@ def fisher_information(
         as_names("point", point, list(reading.free), "a free variable")
         values, is_valid = program(*(_value(v, point)[None] for v in needed), size=1)
         if not is_valid[0] or np.isnan(values).any():
-            raise RazorError(f"The likelihood is not defined at {dict(point)}, or its mass there is beyond quadrature. Choose a less extreme point.")
+            raise RazorError(
+                f"The likelihood is not defined at {dict(point)}, or its mass there is beyond quadrature. Choose a less extreme point."
+            )
         return values[0]
 
     return at

@@ -13,7 +13,7 @@ from pymc_razor.compat import Array, Tensor, is_kind, pushforward, real_valued_l
 from pymc_razor.errors import UnsupportedModelError, quoted
 from pymc_razor.graph.batched.program import evaluate
 from pymc_razor.graph.reading import Reading
-from pymc_razor.graph.surgery import depends, frozen, stabilised, substitute
+from pymc_razor.graph.surgery import depends, frozen, stabilised
 from pymc_razor.information.rows import Anatomy, Row, anatomy
 from pymc_razor.information.squares import ExpectedSquares, GraphRule, Graphs, Rule
 from pymc_razor.information.terms import Term
@@ -23,7 +23,16 @@ from pymc_razor.numerics.expectation import INTEGERS, MASS_TOLERANCE, NODES
 MOST_ROWS = 5000
 TRIAL_ROWS = 24
 # The supports that a `logp` of the user's own is tried on, if the data lie inside.
-_SUPPORTS = [(0, 1), (-1, 1), (-np.pi, np.pi), (0, 2 * np.pi), (1, np.inf), (0, np.inf), (-np.inf, 0), (-np.inf, np.inf)]
+_SUPPORTS = [
+    (0, 1),
+    (-1, 1),
+    (-np.pi, np.pi),
+    (0, 2 * np.pi),
+    (1, np.inf),
+    (0, np.inf),
+    (-np.inf, 0),
+    (-np.inf, np.inf),
+]
 
 
 def _logp(rv: Tensor, y: Tensor) -> Tensor:
@@ -76,7 +85,10 @@ def _with_support(rule: GraphRule, name: str, trials: Array, data: Array) -> Gra
     natural = next((ends for ends in possible if is_natural(ends)), _SUPPORTS[-1])
     masses = []
     for ends in [natural, *reversed(possible)]:
-        cut = [pt.maximum(rule.layout[0], np.float64(ends[0])), pt.minimum(rule.layout[1], np.float64(ends[1]))]
+        cut = [
+            pt.maximum(rule.layout[0], np.float64(ends[0])),
+            pt.minimum(rule.layout[1], np.float64(ends[1])),
+        ]
         candidate = replace(rule, layout=[*cut, *rule.layout[2:]])
         masses.append(candidate.moments(trials).mass)
         if np.mean(np.abs(masses[-1] - 1) < MASS_TOLERANCE) > 0.5:
@@ -131,7 +143,9 @@ def general_terms(reading: Reading, name: str, rv: Tensor, data: Array, names: S
             layout=_layout(parts, scalar, row.symbols),
             humps=[_graphs(hump, (), []) for hump in parts.humps],
             body=_graphs(parts.body, (NODES,), wrt),
-            atoms=_graphs(scalar, (INTEGERS if is_discrete else len(parts.points),), wrt) if is_discrete or parts.points else None,
+            atoms=_graphs(scalar, (INTEGERS if is_discrete else len(parts.points),), wrt)
+            if is_discrete or parts.points
+            else None,
             is_discrete=is_discrete,
         )
     except (NullTypeGradError, NotImplementedError) as error:
@@ -147,11 +161,17 @@ def general_terms(reading: Reading, name: str, rv: Tensor, data: Array, names: S
             raise _unnormalised(name, found.mass)
         # Scores average to zero unless mass flows through a moving edge.
         bias = found.score[holds] ** 2 > 1e-4 * np.einsum("rjj->rj", found.information[holds]) + 1e-300
-    if bias.size and (moving := movers([i for i, biased in zip(varying, bias.mean(axis=0) > 0.5, strict=True) if biased])):
+    if bias.size and (
+        moving := movers([i for i, biased in zip(varying, bias.mean(axis=0) > 0.5, strict=True) if biased])
+    ):
         raise _moving_support(name, moving)
     information = ExpectedSquares(rule)(table)
     return [
-        Term((1 if i == j else 2) * information[..., i, j], row.values[first], None if i == j else row.values[second])
+        Term(
+            (1 if i == j else 2) * information[..., i, j],
+            row.values[first],
+            None if i == j else row.values[second],
+        )
         for i, first in enumerate(varying)
         for j, second in enumerate(varying)
         if i <= j

@@ -62,7 +62,11 @@ def register_information(distribution: Any) -> Callable[[Formula], Formula]:
                 )
             entries = [(i, j, matrix[i][j]) for i in range(size) for j in range(i, size)]
             return [
-                Term((1 if i == j else 2) * pt.as_tensor(value, dtype="float64"), parameters[i], None if i == j else parameters[j])
+                Term(
+                    (1 if i == j else 2) * pt.as_tensor(value, dtype="float64"),
+                    parameters[i],
+                    None if i == j else parameters[j],
+                )
                 for i, j, value in entries
                 if hasattr(value, "owner") or value != 0
             ]

@@ -10,11 +10,11 @@ from pytensor.graph.basic import Apply
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
 
-from pymc_razor.compat import Tensor, default_transform, is_kind
+from pymc_razor.compat import Tensor, default_transform, inlined, is_kind
 from pymc_razor.graph.batched.program import evaluate
 from pymc_razor.graph.coordinates import image
 from pymc_razor.graph.reading import Reading
-from pymc_razor.graph.surgery import depends, substitute
+from pymc_razor.graph.surgery import depends
 
 MOST_COMPONENTS = 12
 
@@ -95,8 +95,7 @@ class Row:
             ends = [self._parameter(v, 0, pick) for v in node.inputs[-2:]]
             return type(op).rv_op(self.of(base_of(rv), pick), *ends, op.max_n_steps)
         if is_kind(op, "CustomSymbolicDistRV") and op.inline_logprob:
-            inner = substitute(op.inner_outputs, dict(zip(op.inner_inputs, node.inputs, strict=True)))
-            return self.of(inner[rv.index], pick)
+            return self.of(inlined(node)[rv.index], pick)
         given = op.dist_params(node)
         parameters = [self._parameter(v, core, pick) for v, core in zip(given, op.ndims_params, strict=True)]
         if isinstance(op, RandomVariable):
@@ -105,7 +104,9 @@ class Row:
             return op.rv_op(*parameters)
         # Only its `logp` is ever asked for, and that does not look at the Op's own input types.
         inputs = [node.inputs[0], *parameters, *node.inputs[1 + len(parameters) :]]
-        return Apply(op, inputs, [pt.scalar(dtype=rv.dtype) if v is rv else v.type() for v in node.outputs]).outputs[rv.index]
+        return Apply(op, inputs, [pt.scalar(dtype=rv.dtype) if v is rv else v.type() for v in node.outputs]).outputs[
+            rv.index
+        ]
 
 
 def base_of(truncated: Tensor) -> Tensor:
@@ -133,7 +134,10 @@ def anatomy(rv: Tensor) -> Anatomy:
         ends = pt.maximum(base.lower, inputs[-2]), pt.minimum(base.upper, inputs[-1])
         if is_kind(op, "TruncatedRV"):
             return Anatomy(*ends, rv, base.humps, base.points, base.is_known)
-        points = [pt.switch(inputs[1] > base.lower, inputs[1], np.nan), pt.switch(inputs[2] < base.upper, inputs[2], np.nan)]
+        points = [
+            pt.switch(inputs[1] > base.lower, inputs[1], np.nan),
+            pt.switch(inputs[2] < base.upper, inputs[2], np.nan),
+        ]
         return Anatomy(*ends, base.body, base.humps, base.points + points, base.is_known)
     if is_kind(op, "_BaseMixtureRV"):
         parts = [anatomy(component) for component in inputs[2:]]
@@ -144,7 +148,10 @@ def anatomy(rv: Tensor) -> Anatomy:
         return Anatomy(inputs[-1].astype("float64"), inputs[-1].astype("float64"), rv, [], [inputs[-1]])
     is_known = is_kind(op, "RandomVariable", "SymbolicRandomVariable")
     is_known &= not is_kind(op, "CustomDistRV", "CustomSymbolicDistRV")
-    ends = (pt.constant(np.float64(-np.inf if rv.dtype.startswith("float") else 0)), pt.constant(np.float64(np.inf)))
+    ends = (
+        pt.constant(np.float64(-np.inf if rv.dtype.startswith("float") else 0)),
+        pt.constant(np.float64(np.inf)),
+    )
     if is_kind(op, "BinomialRV", "BetaBinomialRV"):
         ends = (ends[0], op.dist_params(rv.owner)[0].astype("float64"))
     elif is_kind(op, "DiscreteUniformRV"):

@@ -151,7 +151,9 @@ class ExpectedSquares(_OfRule):
     def infer_shape(self, *arguments: Any) -> list[tuple[Any, ...]]:
         return [(*arguments[-1][0][:-1], len(self.rule.varying), len(self.rule.varying))]
 
-    def pullback(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], cotangents: Sequence[Tensor]) -> list[Tensor]:
+    def pullback(
+        self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], cotangents: Sequence[Tensor]
+    ) -> list[Tensor]:
         return [ExpectedSquaresGradient(self.rule)(inputs[0], outputs[0], cotangents[0])]
 
     L_op = pullback

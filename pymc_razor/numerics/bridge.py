@@ -88,7 +88,10 @@ def convergence(draws: Array, heights: Array) -> list[Diagnostic]:
     worst = max(np.nan_to_num(r_hat(s), nan=np.inf, posinf=np.inf) for s in series)
     fewest = min(effective_size(np.argsort(np.argsort(s, axis=None)).reshape(s.shape) * 1.0) for s in series)
     enough = max(FEWEST_DRAWS, DRAWS_PER_DIMENSION * draws.shape[2])
-    checks = [(worst > R_HAT, "r_hat", worst, R_HAT), (not fewest >= enough, "effective_draws", fewest, enough)]
+    checks = [
+        (worst > R_HAT, "r_hat", worst, R_HAT),
+        (not fewest >= enough, "effective_draws", fewest, enough),
+    ]
     return [failed(name, value, limit) for fails, name, value, limit in checks if fails]
 
 

@@ -101,7 +101,9 @@ class _Line:
 
 
 def _past_window(y: Array, lower: Array, upper: Array) -> Array:
-    return special.ndtr((y - lower - _WINDOW_AT) / _WINDOW_WIDTH) * special.ndtr((upper - y - _WINDOW_AT) / _WINDOW_WIDTH)
+    return special.ndtr((y - lower - _WINDOW_AT) / _WINDOW_WIDTH) * special.ndtr(
+        (upper - y - _WINDOW_AT) / _WINDOW_WIDTH
+    )
 
 
 def _locate(height: Callable[[Array, Array], Array], guesses: Array) -> tuple[Array, Array, Array]:
@@ -142,7 +144,9 @@ class _Sums:
         np.add.at(self.table, rows, (extended * mass[..., None]).mT @ extended)
 
 
-def _first_panels(family: Family, a: Array, rows: Array, line: _Line, guesses: Array) -> tuple[Array, Array, Array, Array]:
+def _first_panels(
+    family: Family, a: Array, rows: Array, line: _Line, guesses: Array
+) -> tuple[Array, Array, Array, Array]:
     """Each row's centre and width, and panels as rows and pairs of edges that cover all its humps."""
     starts = np.nan_to_num(np.c_[line.place(rows, guesses), guesses, 0 * rows], posinf=0.0, neginf=0.0)
     offsets = np.sinh(np.r_[-_EDGES[:0:-1], _EDGES])

@@ -39,7 +39,11 @@ def _poisson(a: Array, y: Array) -> tuple[Array, Array]:
     count = np.maximum(y, 1)
     excess = (eta - np.log(count))[..., None] + tau[..., None] * e
     surplus = count[..., None] * np.expm1(np.minimum(excess, 300)) + (count - y)[..., None]
-    stirling = np.where(y > 1e3, -np.log(2 * np.pi * count) / 2 - 1 / (12 * count), y * np.log(count) - y - special.gammaln(y + 1))
+    stirling = np.where(
+        y > 1e3,
+        -np.log(2 * np.pi * count) / 2 - 1 / (12 * count),
+        y * np.log(count) - y - special.gammaln(y + 1),
+    )
     log_mass, weights = _averaged(y[..., None] * excess - surplus, e, width)
     # Each form of the scores is exact. The first cancels where the data fix e, and the second where they do not.
     from_data = [-(weights * surplus).sum(axis=-1), -(weights * surplus * e).sum(axis=-1)]
@@ -91,5 +95,9 @@ def binomial_moments(a: Array) -> Moments:
         cost = size * (len(_T) * (trials.sum() + 1) + np.prod(trials + 1))
         for some in np.array_split(rows, min(len(rows), 1 + len(rows) * cost // CHUNK)):
             part = _binomial(a[some, :size], a[some, size], trials)
-            result.mass[some], result.score[some], result.information[some] = part.mass, part.score, part.information
+            result.mass[some], result.score[some], result.information[some] = (
+                part.mass,
+                part.score,
+                part.information,
+            )
     return result

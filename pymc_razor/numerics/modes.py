@@ -68,7 +68,7 @@ def climb(target: Target, x: Array, scale: Array) -> tuple[Array, Array, Array]:
     Returns the end points, their heights, and the inverse Hessians in units of `scale`.
     """
     evaluate = slope(target, np.diag(scale), 1e-7)
-    x = x.copy()
+    origin, x = x, x.copy()
     height, gradient = evaluate(x)
     inverse = np.tile(np.eye(target.dim), (len(x), 1, 1))
     length = 1 / np.maximum(np.abs(gradient).max(axis=1), 1)
@@ -82,8 +82,9 @@ def climb(target: Target, x: Array, scale: Array) -> tuple[Array, Array, Array]:
         active, direction, rise = active[going], direction[going], rise[going]
         if not active.size:
             break
-        # No step goes further than a few widths of the region that is searched.
-        length[active] = np.minimum(length[active], 5 / np.abs(direction).max(axis=1))
+        # No step goes further than a few widths of the region that is searched, plus the way come so far.
+        reach = 5 + np.abs((x[active] - origin[active]) / scale).max(axis=1)
+        length[active] = np.minimum(length[active], reach / np.abs(direction).max(axis=1))
         step = length[active, None] * direction
         new_height, new_gradient = evaluate(x[active] + step * scale)
         better = new_height > height[active] + 1e-4 * length[active] * rise
@@ -184,7 +185,12 @@ def find_modes(target: Target, wide: Wide, hints: Array, effort: Effort, rng: np
 
 
 def missed_mass(
-    target: Target, modes: Sequence[Mode], draws: Array, log_value: float, error: float, rng: np.random.Generator
+    target: Target,
+    modes: Sequence[Mode],
+    draws: Array,
+    log_value: float,
+    error: float,
+    rng: np.random.Generator,
 ) -> float:
     """The mass near the peaks that `draws` lack, beyond doubt, as a share of their integral.
 

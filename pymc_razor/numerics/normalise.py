@@ -99,7 +99,12 @@ def _space(
 
 
 def _factorised(
-    target: Target, parts: Sequence[Array], centre: Array, scale: Array, precision: float, rng: np.random.Generator
+    target: Target,
+    parts: Sequence[Array],
+    centre: Array,
+    scale: Array,
+    precision: float,
+    rng: np.random.Generator,
 ) -> Normaliser:
     factors = []
     share = precision / np.sqrt(max(1, sum(len(axes) > 1 for axes in parts)))

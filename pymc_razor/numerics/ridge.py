@@ -64,7 +64,11 @@ def _follow(target: Target, first: Section, sign: int) -> tuple[list[Section], b
         if len(sections) > 8 and np.linalg.norm(gap) < 1.5 * step and gap @ last.tangent > 0.9 * np.linalg.norm(gap):
             return [*sections, sections[0]], True
         new = _section(target, last.point + step * last.tangent, last.tangent, last.across)
-        if new is None or new.tangent @ last.tangent < np.cos(LARGEST_TURN) or abs(new.log_mass - last.log_mass) > LARGEST_CHANGE:
+        if (
+            new is None
+            or new.tangent @ last.tangent < np.cos(LARGEST_TURN)
+            or abs(new.log_mass - last.log_mass) > LARGEST_CHANGE
+        ):
             step /= 2
             continue
         sections.append(new)
@@ -86,7 +90,11 @@ def along_ridge(target: Target, point: Array, scale: Array) -> tuple[Array, floa
     values, vectors = np.linalg.eigh(_hessian(scaled, np.zeros(target.dim), 1e-6))
     order = np.argsort(np.abs(values))
     values, vectors = np.abs(values[order]), vectors[:, order]
-    first = _section(scaled, np.zeros(target.dim), vectors[:, 0], vectors[:, 1:] / np.sqrt(values[1:])) if values[1] > 0 else None
+    first = (
+        _section(scaled, np.zeros(target.dim), vectors[:, 0], vectors[:, 1:] / np.sqrt(values[1:]))
+        if values[1] > 0
+        else None
+    )
     ahead = first and _follow(scaled, first, 1)
     if first is None or ahead is None:
         return None
@@ -98,4 +106,9 @@ def along_ridge(target: Target, point: Array, scale: Array) -> tuple[Array, floa
     heights = np.exp([s.log_mass - first.log_mass for s in sections])
     length = scipy.integrate.simpson(heights, x=arc)
     mean_correction = scipy.integrate.simpson(heights * [s.correction for s in sections], x=arc) / length
-    return point + scale * first.point, first.log_mass + np.log(scale).sum(), float(np.log(length)), float(mean_correction)
+    return (
+        point + scale * first.point,
+        first.log_mass + np.log(scale).sum(),
+        float(np.log(length)),
+        float(mean_correction),
+    )

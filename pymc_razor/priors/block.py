@@ -136,7 +136,11 @@ def normalised_block(chart: Chart, names: Sequence[str], root: Tensor, constrain
         rest, places = axes[plain], np.cumsum(plain) - 1
         together = [places[group] for group in joined if plain[group].all()]
         found = normalise(
-            target.restricted(rest, chart.centre), chart.centre[rest], chart.scale[rest], chart.rng, joined=together
+            target.restricted(rest, chart.centre),
+            chart.centre[rest],
+            chart.scale[rest],
+            chart.rng,
+            joined=together,
         )
         log_volume = found.log_value
         divergent = tuple(dict.fromkeys((coordinates.owner(rest[axis]), side) for axis, side in found.divergent))

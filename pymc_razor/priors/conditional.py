@@ -82,7 +82,10 @@ def choose_grid(chart: Chart, target: Target, axes: Array, kept: Sequence[str]) 
             f"jeffreys(model, bounds={{{', '.join(f'{name!r}: (lower, upper)' for name in names)}}})."
         )
     ends = np.array(
-        [[side * max(tail(s, centre, i, scale[i], side).reach for s in slices) for side in (-1, 1)] for i in range(len(axes))]
+        [
+            [side * max(tail(s, centre, i, scale[i], side).reach for s in slices) for side in (-1, 1)]
+            for i in range(len(axes))
+        ]
     )
     for _ in range(2):
         grid = _grid(chart, axes, ends, 400 if len(axes) == 1 else 60)

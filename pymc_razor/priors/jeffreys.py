@@ -9,7 +9,6 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.raise_op import CheckAndRaise
-from threadpoolctl import threadpool_limits
 
 from pymc_razor.arguments import Seed, as_generator, as_model, as_names, as_positive
 from pymc_razor.compat import Tensor
@@ -22,6 +21,7 @@ from pymc_razor.graph.surgery import data_in, depends, substitute, total
 from pymc_razor.graph.swapped import JeffreysRecord, member, record_of
 from pymc_razor.information.parameters import chosen_names, flat_names, refuse_unfit
 from pymc_razor.information.structure import structure
+from pymc_razor.numerics.quiet import quietly
 from pymc_razor.priors.block import Block, normalised_block
 from pymc_razor.priors.chart import Chart
 from pymc_razor.priors.supports import supports as supports_of
@@ -185,7 +185,7 @@ def jeffreys(
     found = structure(reading, names, latent, outcomes)
     info, is_valid, count = found.information, found.is_valid, count or found.n_obs
 
-    with threadpool_limits(1, "blas"), np.errstate(all="ignore"):
+    with quietly():
         holds = {name: pt.all(reading.terms[name] > -np.inf) for name in cuts}
         chart = Chart(reading, supports, info, pt.all(pt.stack([is_valid, *holds.values()])), rng)
         _review_potentials(chart, cuts)

@@ -1,6 +1,6 @@
 """`compare`: a ranked table of models."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,8 +8,9 @@ import pandas as pd
 from scipy import special
 
 from pymc_razor.errors import RazorError, quoted
-from pymc_razor.estimators.evidence import warn_if_unreliable
-from pymc_razor.reporting.entries import evidences
+from pymc_razor.estimators.running import warn_about
+from pymc_razor.reporting.bounds import warn_of_decisive_bounds
+from pymc_razor.reporting.entries import computed, prepared
 from pymc_razor.results import Evidence
 
 
@@ -54,6 +55,7 @@ def compare(
     models: Mapping[str, Any],
     *,
     prior_probs: Mapping[str, float] | None = None,
+    shared: Sequence[str] = (),
     check_data: bool = True,
     **options: Any,
 ) -> pd.DataFrame:
@@ -65,6 +67,9 @@ def compare(
         From a name to a model, a ``(model, idata)`` pair, an `Evidence`, or ArviZ data that hold one.
     prior_probs
         The models' prior probabilities, in any units. By default they are equal.
+    shared
+        Variables that have the same prior in every model, which may then be improper. Its constant
+        cancels from ``log_bf`` and ``weight``, and ``log_evidence`` is NaN.
     check_data
         Whether to refuse models whose observed values differ.
     **options
@@ -83,6 +88,11 @@ def compare(
     DataMismatchError
         If the models describe different data.
 
+    Warns
+    -----
+    BoundsWarning
+        If widening a bound that all the swapped models have would change the outcome.
+
     Examples
     --------
     >>> with pm.Model() as fair:
@@ -92,12 +102,12 @@ def compare(
     >>> compare({"fair": fair, "biased": jeffreys(biased)}, random_seed=1)["weight"].round(2).to_dict()
     {'biased': 1.0, 'fair': 0.0}
     """
-    if not isinstance(models, Mapping):
-        raise TypeError(f"`models` must be a dict from names to models, not {type(models).__name__}.")
-    if not models:
-        raise RazorError("`models` is empty. Pass a dict such as {'linear': linear, 'quadratic': quadratic}.")
-    log_priors = _log_priors(prior_probs, list(models))
-    results = evidences(models, check_data, options)
-    for name, result in results.items():
-        warn_if_unreliable(result, f"The evidence of {name!r}")
-    return _table(results, log_priors)
+    entries = prepared(models, shared, check_data, options)
+    log_priors = _log_priors(prior_probs, list(entries))
+    outcomes = computed(entries)
+    for name, outcome in outcomes.items():
+        warn_about(outcome, f"The evidence of {name!r}")
+    warn_of_decisive_bounds(entries, shared)
+    table = _table({name: outcome.evidence for name, outcome in outcomes.items()}, log_priors)
+    # Without the shared prior's constant only differences have a meaning.
+    return table.assign(log_evidence=np.nan) if shared else table

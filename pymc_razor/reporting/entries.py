@@ -2,21 +2,24 @@
 
 import hashlib
 import inspect
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from pymc_razor.arguments import as_generator
 from pymc_razor.compat import MODEL_TYPE, arviz_groups
-from pymc_razor.errors import DataMismatchError, RazorError, quoted
-from pymc_razor.estimators.evidence import Job, evidence, prepare, run
+from pymc_razor.errors import DataMismatchError, ImproperPriorError, RazorError, quoted
+from pymc_razor.estimators.evidence import evidence
+from pymc_razor.estimators.job import Job, prepare
+from pymc_razor.estimators.running import Outcome, run
 from pymc_razor.results import Evidence
 
+Entry: TypeAlias = Evidence | Job
 _OPTIONS = [p.name for p in inspect.signature(evidence).parameters.values() if p.kind is p.KEYWORD_ONLY]
 
 
-def _entry(name: str, entry: Any, options: Mapping[str, Any], entropy: int) -> Evidence | Job:
+def _entry(name: str, entry: Any, options: Mapping[str, Any], entropy: int) -> Entry:
     if isinstance(entry, Evidence):
         return entry
     arguments = tuple(entry) if isinstance(entry, tuple | list) else (entry,)
@@ -35,7 +38,7 @@ def _entry(name: str, entry: Any, options: Mapping[str, Any], entropy: int) -> E
     )
 
 
-def _refuse_different_data(entries: Mapping[str, Evidence | Job]) -> None:
+def _refuse_different_data(entries: Mapping[str, Entry]) -> None:
     groups: dict[str, list[str]] = {}
     for name, entry in entries.items():
         groups.setdefault(entry.fingerprint, []).append(name)
@@ -47,11 +50,39 @@ def _refuse_different_data(entries: Mapping[str, Evidence | Job]) -> None:
         )
 
 
-def evidences(models: Mapping[str, Any], check_data: bool, options: Mapping[str, Any]) -> dict[str, Evidence]:
+def _refuse_unequal_priors(entries: Mapping[str, Entry], shared: Sequence[str]) -> None:
+    priors = {}
+    for name, entry in entries.items():
+        if not isinstance(entry, Job) or entry.density.shared is None:
+            raise RazorError(
+                f"The entry {name!r} is a result, whose prior cannot be checked for `shared`. Pass its model."
+            )
+        priors[name] = entry.density.shared
+    first, *others = priors
+    if unequal := [name for name in others if not priors[name].matches(priors[first])]:
+        raise ImproperPriorError(
+            f"The prior on the shared {quoted(shared)} differs between {first!r} and {quoted(unequal)}, so its constant "
+            "does not cancel. Give it the same bounds in each, and a block of its own with jeffreys(model, blocks=...)."
+        )
+
+
+def prepared(models: object, shared: Sequence[str], check_data: bool, options: Mapping[str, Any]) -> dict[str, Entry]:
+    if not isinstance(models, Mapping):
+        raise TypeError(f"`models` must be a dict from names to models, not {type(models).__name__}.")
+    if not models:
+        raise RazorError("`models` is empty. Pass a dict such as {'linear': linear, 'quadratic': quadratic}.")
     if unknown := [option for option in options if option not in _OPTIONS]:
         raise TypeError(f"Unknown option {quoted(unknown)}. Those of evidence are {quoted(_OPTIONS)}.")
     entropy = int(as_generator(options.get("random_seed")).integers(2**63))
-    entries = {name: _entry(name, entry, options, entropy) for name, entry in models.items()}
+    entries = {name: _entry(name, entry, {**options, "shared": shared}, entropy) for name, entry in models.items()}
     if check_data:
         _refuse_different_data(entries)
-    return {name: entry if isinstance(entry, Evidence) else run(entry, str(name)) for name, entry in entries.items()}
+    if shared:
+        _refuse_unequal_priors(entries, [shared] if isinstance(shared, str) else shared)
+    return entries
+
+
+def computed(entries: Mapping[str, Entry]) -> dict[str, Outcome]:
+    return {
+        name: run(entry, str(name)) if isinstance(entry, Job) else Outcome(entry) for name, entry in entries.items()
+    }

@@ -2,7 +2,10 @@
 
 import logging
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -24,6 +27,22 @@ _log = logging.getLogger("pymc_razor")
 
 # A batch is cut so that its largest array has about this many entries and stays in the CPU's cache.
 CHUNK_ENTRIES = 2**15
+
+
+_pool: ContextVar[ThreadPoolExecutor | None] = ContextVar("pool", default=None)
+
+
+@contextmanager
+def threads(count: int) -> Iterator[None]:
+    """Share each batch's chunks between threads. The chunks stay the same, and so do the results."""
+    pool = ThreadPoolExecutor(count) if count > 1 else None
+    token = _pool.set(pool)
+    try:
+        yield
+    finally:
+        _pool.reset(token)
+        if pool:
+            pool.shutdown(cancel_futures=True)
 
 
 def _as_slot(value: Any) -> Slot:
@@ -108,7 +127,8 @@ def _fold(node: Any, values: Sequence[Any]) -> list[Any]:
     if is_kind(node.op, "Scan"):
         inputs = [variable.type() for variable in node.inputs]
         outputs = node.op.make_node(*inputs).outputs
-        return list(pytensor.function(inputs, outputs, mode="FAST_COMPILE", on_unused_input="ignore")(*values))
+        options = {"mode": "FAST_COMPILE", "on_unused_input": "ignore", "allow_input_downcast": True}
+        return list(pytensor.function(inputs, outputs, **options)(*values))
     return perform(node, values)
 
 
@@ -146,6 +166,7 @@ class Program:
                 results = _whole_graph(tape, examples, inputs, outputs)
         self.unbatched = tape.unbatched
         """The Ops that cost a Python call for each point. Empty for nearly every model."""
+        self._is_pure = rng is None and not self.unbatched
         if self.unbatched:
             _log.debug("Evaluated point by point: %s", ", ".join(sorted(self.unbatched)))
         self._link(tape, [tape.counter, *inputs], results)
@@ -186,11 +207,13 @@ class Program:
     def __call__(self, *arrays: Array, size: int | None = None) -> list[Array]:
         """The outputs for inputs with a leading batch axis. `size` is needed only without inputs."""
         size = len(arrays[0]) if size is None else size
-        with np.errstate(all="ignore"):
-            chunks = [
-                self._run(min(self._chunk, size - start), [a[start : start + self._chunk] for a in arrays])
-                for start in range(0, size, self._chunk)
-            ]
+
+        def chunk(start: int) -> list[Array]:
+            with np.errstate(all="ignore"):
+                return self._run(min(self._chunk, size - start), [a[start : start + self._chunk] for a in arrays])
+
+        starts, pool = range(0, size, self._chunk), _pool.get()
+        chunks = pool.map(chunk, starts) if pool and self._is_pure and len(starts) > 1 else map(chunk, starts)
         return [np.concatenate(parts) for parts in zip(*chunks, strict=True)]
 
     def overflows(self, *arrays: Array) -> bool:

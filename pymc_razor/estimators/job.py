@@ -1,0 +1,127 @@
+"""Checking a call of `evidence` and compiling its model, before any long work."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+
+from pymc_razor.arguments import Seed, as_generator, as_model, as_names, as_positive
+from pymc_razor.compat import Array, ArvizData, arviz_groups
+from pymc_razor.errors import DataMismatchError, RazorError, quoted
+from pymc_razor.estimators.series import refuse_unexpandable
+from pymc_razor.graph.density import Density, density_of
+from pymc_razor.graph.draws import points_of
+from pymc_razor.graph.reading import fingerprint
+from pymc_razor.numerics.quiet import quietly
+
+METHODS = ("auto", "smc", "bridge", "series")
+BUDGET = 50_000_000
+
+
+@dataclass(frozen=True)
+class Job:
+    """A call of `evidence` whose arguments and model have passed every quick check."""
+
+    model: pm.Model
+    density: Density
+    method: str
+    precision: float
+    budget: float
+    hints: Array
+    groups: Mapping[str, xr.Dataset]
+    """The user's ArviZ data."""
+    draws: Array | None
+    rng: np.random.Generator
+    progressbar: bool
+    cores: int
+
+    @property
+    def fingerprint(self) -> str:
+        return fingerprint(seen.data for seen in self.density.reading.observed)
+
+
+def impossible(density: Density) -> RazorError:
+    return RazorError(
+        "No point was found at which the model's density is positive. At the initial point "
+        f"{density.reading.explainimpossible({}) or 'it is positive, but not around it'}. Check that the data "
+        "are finite and possible under the model, or name a point that is in `starts`."
+    )
+
+
+def _hints(density: Density, starts: object, rng: np.random.Generator) -> Array:
+    coordinates = density.sampling.coordinates
+    if starts is None or coordinates.dim == 0:
+        return coordinates.initial[None]
+    points = [starts] if isinstance(starts, Mapping) else starts
+    if not isinstance(points, Sequence) or not all(isinstance(point, Mapping) for point in points):
+        raise TypeError("`starts` must be a list of points, each a dict from variable names to values.")
+    rows = [coordinates.initial[None]]
+    for point in points:
+        as_names("starts", point, density.names, "a free variable")
+        values = {v.name: v.initial[None] for v in coordinates.variables}
+        for name, value in point.items():
+            try:
+                values[name] = np.broadcast_to(np.asarray(value, float), values[name].shape)
+            except (TypeError, ValueError) as error:
+                raise RazorError(f"`starts` needs numbers of shape {values[name].shape[1:]} for {name!r}.") from error
+        x = coordinates.unconstrained(values, rng)
+        if outside := [name for name in point if not np.isfinite(x[:, coordinates.axes[name]]).all()]:
+            raise RazorError(f"`starts` puts {quoted(outside)} outside its support. Move it inside.")
+        rows.append(np.where(np.isfinite(x), x, coordinates.initial))
+    return np.vstack(rows)
+
+
+@quietly()
+def prepare(
+    model: pm.Model | None = None,
+    idata: ArvizData = None,
+    *,
+    method: str = "auto",
+    precision: float = 0.05,
+    budget: float = BUDGET,
+    starts: Sequence[Mapping[str, Any]] | None = None,
+    prior_potentials: Sequence[str] = (),
+    random_seed: Seed = None,
+    progressbar: bool = True,
+    cores: int = 1,
+    shared: Sequence[str] = (),
+) -> Job:
+    """Everything that can refuse a call of `evidence`, before any long work."""
+    model = as_model(model)
+    if method not in METHODS:
+        raise RazorError(f"`method` must be one of {quoted(METHODS)}, not {method!r}.")
+    precision, budget = as_positive("precision", precision), max(as_positive("budget", budget), 1)
+    groups = {} if idata is None else arviz_groups(idata)
+    if groups is None:
+        raise TypeError(f"`idata` must be ArviZ data, as pm.sample returns, not {type(idata).__name__}.")
+    if as_positive("cores", cores) != int(cores):
+        raise RazorError(f"`cores` must be a whole number, not {cores}.")
+    rng = as_generator(random_seed)
+    potentials = [potential.name for potential in model.potentials]
+    prior_potentials = as_names("prior_potentials", prior_potentials, potentials, "a Potential")
+    shared = as_names("shared", shared, [rv.name for rv in model.free_RVs], "a free variable")
+    density = density_of(model, prior_potentials, shared)
+    if method == "series":
+        refuse_unexpandable(density)
+    own = density.own
+    if own.coordinates.dim == 0:
+        if not own.joint.value(np.empty((1, 0)))[0] > -np.inf:
+            raise impossible(density)
+    elif (
+        starts is None
+        and np.isnan(own.joint.value(np.vstack([own.coordinates.initial, own.wide.sample(64, rng)]))).all()
+    ):
+        raise impossible(density)
+    view, hints, draws = density.sampling, _hints(density, starts, rng), None
+    if idata is not None and method in ("auto", "bridge") and view.coordinates.dim:
+        draws = points_of(model, view.coordinates, groups, rng)
+        some = draws[:, :: max(1, draws.shape[1] // 50)].reshape(-1, view.coordinates.dim)
+        if not np.isfinite(view.joint.value(some)).all():
+            raise DataMismatchError(
+                f"Some draws of {quoted(density.names)} are impossible under this model. Sample this model, or "
+                "call evidence without `idata`."
+            )
+    return Job(model, density, method, precision, budget, hints, groups, draws, rng, bool(progressbar), int(cores))
