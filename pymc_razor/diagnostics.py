@@ -35,6 +35,8 @@ REMEDIES = {
     'method="smc".',
     "divergences": "The sampler diverged, so the draws may miss part of the posterior. Reparametrise, raise "
     '`target_accept`, or use method="smc".',
+    "stationarity": "The draws do not follow this model's posterior. Check that they were made with this model and "
+    "these data, or call evidence without them.",
     "overlap": 'The posterior is too far from normal for a bridge, so the error is withheld. Use method="smc".',
     "missed_mass": "A separate search found posterior mass that the draws do not cover. Use "
     'method="smc", with the modes that you know of in `starts`.',

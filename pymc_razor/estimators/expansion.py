@@ -87,7 +87,7 @@ class Expansion:
             return terms | {"boundary": cut_value - sum(terms.values())}
         # The terms are the same in any coordinates, and their differences are more exact in unconstrained ones.
         top = polish(self.effort.metered(self.view.likelihood.target()), peak.shape.centre, peak.shape.factor)
-        return top and self._about_likelihood(self.view, top)
+        return self._about_likelihood(self.view, top) if top else None
 
     def _at_peak(self, peak: Mode) -> Terms:
         general = self._about_posterior(peak.shape.centre, peak.log_mass, correction(self.posterior, peak))

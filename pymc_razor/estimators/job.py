@@ -46,7 +46,7 @@ class Job:
 def impossible(density: Density) -> RazorError:
     return RazorError(
         "No point was found at which the model's density is positive. At the initial point "
-        f"{density.reading.explainimpossible({}) or 'it is positive, but not around it'}. Check that the data "
+        f"{density.reading.explain_impossible({}) or 'it is positive, but not around it'}. Check that the data "
         "are finite and possible under the model, or name a point that is in `starts`."
     )
 

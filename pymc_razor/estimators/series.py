@@ -25,7 +25,8 @@ def refuse_unexpandable(density: Density) -> None:
         )
     if coordinates.dim > MOST_PARAMETERS:
         raise UnsupportedModelError(
-            f'The series is limited to {MOST_PARAMETERS} parameters, and this model has {coordinates.dim}. Use method="auto".'
+            f"The series is limited to {MOST_PARAMETERS} parameters, and this model has {coordinates.dim}. "
+            'Use method="auto".'
         )
 
 

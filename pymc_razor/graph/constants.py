@@ -38,7 +38,7 @@ class Constant:
 
 def refuse_improper(reading: Reading, made_proper: Sequence[str]) -> None:
     """Refuse priors without a finite mass, or without a density. `made_proper` are judged elsewhere."""
-    rvs = [v.rv for v in [*reading.free.values(), *reading.observed]]
+    rvs = reading.rvs
     flat = [v.name for v in reading.free.values() if is_kind(v.rv.owner.op, "FlatRV", "HalfFlatRV")]
     if improper := [name for name in flat if name not in made_proper]:
         example = ", ".join(f"{name!r}: (lower, upper)" for name in improper)
@@ -53,7 +53,14 @@ def refuse_improper(reading: Reading, made_proper: Sequence[str]) -> None:
                 f"{rv.name!r} has a Flat or HalfFlat distribution inside it, so it is improper. Give that part, "
                 "such as `init_dist`, a proper distribution."
             )
-        if rv.name not in reading.free or rv.name in reading.missing or reading.free[rv.name].is_discrete:
+        if rv.name not in reading.free or rv.name in reading.missing:
+            continue
+        if is_kind(rv.owner.op, "MultinomialRV", "DirichletMultinomialRV"):
+            raise UnsupportedModelError(
+                f"The free counts {rv.name!r} must keep their sum, which the samplers cannot do. Write them as a "
+                "chain of Binomial variables."
+            )
+        if reading.free[rv.name].is_discrete:
             continue
         clips = any(is_kind(getattr(op, "scalar_op", None), "Clip") for op in ops)
         if any(is_kind(op, "CensoredRV", "_HurdleRV", "DiracDeltaRV") for op in ops) or (
@@ -144,7 +151,7 @@ def _autoregressive(reading: Reading, variable: Free) -> Tensor:
 def _closed_form(reading: Reading, variable: Free) -> Tensor | None:
     """A graph of the model that normalises the variable's density, or None if none is known."""
     op, shape = variable.rv.owner.op, variable.initial.shape
-    ops = own_ops(variable.rv, [v.rv for v in [*reading.free.values(), *reading.observed]])
+    ops = own_ops(variable.rv, reading.rvs)
     if any(is_kind(o, "CustomDistRV", "CustomSymbolicDistRV") and not getattr(o, "inline_logprob", 0) for o in ops):
         return None
     added = [] if variable.is_discrete else _added_steps(variable)

@@ -36,7 +36,9 @@ class Free:
 
     @property
     def is_discrete(self) -> bool:
-        return not self.rv.dtype.startswith("float")
+        # Truncating a count can give it a float's dtype.
+        base = getattr(self.rv.owner.op, "base_rv_op", None)
+        return not self.rv.dtype.startswith("float") or str(getattr(base, "dtype", "")).startswith("int")
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,6 +102,7 @@ class Reading:
                 warnings.filterwarnings("ignore", "No safe default transform")
                 transform = model.rvs_to_transforms[rv] or default_transform(rv)
             self.free[rv.name] = Free(rv.name, rv, rv.type(rv.name), np.array(initial), transform)
+        self.rvs = model.basic_RVs
         self.potentials = {potential.name: potential for potential in model.potentials}
         self.deterministics = {variable.name: variable for variable in model.deterministics}
         self.examples = {free.symbol: free.initial for free in self.free.values()}
@@ -132,6 +135,11 @@ class Reading:
                     f"The density of {name!r} depends on a random variable that the model does not name, so "
                     "it is itself random. Make that variable part of the model."
                 )
+        for i, rv in enumerate(rvs):
+            # PyMC finds the density of the entries that are present by filling in the missing ones, to no effect.
+            if is_kind(rv.owner.op, "PartialObservedRV") and rv.owner.op.ndim_supp == 0 and rv.name not in self.free:
+                twin = self._values.get(rv.owner.outputs[1])
+                graphs[i : i + 1] = substitute([graphs[i]], {twin: self.examples[twin]} if twin in self.examples else {})
         return dict(zip(names, fold(graphs, self.examples), strict=True))
 
     def parents(self, name: str) -> list[str]:

@@ -76,7 +76,8 @@ def fisher_information(
         values, is_valid = program(*(_value(v, point)[None] for v in needed), size=1)
         if not is_valid[0] or np.isnan(values).any():
             raise RazorError(
-                f"The likelihood is not defined at {dict(point)}, or its mass there is beyond quadrature. Choose a less extreme point."
+                f"The likelihood is not defined at {dict(point)}, or its mass there is beyond quadrature. "
+                "Choose a less extreme point."
             )
         return values[0]
 

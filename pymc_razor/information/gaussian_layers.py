@@ -44,8 +44,10 @@ def _from_noise(reading: Reading, variable: Free, noise: Tensor) -> Tensor:
             return reading.close(op.dist_params(node)[:1])[0] * noise
         if is_kind(op, "RandomWalkRV") and all(is_kind(v.owner.op, "NormalRV") for v in node.inputs[:2]):
             (start, first), (drift, step) = (reading.close(v.owner.op.dist_params(v.owner)) for v in node.inputs[:2])
-            steps = [(start + first * noise[..., 0])[..., None], drift + step * noise[..., 1:]]
-            return pt.concatenate(steps, axis=-1).cumsum(axis=-1)
+            # The parts of a walk have time on their first axis.
+            noise = pt.moveaxis(noise, -1, 0)
+            steps = pt.concatenate([start + first * noise[:1], drift + step * noise[1:]])
+            return pt.moveaxis(steps.cumsum(axis=0), 0, -1)
     raise NotLinearGaussian(f"{variable.name!r} is not an untransformed normal variable")
 
 

@@ -134,7 +134,9 @@ def general_terms(reading: Reading, name: str, rv: Tensor, data: Array, names: S
             f"{name!r} has no closed form for its information, and {count:,} rows with their own parameters. The "
             f"limit is {MOST_ROWS:,}. Register a closed form with register_information, or use proper priors."
         )
-    is_discrete, wrt = not scalar.dtype.startswith("float"), [row.symbols[i] for i in varying]
+    # Censoring or truncating a count can give it a float's dtype.
+    is_discrete = not any(hump.dtype.startswith("float") for hump in parts.humps)
+    wrt = [row.symbols[i] for i in varying]
     try:
         rule = GraphRule(
             symbols=row.symbols,

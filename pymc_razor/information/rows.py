@@ -33,7 +33,7 @@ class Row:
     """For each symbol, a graph of the model's variables that broadcasts against the rows."""
 
     def _is_random(self, variable: Tensor) -> bool:
-        named = [v.rv for v in [*self.reading.free.values(), *self.reading.observed]]
+        named = self.reading.rvs
         shapes = [v for v in ancestors([variable], named) if v.owner and is_kind(v.owner.op, "Shape", "Shape_i")]
         found = (v for v in ancestors([variable], named + shapes) if v.owner and v not in named)
         return any(is_kind(v.owner.op, "RandomVariable", "SymbolicRandomVariable") for v in found)

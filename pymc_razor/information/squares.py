@@ -109,7 +109,7 @@ class GraphRule(Rule):
         layout = Program(dict(zip(self.symbols, self.example, strict=True)), self.layout)
         humps = [self._program(hump) for hump in self.humps]
         return Family(
-            layout=lambda a: tuple(layout(*a.T)),  # type: ignore[arg-type, return-value]
+            layout=lambda a: tuple(layout(*a.T)),
             components=[lambda a, y, hump=hump: hump(*a.T, y)[0] for hump in humps],  # type: ignore[misc]
             body=self._scored(self.body),
             atoms=self._scored(self.atoms) if self.atoms else None,
@@ -129,7 +129,7 @@ class _OfRule(Op):
         run_in_python(_OfRule)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        self.__dict__.update(state)
         run_in_python(_OfRule)
 
     def __str__(self) -> str:

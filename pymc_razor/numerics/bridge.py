@@ -3,8 +3,9 @@
 import numpy as np
 from scipy import optimize, special
 
-from pymc_razor.compat import Array, effective_size, r_hat
-from pymc_razor.diagnostics import Diagnostic, failed
+from pymc_razor.compat import Array, effective_size
+from pymc_razor.diagnostics import failed
+from pymc_razor.numerics.chains import convergence
 from pymc_razor.numerics.fitting import covariance_factor, sharpened_factor
 from pymc_razor.numerics.moves import Particles, Path
 from pymc_razor.numerics.proposals import Student
@@ -14,9 +15,6 @@ from pymc_razor.numerics.tuning import Stage
 # Each third of the draws is judged by a warp fitted to the next. With two halves that swap roles
 # the errors would be the same product of both halves' noise, and their mean no better than one.
 FOLDS = 3
-R_HAT = 1.05
-FEWEST_DRAWS = 100
-DRAWS_PER_DIMENSION = 3
 # Beyond this the error's own first-order formula fails.
 LARGEST_ERROR = 0.3
 CHAINS = 64
@@ -71,28 +69,6 @@ def bridge(target: Target, draws: Array, heights: Array, rng: np.random.Generato
     if not error <= LARGEST_ERROR:
         return Integral(log_value, np.inf, "bridge", (failed("overlap", error, LARGEST_ERROR),), draws)
     return Integral(log_value, error, "bridge", draws=draws)
-
-
-def convergence(draws: Array, heights: Array) -> list[Diagnostic]:
-    """What is wrong with these chains as a sample of their target."""
-    columns = np.dstack([draws, heights])
-    # Ranking is slow, so the exact figures are for the columns whose half-chains differ most.
-    half = columns.shape[1] // 2
-    halves = np.concatenate([columns[:, :half], columns[:, -half:]])
-    within = halves.var(axis=1)
-    suspicion = halves.mean(axis=1).var(axis=0) / within.mean(axis=0) + np.log(within).var(axis=0) / 4
-    suspects = [i for i in np.argsort(-np.nan_to_num(suspicion, nan=np.inf))[:8] if i < draws.shape[2]]
-    series = [draws[..., i] for i in suspects] + [heights] * bool(np.ptp(heights) > 1e-9)
-    # ArviZ wants two chains or more.
-    series = [s if len(s) > 1 else s[0, : 2 * half].reshape(2, half) for s in series]
-    worst = max(np.nan_to_num(r_hat(s), nan=np.inf, posinf=np.inf) for s in series)
-    fewest = min(effective_size(np.argsort(np.argsort(s, axis=None)).reshape(s.shape) * 1.0) for s in series)
-    enough = max(FEWEST_DRAWS, DRAWS_PER_DIMENSION * draws.shape[2])
-    checks = [
-        (worst > R_HAT, "r_hat", worst, R_HAT),
-        (not fewest >= enough, "effective_draws", fewest, enough),
-    ]
-    return [failed(name, value, limit) for fails, name, value, limit in checks if fails]
 
 
 def sample_and_bridge(

@@ -8,7 +8,8 @@ import numpy as np
 
 from pymc_razor.compat import Array
 from pymc_razor.diagnostics import failed
-from pymc_razor.numerics.bridge import CHAINS, bridge, convergence, sample_and_bridge
+from pymc_razor.numerics.bridge import CHAINS, bridge, sample_and_bridge
+from pymc_razor.numerics.chains import convergence, stationarity
 from pymc_razor.numerics.fitting import fit_mixture
 from pymc_razor.numerics.modes import Search, find_modes, missed_mass
 from pymc_razor.numerics.moves import Particles, Path, pooled
@@ -122,7 +123,8 @@ class Integrator:
     def bridge_from(self, draws: Array, precision: float) -> Integral:
         """From someone else's chains, which are continued if they are sound but too short."""
         heights = self.target.value(draws.reshape(-1, self.target.dim)).reshape(draws.shape[:2])
-        result = bridge(self.target, draws, heights, self.rng).flagged(*convergence(draws, heights))
+        result = bridge(self.target, draws, heights, self.rng)
+        result = result.flagged(*convergence(draws, heights), *stationarity(self.target, draws, heights, self.rng))
         self.effort.best = result
         self.hints = np.vstack([self.hints, draws[:8, -1]])
         modes = self.search.modes
@@ -136,8 +138,10 @@ class Integrator:
         path = Path(self.wide, self.target)
         population = path.at(draws.reshape(-1, self.target.dim))
         weights = np.full(heights.size, 1 / heights.size)
-        options = {"chains": 2 * CHAINS, "stride": self.target.dim**-0.25}
-        stage, chains = tune(path, 1.0, population, weights, modes=modes, rng=self.rng, **options)  # type: ignore[arg-type]
+        stride = self.target.dim**-0.25
+        stage, chains = tune(
+            path, 1.0, population, weights, chains=2 * CHAINS, stride=stride, modes=modes, rng=self.rng
+        )
         return self._covered(sample_and_bridge(path, stage, pooled(chains), precision, self.effort, self.rng))
 
     def _against_survey(self, result: Integral) -> Integral:

@@ -95,7 +95,7 @@ def along_ridge(target: Target, point: Array, scale: Array) -> tuple[Array, floa
         if values[1] > 0
         else None
     )
-    ahead = first and _follow(scaled, first, 1)
+    ahead = _follow(scaled, first, 1) if first else None
     if first is None or ahead is None:
         return None
     behind = ([], True) if ahead[1] else _follow(scaled, first, -1)

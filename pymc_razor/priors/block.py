@@ -131,7 +131,8 @@ def normalised_block(chart: Chart, names: Sequence[str], root: Tensor, constrain
         # Each sum holds the other factors' values at the centre, which must be taken out only once.
         density = density + (len(parts) - 1) * kept_part if len(parts) > 1 else density
 
-    log_volume, divergent = height, ()
+    log_volume = height
+    divergent: tuple[tuple[str, int], ...] = ()
     if plain.any():
         rest, places = axes[plain], np.cumsum(plain) - 1
         together = [places[group] for group in joined if plain[group].all()]

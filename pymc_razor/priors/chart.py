@@ -49,7 +49,7 @@ def _singular(matrix: Array, entries: Sequence[str]) -> SingularFisherError:
             "only in some range, give `bounds` or an `initval` there."
         )
     null = vectors[:, : max(1, np.sum(values < SINGULAR * len(values)))]
-    involved = np.flatnonzero(np.linalg.norm(null, axis=1) > 1e-4)
+    involved = np.flatnonzero(np.linalg.norm(null, axis=1) > 1e-4).tolist()
     direction = null[:, 0] / np.sqrt(np.diag(matrix))
     direction /= direction[involved][np.argmax(np.abs(direction[involved]))]
     step = ", ".join(f"{entries[i]} by {direction[i]:+.3g}" for i in involved if abs(null[i, 0]) > 1e-4)

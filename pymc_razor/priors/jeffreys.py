@@ -11,9 +11,10 @@ import pytensor.tensor as pt
 from pytensor.raise_op import CheckAndRaise
 
 from pymc_razor.arguments import Seed, as_generator, as_model, as_names, as_positive
-from pymc_razor.compat import Tensor
+from pymc_razor.compat import Tensor, is_kind
 from pymc_razor.errors import ImproperPriorError, RazorError, UnsupportedModelError, quoted
 from pymc_razor.graph.batched.program import Program, fold
+from pymc_razor.graph.coordinates import steps_of
 from pymc_razor.graph.reading import Reading, digest
 from pymc_razor.graph.rebuilding import rebuilt
 from pymc_razor.graph.staleness import containers_of, describe_divergence
@@ -94,14 +95,11 @@ def _assemble(model: pm.Model, chart: Chart, record: JeffreysRecord, blocks: Seq
     # PyMC cannot copy a model that has an initval, so the kept variables keep theirs only if they must.
     if any(model.rvs_to_initial_values[rv] is not None for rv in model.free_RVs if rv.name not in transforms):
         reading = Reading(result)
-        tied = any(np.any(np.diff(v.initial) == 0) for v in reading.free.values() if "ordered" in _steps(v.transform))
+        ordered = [v for v in reading.free.values() if any(is_kind(s, "Ordered") for s in steps_of(v.transform))]
+        tied = any(np.any(np.diff(v.initial) == 0) for v in ordered)
         if tied or reading.explain_impossible({}):
             return rebuilt(model, members, transforms, keep_initvals=True)
     return result
-
-
-def _steps(transform: Any) -> list[str]:
-    return [step.name for step in getattr(transform, "transform_list", [transform] if transform else [])]
 
 
 def jeffreys(

@@ -81,7 +81,8 @@ def supports(reading: Reading, names: Sequence[str], bounds: object) -> dict[str
         support = _own_support(reading, reading.free[name])
         if name in bounds and support.simplex:
             raise UnsupportedModelError(
-                f"{name!r} is a simplex, which `bounds` cannot cut. State the cut as a Potential named in `constraints`."
+                f"{name!r} is a simplex, which `bounds` cannot cut. State the cut as a Potential named in "
+                "`constraints`."
             )
         if name in bounds:
             support = Support(*_ends(name, bounds[name], support), order=support.order)

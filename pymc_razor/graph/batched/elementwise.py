@@ -106,7 +106,7 @@ def _scalar_step(op: Any, node: Any) -> Step:
         return function
     dtype = dtypes[0]
     if is_kind(op, "Switch"):
-        return lambda condition, x, y: np.where(condition, x, y).astype(dtype, copy=False)
+        return lambda condition, x, y: np.asarray(np.where(condition, x, y), dtype)
     if dtype.kind != "f" and not is_kind(op, "Add", "Mul", "Sub"):
         return lambda *arrays: np.asarray(function(*arrays)).astype(dtype, copy=False)
     # NumPy would take the logarithm of a small integer in half precision, and add booleans as "or".
@@ -139,7 +139,7 @@ def _elemwise(node: Any, slots: Sequence[Slot]) -> Step | Slot:
 
 
 def _axes(op: Any, ndim: int) -> tuple[int, ...]:
-    axes = range(ndim) if op.axis is None else np.atleast_1d(op.axis)
+    axes = range(ndim) if op.axis is None or ndim == 0 else np.atleast_1d(op.axis)
     return tuple(int(axis) % ndim + 1 for axis in axes)
 
 

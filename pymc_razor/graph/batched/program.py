@@ -99,6 +99,7 @@ class _Tape:
             if isinstance(made, Slot):
                 return [made]
             step = made
+            self.unbatched.update(getattr(step, "unbatched", ()))
         elif all(type(variable.type) is pt.TensorType for variable in node.outputs):
             self.unbatched.add(str(op))
             step = pointwise(node, inputs)
@@ -274,6 +275,7 @@ def _blockwise(node: Any, slots: Sequence[Slot]) -> Step:
         results = [r.reshape(size, *shape, *r.shape[1:]) for r in core_program._run(len(merged[0]), merged)]
         return results[0] if len(results) == 1 else results
 
+    step.unbatched = core_program.unbatched  # type: ignore[attr-defined]
     return step
 
 

@@ -1,0 +1,60 @@
+"""Checks that chains are a sample of their target."""
+
+import numpy as np
+
+from pymc_razor.compat import Array, effective_size, r_hat
+from pymc_razor.diagnostics import Diagnostic, failed
+from pymc_razor.numerics.fitting import covariance_factor, tail_dof
+from pymc_razor.numerics.proposals import Mixture, Student
+from pymc_razor.numerics.target import Target
+
+R_HAT = 1.05
+FEWEST_DRAWS = 100
+DRAWS_PER_DIMENSION = 3
+BATCHES = 24
+# With errors from 24 batches, chance gives this once in 250,000 tries.
+STATIONARITY_ERRORS = 6.0
+
+
+def convergence(draws: Array, heights: Array) -> list[Diagnostic]:
+    """What is wrong with these chains as a sample of their target."""
+    columns = np.dstack([draws, heights])
+    # Ranking is slow, so the exact figures are for the columns whose half-chains differ most.
+    half = columns.shape[1] // 2
+    halves = np.concatenate([columns[:, :half], columns[:, -half:]])
+    within = halves.var(axis=1)
+    suspicion = halves.mean(axis=1).var(axis=0) / within.mean(axis=0) + np.log(within).var(axis=0) / 4
+    suspects = [i for i in np.argsort(-np.nan_to_num(suspicion, nan=np.inf))[:8] if i < draws.shape[2]]
+    series = [draws[..., i] for i in suspects] + [heights] * bool(np.ptp(heights) > 1e-9)
+    # ArviZ wants two chains or more.
+    series = [s if len(s) > 1 else s[0, : 2 * half].reshape(2, half) for s in series]
+    worst = max(np.nan_to_num(r_hat(s), nan=np.inf, posinf=np.inf) for s in series)
+    fewest = min(effective_size(np.argsort(np.argsort(s, axis=None)).reshape(s.shape) * 1.0) for s in series)
+    enough = max(FEWEST_DRAWS, DRAWS_PER_DIMENSION * draws.shape[2])
+    checks = [
+        (worst > R_HAT, "r_hat", worst, R_HAT),
+        (not fewest >= enough, "effective_draws", fewest, enough),
+    ]
+    return [failed(name, value, limit) for fails, name, value, limit in checks if fails]
+
+
+def stationarity(target: Target, draws: Array, heights: Array, rng: np.random.Generator) -> list[Diagnostic]:
+    """Whether one Metropolis step for the target would change the draws' averages.
+
+    It does not if they are the target's, whatever walls and jumps it has. Converged chains of some
+    other density pass every other check.
+    """
+    x, heights = draws.reshape(-1, target.dim), heights.ravel()
+    halves, changes = np.array_split(np.arange(len(x)), 2), []
+    for rows, others in zip(halves, halves[::-1], strict=True):
+        centre = x[others].mean(axis=0)
+        factor = covariance_factor(x[others] - centre, np.full(len(others), 1 / len(others)))
+        proposal = Mixture((Student(centre, factor, tail_dof(target.dim)),), np.ones(1))
+        new = proposal.sample(len(rows), rng)
+        new_heights = target.value(new)
+        odds = new_heights - heights[rows] + proposal.value(x[rows]) - proposal.value(new)
+        steps = np.column_stack([new - x[rows], np.nan_to_num(new_heights - heights[rows], neginf=0.0)])
+        changes.append(np.exp(np.minimum(odds, 0))[:, None] * steps)
+    means = np.array([batch.mean(axis=0) for batch in np.array_split(np.vstack(changes), min(BATCHES, len(x)))])
+    worst = np.nan_to_num(np.abs(means.mean(axis=0)) / means.std(axis=0, ddof=1)).max() * np.sqrt(len(means))
+    return [failed("stationarity", worst, STATIONARITY_ERRORS)] if worst > STATIONARITY_ERRORS else []

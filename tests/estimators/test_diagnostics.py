@@ -1,0 +1,154 @@
+"""Each diagnostic fires on its planted fault, and other people's draws are checked."""
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+import xarray as xr
+from scipy import stats
+
+import pymc_razor as pmr
+from pymc_razor.compat import arviz_data
+from pymc_razor.graph.density import density_of
+from tests import cases
+from tests.judging import METHODS, QUIET, assert_right, flags
+
+Y = np.array([0.5, 1.5, 2.0])
+MEAN, SD = Y / 2, np.sqrt(0.5)
+EXACT = stats.norm.logpdf(Y, 0, np.sqrt(2)).sum()
+
+
+@pytest.fixture
+def model():
+    with pm.Model(coords={"site": ["a", "b", "c"]}) as model:
+        pm.Normal("y", pm.Normal("mu", dims="site"), 1, observed=pm.Data("data", Y))
+    return model
+
+
+def noise(chains=4, draws=500, size=(3,)):
+    return np.random.default_rng(0).normal(size=(chains, draws, *size))
+
+
+def idata(values, name="mu", **statistics):
+    dims = ("chain", "draw", "site")[: values.ndim]
+    groups = {"posterior": xr.Dataset({name: (dims, values)})}
+    if statistics:
+        groups["sample_stats"] = xr.Dataset({key: (dims[:2], value) for key, value in statistics.items()})
+    return arviz_data(groups)
+
+
+def log_density(mu, y=Y):
+    return (stats.norm.logpdf(mu) + stats.norm.logpdf(y, mu)).sum(axis=-1)
+
+
+def flagged(*arguments, **options):
+    with pytest.warns(pmr.ReliabilityWarning):
+        result = pmr.evidence(*arguments, **QUIET | options)
+    assert not result.reliable
+    return result
+
+
+@pytest.mark.parametrize("sign", [1, -1], ids=["log density", "potential energy"])
+@pytest.mark.parametrize("chains", [1, 4])
+def test_exact_draws(model, sign, chains):
+    mu = MEAN + SD * noise(chains)
+    result = pmr.evidence(model, idata(mu, lp=sign * log_density(mu)), **QUIET)
+    assert result.method == "bridge"
+    assert_right(result, EXACT)
+    np.testing.assert_array_equal(result.idata["posterior"]["mu"], mu)
+
+
+def test_draws_are_matched_by_dim_and_label(model):
+    draws = xr.DataArray(MEAN + SD * noise(), dims=("chain", "draw", "site"), coords={"site": ["a", "b", "c"]})
+    shuffled = draws.sel(site=["c", "a", "b"]).transpose("site", "draw", "chain")
+    assert_right(pmr.evidence(model, arviz_data({"posterior": shuffled.to_dataset(name="mu")}), **QUIET), EXACT)
+
+
+def test_draws_that_are_too_few_for_the_precision_are_continued(model):
+    result = pmr.evidence(model, idata(MEAN + SD * noise(2, 150)), precision=3e-4, **QUIET)
+    assert result.error <= 3e-4
+    assert_right(result, EXACT)
+
+
+def test_draws_from_pymcs_own_smc(model):
+    draws = pm.sample_smc(500, model=model, chains=2, cores=1, compile_kwargs={"mode": "FAST_COMPILE"}, **QUIET)
+    assert_right(pmr.evidence(model, draws, **QUIET), EXACT)
+    model.set_data("data", Y + 0.1)
+    with pytest.raises(pmr.DataMismatchError, match="other values of '(y|data)'"):
+        pmr.evidence(model, draws, **QUIET)
+
+
+def test_draws_of_another_model_are_refused(model):
+    mu = MEAN + 0.1 + SD * noise()
+    with pytest.raises(pmr.DataMismatchError, match="another model"):
+        pmr.evidence(model, idata(mu, lp=log_density(mu, Y + 0.2)), **QUIET)
+    with pytest.raises(pmr.DataMismatchError, match="lack the free variable 'mu'"):
+        pmr.evidence(model, idata(mu, name="nu"), **QUIET)
+    with pytest.raises(pmr.DataMismatchError, match="'mu' have shape"):
+        pmr.evidence(model, idata(mu[..., :2]), **QUIET)
+
+
+@pytest.mark.parametrize("wrong", [lambda z: MEAN + 0.3 + SD * z, lambda z: MEAN + 0.7 * SD * z])
+def test_draws_of_another_density_with_no_record_of_it(model, wrong):
+    assert "stationarity" in flags(flagged(model, idata(wrong(noise()))))
+
+
+def test_r_hat(model):
+    assert "r_hat" in flags(flagged(model, idata(MEAN + SD * noise() + np.array([0, 0, 0, 1])[:, None, None])))
+
+
+def test_effective_draws(model):
+    assert "effective_draws" in flags(flagged(model, idata(MEAN + SD * noise(2, 25))))
+
+
+def test_divergences(model):
+    assert flags(flagged(model, idata(MEAN + SD * noise(), diverging=noise(size=()) > 2))) == {"divergences"}
+
+
+def test_overlap():
+    with pm.Model() as model:
+        pm.Cauchy("mu", 0, 1, shape=100)
+    result = flagged(model, idata(np.random.default_rng(0).standard_cauchy((2, 300, 100))))
+    assert "overlap" in flags(result)
+    assert result.error == np.inf
+
+
+@pytest.mark.parametrize("share", [0.0, 0.8], ids=["a mode is missing", "the modes have the wrong weights"])
+def test_missed_mass(share):
+    with pm.Model() as model:
+        pm.NormalMixture("mu", [0.9, 0.1], [3, -3], 0.2)
+    centres = np.where(np.random.default_rng(1).random((4, 500)) < share, -3, 3)
+    assert "missed_mass" in flags(flagged(model, idata(centres + 0.2 * noise(size=()))))
+
+
+@pytest.mark.parametrize("method", [*METHODS, "auto"])
+@pytest.mark.parametrize("budget", [1, 500, 20_000])
+def test_budget(method, budget):
+    model, exact = cases.regression()
+    result = flagged(model, method=method, budget=budget, precision=1e-4)
+    (diagnostic,) = [d for d in result.diagnostics if d.name == "budget"]
+    assert diagnostic.value <= diagnostic.threshold == budget
+    assert np.isfinite(result.log_evidence)
+    assert abs(result.log_evidence - exact) <= 4 * result.error
+
+
+@pytest.mark.parametrize("function", [pt.sqrt, pt.log])
+def test_nan_density(function):
+    with pm.Model() as model:
+        pm.Normal("y", function(pm.Normal("x")), 0.3, observed=np.ones(20))
+    (diagnostic,) = flagged(model).diagnostics
+    assert diagnostic.name == "nan_density"
+    assert "x = -" in diagnostic.remedy
+
+
+def test_an_overflow_far_from_the_posterior_is_no_fault():
+    with pm.Model() as model:
+        x = pm.Normal("x", 0, 1000)
+        pm.Potential("likelihood", 5 * pt.log(pt.exp(x) + 0 * x) - pt.exp(x))
+    assert_right(pmr.evidence(model, **QUIET), np.log(24) + stats.norm.logpdf(0, 0, 1000))
+
+
+def test_normaliser():
+    model, _ = cases.jeffreys_normal()
+    density_of(model).error = np.inf
+    assert flags(flagged(model)) == {"normaliser"}

@@ -1,0 +1,72 @@
+"""The batched compiler against PyTensor's own evaluation, point by point."""
+
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+import pytest
+from pytensor.graph.replace import vectorize_graph
+
+from pymc_razor.graph.batched.program import Program, threads
+
+x, m, k = pt.dvector("x"), pt.dmatrix("m"), pt.lscalar("k")
+DESIGN = np.random.default_rng(0).normal(size=(6, 4))
+SPD = m @ m.T + pt.eye(4)
+LOWER = pt.linalg.cholesky(SPD)
+GRAPHS = {
+    "elementwise": pt.switch(x > 0, pt.softplus(x) ** 2, pt.sigmoid(x)) + pt.log1mexp(-pt.exp(x)) + pt.clip(x, -1, 1),
+    "integers": x * pt.log(k.astype("int8") + 2).astype("float64") + ((x > 0) + (x > 1)) + (k // 2) % 2,
+    "special": pt.gammaln(x**2) + pt.erfc(x) + pt.psi(pt.exp(x)),
+    "scalar loops": pt.gammainc(pt.exp(x), 1.5) + pt.betainc(pt.exp(x), 2.0, 0.3),
+    "reductions": pt.prod(m, axis=0) + pt.max(m, axis=1) + pt.logsumexp(m, axis=0) + pt.cumsum(x) + pt.min(x),
+    "softmax": pt.special.softmax(m, axis=0) + pt.special.log_softmax(m, axis=1),
+    "slices": m[1:, ::-1][:, 0].sum() + x[-1] + m[[0, 0, 2], [1, 1, 3]] + x[np.array([True, False, True, True])],
+    "moving index": m[k] + m[:, k] + x[k] + m[[0, 1, 1, 2], k],
+    "scatter": pt.inc_subtensor(x[[0, 0, 2]], m[0, :3]) + pt.set_subtensor(m[1:3], x)[1] + pt.inc_subtensor(x[k], 1),
+    "joins": pt.concatenate([m, DESIGN, x[None]]).T.reshape((2, -1))[0] + pt.stack([x[0], 2.0]).repeat(11),
+    "diagonals": pt.diag(x) + pt.diagonal(m) + pt.tril(m),
+    "products": DESIGN @ x + (DESIGN @ m @ x) + x @ x + pt.outer(pt.constant(DESIGN[:, 0]), x) @ x,
+    "factorisations": pt.linalg.solve_triangular(LOWER, x, lower=True) + pt.linalg.cho_solve((LOWER, True), x),
+    "solves": pt.linalg.solve(m, x) + pt.linalg.inv(SPD) @ x + pt.linalg.det(m) + pt.linalg.slogdet(SPD)[1],
+    "blockwise": vectorize_graph(pt.linalg.solve_triangular(LOWER, x[[1, 0, 3, 3]], lower=True), {x: m * x[0]}),
+}
+
+
+def check(graph):
+    rng = np.random.default_rng(1)
+    points = rng.normal(size=(5, 4)), rng.normal(size=(5, 4, 4)), rng.integers(4, size=5)
+    outputs = [graph, *pt.grad(pt.sin(graph).sum(), [x, m], disconnected_inputs="ignore")]
+    program = Program({v: values[0] for v, values in zip((x, m, k), points, strict=True)}, outputs)
+    plain = pytensor.function([x, m, k], outputs, mode=pytensor.compile.Mode("py", "merge"), on_unused_input="ignore")
+    for point, *found in zip(zip(*points, strict=True), *program(*points), strict=True):
+        for value, expected in zip(found, plain(*point), strict=True):
+            np.testing.assert_allclose(value, expected, rtol=1e-6, atol=1e-6)
+    return program
+
+
+@pytest.mark.parametrize("name", GRAPHS)
+def test_values_and_gradients_with_no_call_per_point(name):
+    assert not check(GRAPHS[name]).unbatched
+
+
+def test_an_op_without_a_rule_runs_point_by_point():
+    assert check(pt.linalg.eigh(SPD)[0] + x).unbatched
+
+
+def test_a_shape_that_varies_runs_point_by_point():
+    assert check(x[: k + 1].sum() + m.sum()).unbatched
+
+
+def test_a_matrix_that_is_not_positive_spoils_its_own_point_only():
+    (factors,) = Program({m: np.eye(2)}, [pt.linalg.cholesky(m)])(np.array([4 * np.eye(2), -np.eye(2)]))
+    np.testing.assert_array_equal(factors[0], 2 * np.eye(2))
+    assert np.isnan(factors[1]).all()
+
+
+def test_chunks_and_threads_change_nothing():
+    rows = np.linspace(0, 1, 20_000)
+    points = np.random.default_rng(0).normal(size=(9, 1))
+    program = Program({x: points[0]}, [pt.exp(x * rows).sum()])
+    with threads(2):
+        (shared,) = program(points)
+    np.testing.assert_array_equal(shared, program(points)[0])
+    np.testing.assert_allclose(shared, np.exp(points * rows).sum(axis=1))

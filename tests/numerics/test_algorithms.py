@@ -1,0 +1,123 @@
+"""The algorithms on plain functions of arrays."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+from pymc_razor.numerics import smc
+from pymc_razor.numerics.factors import groups
+from pymc_razor.numerics.modes import find_modes, polish
+from pymc_razor.numerics.moves import Kernel, Path
+from pymc_razor.numerics.normalise import normalise
+from pymc_razor.numerics.proposals import Mixture, Student, Wide
+from pymc_razor.numerics.quiet import quietly
+from pymc_razor.numerics.saddle import correction
+from pymc_razor.numerics.target import Effort, Integral, Target
+from tests.judging import flags
+
+
+@pytest.fixture(autouse=True)
+def _quiet():
+    with quietly():
+        yield
+
+
+def normal(centre, sd):
+    def gradient(x):
+        return stats.norm.logpdf(x, centre, sd).sum(axis=1), (centre - x) / sd**2
+
+    return Target(2, lambda x: gradient(x)[0], gradient)
+
+
+def log_gammas(shapes, mixing):
+    """Logarithms of independent gamma variables, seen through a linear map."""
+
+    def gradient(x):
+        u = x @ mixing.T
+        return (shapes * u - np.exp(u)).sum(axis=1), (shapes - np.exp(u)) @ mixing
+
+    return Target(len(shapes), lambda x: gradient(x)[0], gradient)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("with_gradient", [True, False])
+def test_the_correction_is_stirlings(seed, with_gradient):
+    rng = np.random.default_rng(seed)
+    shapes, mixing = rng.uniform(2, 9, 4), rng.normal(size=(4, 4)) + 2 * np.eye(4)
+    target = log_gammas(shapes, mixing)
+    target = target if with_gradient else replace(target, gradient=None)
+    mode = polish(target, np.zeros(4), np.eye(4))
+    assert correction(target, mode) == pytest.approx((1 / (12 * shapes)).sum(), abs=1e-5 if with_gradient else 1e-3)
+    stirling = ((shapes - 0.5) * np.log(shapes) - shapes + np.log(2 * np.pi) / 2).sum()
+    assert mode.log_mass == pytest.approx(stirling - np.linalg.slogdet(mixing)[1], abs=1e-4)
+
+
+@pytest.mark.parametrize("rough, with_gradient", [((), True), ((), False), ((1,), True)])
+def test_moves_keep_their_density(rough, with_gradient):
+    rng, shapes = np.random.default_rng(0), np.array([0.7, 3.0])
+    target = replace(log_gammas(shapes, np.eye(2)), rough=rough)
+    path = Path(Wide(np.zeros(2), np.ones(2)), target if with_gradient else replace(target, gradient=None))
+    proposal = Mixture((Student(np.ones(2), np.eye(2), 5), Student(-np.ones(2), 2 * np.eye(2), 5)), np.ones(2) / 2)
+    kernel = Kernel(1.0, proposal, np.eye(2)[:, : 2 - len(rough)], np.ones(2), 0.7, 1)
+    moved = kernel.run(path, path.at(np.log(rng.gamma(shapes, size=(20_000, 2)))), 5, rng).x[:, -1]
+    assert all(stats.kstest(moved[:, i], stats.loggamma(shapes[i]).cdf).pvalue > 1e-3 for i in range(2))
+
+
+def test_the_search_finds_modes_of_very_different_widths():
+    centres, widths = np.array([[-3.0, 0], [2, 2], [4, -1]]), np.array([[1.0], [0.01], [0.2]])
+
+    def value(x):
+        return special.logsumexp(stats.norm.logpdf(x[:, None], centres, widths).sum(axis=2), axis=1)
+
+    wide, rng = Wide(np.zeros(2), np.full(2, 3.0)), np.random.default_rng(0)
+    modes = find_modes(Target(2, value), wide, np.array([[2.01, 2.0]]), Effort(), rng).modes
+    np.testing.assert_allclose(sorted(mode.shape.centre.tolist() for mode in modes), centres, atol=1e-3)
+    np.testing.assert_allclose([mode.log_mass for mode in modes], 0, atol=1e-3)
+
+
+def test_factors_are_found():
+    def value(x):
+        return np.sin(x[:, 0] * x[:, 3]) - x[:, 1] ** 2 + np.where(x[:, 2] < x[:, 4] + 0.5, 0, -np.inf)
+
+    found = groups(value, np.random.default_rng(0).normal(size=(64, 5)))
+    assert [group.tolist() for group in found] == [[0, 3], [1], [2, 4]]
+
+
+@pytest.mark.parametrize("power, exact", [(1.0, np.inf), (1.2, np.log(10)), (3.0, 0.0)])
+def test_power_tails(power, exact):
+    target = Target(1, lambda x: -power * np.log1p(np.abs(x[:, 0])))
+    assert normalise(target, np.zeros(1), np.ones(1), np.random.default_rng(0)).log_value == pytest.approx(
+        exact, abs=1e-4
+    )
+
+
+@pytest.fixture
+def plan():
+    return smc.pilot(Path(Wide(np.zeros(2), np.full(2, 30.0)), normal(5.0, 1.0)), Effort(), np.random.default_rng(0))
+
+
+def test_frozen_runs_are_unbiased_even_when_tiny(plan):
+    rng = np.random.default_rng(1)
+    estimates = np.exp([smc._run(plan, 4, rng, draws=False)[0] for _ in range(300)])
+    assert abs(estimates.mean() - 1) < 4 * stats.sem(estimates)
+
+
+def test_run_spread_is_flagged(plan, monkeypatch):
+    """Tempering in one leap leaves each run to its few lucky particles."""
+    monkeypatch.setattr(smc, "LARGEST_POPULATION", 1)
+    leap = replace(plan, path=replace(plan.path, target=normal(5.0, 0.1)), stages=plan.stages[-1:])
+    assert flags(smc.smc(leap, 0.05, Effort(), np.random.default_rng(1))) == {"run_spread"}
+
+
+def test_slow_mixing_is_flagged(plan):
+    slow = replace(plan, stages=(*plan.stages[:-1], replace(plan.stages[-1], memory=500.0)))
+    assert flags(smc.smc(slow, 0.05, Effort(), np.random.default_rng(1))) == {"mixing"}
+
+
+@pytest.mark.parametrize("width, expected", [(1.0, []), (1.3, ["drift"])])
+def test_particles_that_lag_behind_are_flagged(plan, width, expected):
+    rng = np.random.default_rng(1)
+    result = Integral(0.0, 0.02, "smc", draws=rng.normal(5, width, (smc.RUNS, smc.DRAWS_PER_RUN, 2)))
+    assert [diagnostic.name for diagnostic in smc.drift(plan, result, Effort(), rng)] == expected
