@@ -24,7 +24,7 @@ def flags(result):
 
 def log_integral(log_f, *ranges, nodes=200):
     """Gauss-Legendre quadrature of exp(log_f) over a box."""
-    x, w = np.polynomial.legendre.leggauss(nodes)
+    x, w = special.roots_legendre(nodes)
     grids = np.meshgrid(*[a + (b - a) * (x + 1) / 2 for a, b in ranges], indexing="ij")
     weights = sum(np.meshgrid(*[np.log(w * (b - a) / 2) for a, b in ranges], indexing="ij"))
     return special.logsumexp(log_f(*grids) + weights)

@@ -18,6 +18,7 @@ FOLDS = 3
 # Beyond this the error's own first-order formula fails.
 LARGEST_ERROR = 0.3
 CHAINS = 64
+MOST_CHAINS = 512
 STATES = 96
 # Numbers in the stored chains: 160 MB.
 LARGEST_SAMPLE = 2 * 10**7
@@ -107,6 +108,11 @@ def sample_and_bridge(
             affordable = states * effort.left / (1.2 * cost)
             wanted = states * 1.5 * (result.error / precision) ** 2
             states = int(min(max(min(wanted, affordable), 1.5 * states), most))
+            # Wider batches cost less for each point, so a long run is cut into more chains.
+            while states >= 2 * STATES and len(chains.x) < MOST_CHAINS and chains.x.shape[1] > 1:
+                half = chains.x.shape[1] // 2
+                chains = Particles(*(np.concatenate([field[:, :half], field[:, -half:]]) for field in chains))
+                states, most = states // 2, most // 2
 
 
 def _repeat(

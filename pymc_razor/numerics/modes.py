@@ -109,7 +109,7 @@ def polish(target: Target, x: Array, factor: Array) -> Mode | None:
     """Newton's method, re-whitening as it goes. None if it does not settle on a smooth peak."""
     dim = target.dim
     offsets = np.vstack([np.zeros(dim), HESSIAN_STEP * np.eye(dim), -HESSIAN_STEP * np.eye(dim)])
-    lengths = 0.3 ** np.arange(10)
+    lengths, settled = 0.3 ** np.arange(10), 0
     for _ in range(25):
         heights, gradients = slope(target, factor, 1e-4)(x + offsets @ factor.T)
         hessian = (gradients[dim + 1 :] - gradients[1 : dim + 1]) / (2 * HESSIAN_STEP)
@@ -122,7 +122,9 @@ def polish(target: Target, x: Array, factor: Array) -> Mode | None:
         change = vectors / np.sqrt(np.maximum(np.abs(values), 1e-4))
         factor, newton = factor @ change, gradients[0] @ change
         size = float(np.linalg.norm(newton))
-        if values[0] > 0.9 and values[-1] < 1.1 and size < 1e-4:
+        # Twice, so that the Hessian is the one at the peak itself.
+        settled = settled + 1 if values[0] > 0.9 and values[-1] < 1.1 and size < 1e-4 else 0
+        if settled == 2:
             shape = Student(x + factor @ newton, factor, tail_dof(dim))
             return Mode(shape, float(heights[0]) + size**2 / 2)
         trials = x + lengths[:, None] * (factor @ newton)

@@ -14,10 +14,10 @@ from pymc_razor.numerics.moves import pooled
 from pymc_razor.numerics.proposals import Wide
 from pymc_razor.numerics.quadrature import quadrature
 from pymc_razor.numerics.smc import NoMass
-from pymc_razor.numerics.tails import RAY_STEP, along, divergent_ends, tail
+from pymc_razor.numerics.tails import RAY_STEP, along, divergent_ends, divergent_ridges, tail
 from pymc_razor.numerics.target import Effort, Integral, Target
 
-PRECISION = 0.004
+PRECISION = 0.005
 # Up to this dimension Sobol points give half that error for less work.
 SOBOL_DIMENSIONS = 8
 BUDGET = 10**7
@@ -82,7 +82,8 @@ def _space(
         x = pooled(integrator.survey.chains).x
         far = np.quantile((x - centre) / scale, [0.05, 0.95], axis=0) * [[-1], [1]] > RUNAWAY
         ends = [(int(axis), 2 * int(side) - 1) for side, axis in zip(*np.nonzero(far), strict=True)]
-        if ends := ends or divergent_ends(target, x[rng.choice(len(x), 3)], scale):
+        ends = ends or divergent_ends(target, x[rng.choice(len(x), 3)], scale)
+        if ends := ends or divergent_ridges(integrator.target, x, scale):
             raise _Diverges(ends)
         if target.dim <= SOBOL_DIMENSIONS and integrator.search.complete:
             proposal = integrator.survey.stages[-1].kernel.proposal

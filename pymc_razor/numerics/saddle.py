@@ -13,7 +13,7 @@ from collections.abc import Callable
 import numpy as np
 
 from pymc_razor.compat import Array
-from pymc_razor.numerics.modes import HESSIAN_STEP, Mode, slope
+from pymc_razor.numerics.modes import Mode, slope
 from pymc_razor.numerics.target import Target
 
 # In standard deviations. Richardson's rule on this step and its half leaves an error of order step^4.
@@ -38,7 +38,9 @@ def _energy_derivatives(target: Target, mode: Mode) -> tuple[Array, Array]:
         return np.where(np.isfinite(heights)[:, None], -gradients, np.nan)
 
     at_peak = force(np.zeros((1, dim)))
-    hessian = (force(HESSIAN_STEP * axes) - force(-HESSIAN_STEP * axes)) / (2 * HESSIAN_STEP)
+    # Its error is divided by step^2 below, so it is extrapolated too.
+    coarse, fine = ((force(h * axes) - force(-h * axes)) / (2 * h) for h in (STEP / 5, STEP / 10))
+    hessian = (4 * fine - coarse) / 3
 
     def differences(h: float) -> tuple[Array, Array]:
         ahead, behind = force(h * directions), force(-h * directions)

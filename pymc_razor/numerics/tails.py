@@ -8,8 +8,10 @@ zero and NaN that floating point has run out.
 from dataclasses import dataclass
 
 import numpy as np
+import scipy.linalg
 
 from pymc_razor.compat import Array
+from pymc_razor.numerics.modes import climb, polish
 from pymc_razor.numerics.target import Target
 
 RAY_STEP = 0.25
@@ -21,6 +23,9 @@ NEAREST_OVERFLOW = 12.0
 SLOWEST_DECAY = 0.02
 # The share by which rounding spoils the last values before an end such as p = 1.
 ROUNDING = 0.05
+# A ridge is followed through this many doublings of the distance, or until it has lost this many nats.
+DOUBLINGS = 16
+FADED = 7.0
 
 
 @dataclass(frozen=True)
@@ -66,3 +71,38 @@ def divergent_ends(target: Target, points: Array, scale: Array) -> list[tuple[in
         for sign in (-1, 1)
         if any(tail(target, point, axis, scale[axis], sign).log_beyond == np.inf for point in points)
     ]
+
+
+def _profile(target: Target, direction: Array, start: Array) -> list[float]:
+    """The log mass for each unit of ln r in the planes at r, 2 r, 4 r, ... along `direction`."""
+    basis, masses = scipy.linalg.null_space(direction[None]), []
+    before, factor, width = np.zeros(target.dim), np.eye(target.dim - 1), 0.0
+    for _ in range(DOUBLINGS):
+        plane = target.mapped(start, basis)
+        (top,), (height,), _ = climb(plane, np.zeros((1, plane.dim)), np.ones(plane.dim))
+        if not np.isfinite(height):
+            break
+        if mode := polish(plane, top, factor):
+            top, factor, width = mode.shape.centre, mode.shape.factor, mode.shape.log_det
+        masses.append(height + width + np.log(start @ direction))
+        if masses[-1] < max(masses) - FADED:
+            break
+        found = start + basis @ top
+        start, before = found + (found - before) * (found @ direction) / ((found - before) @ direction), found
+    return masses
+
+
+def divergent_ridges(target: Target, draws: Array, scale: Array) -> list[tuple[int, int]]:
+    """The ends that a ridge of infinite mass leads to, though it follows no axis.
+
+    Draws that try to cover such a ridge are stretched along it, so their longest axis points the way.
+    """
+    middle = np.median(draws, axis=0)
+    z = (draws - middle) / scale
+    axis = np.linalg.svd(z, full_matrices=False)[2][0]
+    ends = []
+    for direction in (axis, -axis):
+        masses = _profile(target.mapped(middle, np.diag(scale)), direction, z[np.argmax(z @ direction)])
+        if len(masses) >= 4 and masses[-1] > max(masses[-4] - 2 * SLOWEST_DECAY, max(masses) - FADED):
+            ends += [(int(i), int(np.sign(direction[i]))) for i in np.flatnonzero(np.abs(direction) > 0.05)]
+    return ends

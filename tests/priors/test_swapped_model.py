@@ -41,7 +41,7 @@ def swapped():
 
 
 def prior_draws(model, size=2000):
-    return pm.sample_prior_predictive(size, model=model, random_seed=1, compile_kwargs=PLAIN)["prior"]
+    return pm.sample_prior_predictive(size, model=model, random_seed=1, compile_kwargs=dict(PLAIN))["prior"]
 
 
 def test_it_keeps_the_structure_and_leaves_the_input_alone(caplog):

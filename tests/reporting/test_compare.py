@@ -133,7 +133,7 @@ def assert_bayes_factor(result, exact):
 
 
 def test_a_common_bound_that_decides_the_outcome():
-    with pytest.warns(pmr.BoundsWarning, match="lower bound of 'sigma'.*by 2.3.*blocks"):
+    with pytest.warns(pmr.BoundsWarning, match="lower bound of 'sigma'.*by 2.1.*blocks"):
         result = pmr.bayes_factor(sleep(True), sleep(False), **QUIET)
     assert_bayes_factor(result, sleep_evidence(True, 2) - sleep_evidence(False, 1))
     assert result.reading == "positive evidence for the second model"
