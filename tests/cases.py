@@ -64,6 +64,25 @@ def jeffreys_normal(seed=0):
     return swapped, integral - np.log(100 * (10 - 0.01))
 
 
+def calendar_years(seed=0):
+    """A quadratic in uncentred years, whose posterior is a ridge ten million times longer than wide."""
+    design, ends = np.vander(np.arange(2010.0, 2021), 3), np.array([10, 1e4, 1e7])
+    y = np.random.default_rng(seed).normal(size=11)
+    with pm.Model() as model:
+        pm.Normal("y", design @ pm.Uniform("b", -ends, ends), 1, observed=y)
+    q, r = np.linalg.qr(np.vander(np.arange(11.0) - 5, 3))
+    within = stats.norm.logpdf(y - q @ (q.T @ y)).sum() + 1.5 * np.log(2 * np.pi)
+    return model, within - np.log(np.abs(np.diag(r)) * 2 * ends).sum()
+
+
+def vague_normal_gamma(seed=0):
+    y = np.random.default_rng(seed).normal(5, 2, 15)
+    with pm.Model() as model:
+        precision = pm.Gamma("precision", 0.001, 0.001)
+        pm.Normal("y", pm.Normal("mu", 0, tau=1e-6 * precision), tau=precision, observed=y)
+    return model, stats.multivariate_t(shape=np.eye(15) + 1e6, df=0.002).logpdf(y)
+
+
 def two_modes(seed=0):
     y = np.random.default_rng(seed).normal(6, 1, 15)
     with pm.Model() as model:

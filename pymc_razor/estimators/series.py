@@ -30,10 +30,8 @@ def refuse_unexpandable(density: Density) -> None:
         )
 
 
-def _peaks(density: Density, integrator: Integrator, effort: Effort) -> Search:
-    """The series is defined in the model's own coordinates, which may not be the samplers'."""
-    if density.sampling is density.own:
-        return integrator.search
+def _own_peaks(density: Density, integrator: Integrator, effort: Effort) -> Search:
+    """The series is defined in the model's own coordinates, where those are not the samplers'."""
     own, rng = density.own, integrator.rng
     found = np.vstack([integrator.hints, *(mode.shape.centre for mode in integrator.search.modes)])
     hints = own.coordinates.unconstrained(density.sampling.coordinates.natural(found), rng)
@@ -45,10 +43,11 @@ def series(density: Density, integrator: Integrator, precision: float) -> tuple[
     terms: dict[str, float] = {}
 
     def estimate() -> Integral:
+        searched = integrator.search
         # Undefined points met here are in other coordinates than the check's, which alone are judged.
         effort = Effort(integrator.effort.left, integrator.effort.report)
         try:
-            search = _peaks(density, integrator, effort)
+            search = searched if density.sampling is density.own else _own_peaks(density, integrator, effort)
             expansion = Expansion(density, effort, integrator.rng)
             found = expansion.terms(search)
             terms.update(found or expansion.leading_terms(search.highest))

@@ -17,6 +17,7 @@ from pymc_razor.graph.reading import Reading, digest
 from pymc_razor.graph.recentring import non_centring, recentring
 from pymc_razor.graph.sharing import shared_prior
 from pymc_razor.graph.staleness import refuse_infinite, refuse_stale
+from pymc_razor.graph.straightening import straightening
 from pymc_razor.graph.surgery import data_in, total
 from pymc_razor.graph.swapped import record_of
 from pymc_razor.graph.view import PriorStart, View
@@ -94,13 +95,13 @@ class Density:
 
     @cached_property
     def sampling(self) -> View:
-        """The coordinates that samplers use: the model's own, with hierarchies recentred."""
+        """The coordinates that samplers use: the model's own, with hierarchies recentred and bounds straightened."""
 
         def high_point(transforms: Mapping[str, Any]) -> Mapping[str, Array]:
             view = self.view(transforms)
             return view.coordinates.natural(view.high_point()[None])
 
-        transforms = recentring(self.own.coordinates, high_point)
+        transforms = recentring(self.own.coordinates, high_point) | straightening(self.own.coordinates)
         return self.view(transforms) if transforms else self.own
 
     def prior_start(self) -> PriorStart | None:

@@ -14,6 +14,7 @@ from pymc_razor.numerics.proposals import Wide
 from pymc_razor.numerics.target import Target
 
 PRIOR_DRAWS = 512
+WIDEST_RECENTRED = 30.0
 _DISTANCES = np.geomspace(1e-12, 1e12, 49)
 
 
@@ -91,6 +92,11 @@ def wide_density(coordinates: Coordinates, prior: Target, rng: np.random.Generat
         if len(finite) >= 10:
             low, centre[axis], high = np.quantile(finite, [0.1, 0.5, 0.9])
             scale[axis] = (high - low) / 2.5
+    for name, axes in coordinates.axes.items():
+        if any(getattr(step, "name", "") == "recentred" for step in steps_of(coordinates.transforms[name])):
+            # These are in units of their posterior spread, of which a vague prior can span 1e100.
+            centre[axes] = np.where(np.abs(centre[axes]) < WIDEST_RECENTRED, centre[axes], 0)
+            scale[axes] = np.minimum(scale[axes], WIDEST_RECENTRED)
     unknown = np.flatnonzero(scale == 0)
     if unknown.size:
         scale[unknown] = widths(prior, coordinates.initial, unknown)

@@ -19,7 +19,7 @@ from pymc_razor.compat import Array, Tensor, default_transform, is_kind
 from pymc_razor.errors import RazorError, UnsupportedModelError
 from pymc_razor.graph.batched.program import evaluate, fold
 from pymc_razor.graph.refusals import refuse_unreadable
-from pymc_razor.graph.surgery import depends, frozen, substitute
+from pymc_razor.graph.surgery import depends, frozen, substitute, with_safe_powers
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,7 +112,7 @@ class Reading:
 
     def close(self, graphs: Sequence[Tensor], others: Mapping[Tensor, Any] | None = None) -> list[Tensor]:
         """Graphs of the model as graphs of the symbols, and of the inputs that have examples in `others`."""
-        closed = frozen(substitute(graphs, self._values))
+        closed = with_safe_powers(frozen(substitute(graphs, self._values)))
         return fold(closed, self.examples | dict(others or {}))
 
     @cached_property
@@ -140,7 +140,7 @@ class Reading:
             if is_kind(rv.owner.op, "PartialObservedRV") and rv.owner.op.ndim_supp == 0 and rv.name not in self.free:
                 twin = self._values.get(rv.owner.outputs[1])
                 graphs[i : i + 1] = substitute([graphs[i]], {twin: self.examples[twin]} if twin in self.examples else {})
-        return dict(zip(names, fold(graphs, self.examples), strict=True))
+        return dict(zip(names, fold(with_safe_powers(graphs), self.examples), strict=True))
 
     def parents(self, name: str) -> list[str]:
         """The other free variables on which a term depends."""

@@ -6,7 +6,7 @@ observation of it. Weak data then make it non-centred and strong data centred, e
 choice changes how fast samplers mix, and never the integral.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -61,13 +61,42 @@ class Recentred(Transform):
         return pt.log(self.scale) + pt.zeros_like(value)
 
 
-def _moments(reading: Reading, variable: Free) -> tuple[Tensor, Tensor] | None:
-    parts = [variable.rv.owner.op, *steps_of(variable.transform)]
+class Increments(Transform):
+    """A walk as its first value and its steps."""
+
+    name = "increments"
+    ndim_supp = 1
+
+    def backward(self, value: Tensor, *inputs: Tensor) -> Tensor:
+        return value.cumsum(axis=-1)
+
+    def forward(self, value: Tensor, *inputs: Tensor) -> Tensor:
+        return pt.concatenate([value[:1], value[1:] - value[:-1]])
+
+    def log_jac_det(self, value: Tensor, *inputs: Tensor) -> Tensor:
+        return pt.zeros(())
+
+
+def _formula(rv: Tensor, steps: Sequence[Any]) -> tuple[Tensor, ...] | None:
+    parts = [rv.owner.op, *steps]
     for kinds, formula in _MOMENTS.items():
         if len(kinds) == len(parts) and all(map(is_kind, parts, kinds)):
-            mean, spread = formula(*(p.astype("float64") for p in parts[0].dist_params(variable.rv.owner)))
-            return (mean, spread) if depends(reading.close([spread])[0], reading.examples) else None
+            return formula(*(p.astype("float64") for p in parts[0].dist_params(rv.owner)))
     return None
+
+
+def _is_walk(variable: Free) -> bool:
+    return is_kind(variable.rv.owner.op, "RandomWalkRV") and variable.rv.ndim == 1 and variable.transform is None
+
+
+def _moments(reading: Reading, variable: Free) -> tuple[Tensor, ...] | None:
+    """The mean and the spread, if they are known and the spread is free."""
+    found = _formula(variable.rv, steps_of(variable.transform))
+    if _is_walk(variable) and (steps := _formula(variable.rv.owner.inputs[1], [])):
+        is_step = np.arange(variable.initial.size) > 0
+        first = _formula(variable.rv.owner.inputs[0], []) or (0.0, 1.0)
+        found = tuple(pt.switch(is_step, a, b) for a, b in zip(steps, first, strict=True))
+    return found if found and depends(reading.close([found[1]])[0], reading.examples) else None
 
 
 def _pull_of_children(own: Coordinates, name: str, point: Array, spread: Array) -> tuple[Array, Array]:
@@ -95,11 +124,17 @@ def _pull_of_children(own: Coordinates, name: str, point: Array, spread: Array) 
 
 
 def _transforms(own: Coordinates, pull: Callable[[str, Tensor], tuple[Array, Array]]) -> dict[str, Any]:
-    moments = {v.name: found for v in own.variables if (found := _moments(own.reading, v))}
-    return {
-        name: [*steps_of(own.transforms[name]), Recentred(mean, spread, *pull(name, spread))]
-        for name, (mean, spread) in moments.items()
-    }
+    result = {}
+    for variable in own.variables:
+        if moments := _moments(own.reading, variable):
+            steps, (seen, precision) = steps_of(variable.transform), pull(variable.name, moments[1])
+            if _is_walk(variable):
+                steps = [Increments()]
+                if precision.ndim:
+                    # A step is seen through the values at both of its ends.
+                    seen, precision = np.diff(seen, prepend=0), 1 / (1 / precision + np.r_[0, 1 / precision[:-1]])
+            result[variable.name] = [*steps, Recentred(moments[0], moments[1], seen, precision)]
+    return result
 
 
 def non_centring(own: Coordinates) -> dict[str, Any]:

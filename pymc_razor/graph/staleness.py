@@ -37,7 +37,7 @@ def refuse_stale(model: pm.Model, record: JeffreysRecord) -> None:
     ]
     if changed:
         raise DataMismatchError(
-            f"The data in {quoted(changed)} have changed since jeffreys built this model's prior from them. "
+            f"The data in {quoted(changed)} are not those that jeffreys built this model's prior for. "
             "Set them back, or call jeffreys again on the original model with the new data."
         )
 

@@ -10,7 +10,7 @@ from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors, graph_inputs, toposort
 from pytensor.tensor.random.type import RandomType
 
-from pymc_razor.compat import Tensor
+from pymc_razor.compat import Tensor, is_kind
 
 
 def substitute(outputs: Sequence[Tensor], replacements: Mapping[Tensor, Tensor]) -> list[Tensor]:
@@ -33,6 +33,20 @@ def data_in(outputs: Sequence[Tensor], blockers: Collection[Tensor] = ()) -> lis
 def frozen(outputs: Sequence[Tensor]) -> list[Tensor]:
     """The graphs with the present contents of their data containers as constants."""
     return substitute(outputs, {v: v.type.make_constant(v.get_value(), name=v.name) for v in data_in(outputs)})
+
+
+def with_safe_powers(outputs: Sequence[Tensor]) -> list[Tensor]:
+    """With x^b written so that its derivatives at x = 0, as for a zero dose, are 0 and not NaN."""
+    for node in toposort(outputs):
+        is_power = is_kind(getattr(node.op, "scalar_op", None), "Pow") and not hasattr(node.tag, "is_safe")
+        if is_power and any(not isinstance(v, Constant) for v in graph_inputs([node.inputs[1]])):
+            base, exponent = node.inputs
+            power = pt.switch(pt.eq(base, 0), 1, base) ** exponent
+            power.owner.tag.is_safe = True
+            at_zero = pt.switch(exponent > 0, 0.0, pt.switch(exponent < 0, np.inf, 1.0))
+            safe = pt.switch(pt.eq(base, 0), at_zero, power).astype(node.outputs[0].dtype)
+            return with_safe_powers(substitute(outputs, {node.outputs[0]: safe}))
+    return list(outputs)
 
 
 def depends(output: Tensor, variables: Collection[Tensor]) -> bool:

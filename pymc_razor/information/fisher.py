@@ -72,7 +72,8 @@ def fisher_information(
     def at(point: Mapping[str, Any]) -> Array:
         if not isinstance(point, Mapping):
             raise TypeError(f"The point must be a dict from names to values, not {type(point).__name__}.")
-        as_names("point", point, list(reading.free), "a free variable")
+        for name in as_names("point", point, list(reading.free), "a free variable"):
+            _value(reading.free[name], point)
         values, is_valid = program(*(_value(v, point)[None] for v in needed), size=1)
         if not is_valid[0] or np.isnan(values).any():
             raise RazorError(

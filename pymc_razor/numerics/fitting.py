@@ -11,6 +11,7 @@ EM_ROUNDS = 12
 EM_POINTS = 2048
 # A further part must raise the mean log density by this much, beyond what overfitting explains.
 LEAST_GAIN = 0.02
+_SHELL_SCALES = 2.0 ** np.arange(-2, 11)
 
 
 def tail_dof(dim: int) -> float:
@@ -108,3 +109,26 @@ def fit_mixture(
         if len(trial.parts) <= before:
             break
     return best
+
+
+def shells(core: Student, weights: Array | None = None) -> Mixture:
+    """Copies of one ellipsoid over four orders of magnitude: any radial profile, however heavy its tail."""
+    weights = np.where(_SHELL_SCALES <= 4, 3.0, 1.0) if weights is None else weights
+    parts = tuple(Student(core.centre, scale * core.factor, core.dof) for scale in _SHELL_SCALES)
+    return Mixture(parts, weights / weights.sum())
+
+
+def fit_shells(x: Array, weights: Array, smallest: Student) -> Mixture:
+    """EM for `shells`, from the smallest shell of an earlier fit."""
+    x, weights = x[weights > 0], weights[weights > 0]
+    core, shares = Student(smallest.centre, smallest.factor / _SHELL_SCALES[0], smallest.dof), np.ones(len(_SHELL_SCALES))
+    dim, scales = x.shape[1], _SHELL_SCALES[:, None]
+    for _ in range(EM_ROUNDS):
+        squared = core.squared_distance(x) / scales**2
+        joint = core.at_distance(squared) - dim * np.log(scales) + np.log(shares)[:, None]
+        belongs = np.exp(joint - log_sum_exp(joint, axis=0)) * weights
+        pulls = (belongs * (core.dof + dim) / (core.dof + squared) / scales**2).sum(axis=0)
+        centre, shares = pulls @ x / pulls.sum(), belongs.sum(axis=1) + 1e-4
+        core = Student(centre, covariance_factor(x - centre, pulls), core.dof)
+    # Each shell lends a little to those outside it, whose mass the points may have missed.
+    return shells(core, np.convolve(shares, [1, 0.15, 0.04, 0.01])[: len(shares)])

@@ -1,37 +1,75 @@
-"""Importance sampling on scrambled Sobol points, for smooth densities of few dimensions."""
+"""Adaptive importance sampling on scrambled Sobol points.
+
+It needs no gradients and no Markov chains, so it is not held up by spikes and walls. The volume of
+a logistic regression has a spike for each set of rows that a hyperplane can pass through.
+"""
 
 import numpy as np
 
 from pymc_razor.compat import Array, pareto_k
-from pymc_razor.numerics.fitting import fit_mixture
-from pymc_razor.numerics.proposals import Mixture
+from pymc_razor.numerics.fitting import fit_mixture, fit_shells, shells
+from pymc_razor.numerics.proposals import Mixture, Student
 from pymc_razor.numerics.target import Integral, Target, log_mean_exp, normalised, resample
 
-SCRAMBLES = 16
-SIZES = (2**10, 2**12, 2**14)
-PARETO_K = 0.6
+BATCH = 2**11
+FEWEST_BATCHES, ENOUGH_BATCHES, MOST_BATCHES = 16, 256, 1024
+MOST_ROUNDS = 12
+PARETO_K = 0.7
 # With no weight above this many times the mean, the shape of their tail does not matter.
 HARMLESS_WEIGHT = 30.0
+
+
+def _effective(weights: Array) -> float:
+    return float(1 / (weights @ weights))
+
+
+def adapt(target: Target, peak: Student, rng: np.random.Generator) -> tuple[Mixture, Array] | None:
+    """A proposal fitted to the target in rounds that begin about `peak`, and rough draws from the target."""
+    proposal, size, best, stalls = shells(peak), 2 * BATCH * (1 + target.dim // 4), 0.0, 0
+    for _ in range(MOST_ROUNDS):
+        x = proposal.sample(size, rng)
+        log_target = target.value(x)
+        log_weights = log_target - proposal.value(x)
+        if np.isfinite(log_weights).sum() < 10 * target.dim:
+            return None
+        share, power = _effective(normalised(log_weights)) / size, 1.0
+        # Flattened weights move the proposal part of the way when too few points carry them.
+        while _effective(weights := normalised(power * log_weights)) < 30 * target.dim and power > 1e-6:
+            power *= 0.7
+        fits = [fit_shells(x, weights, proposal.parts[0]), fit_mixture(x, weights, rng).defended()]
+        # The variance of the weights that each blend would give, estimated on these points.
+        blends = [Mixture.blend(fits, [part, 1 - part]) for part in (0.95, 0.5, 0.05)]
+        used = weights > 0
+        proposal = min(blends, key=lambda q: log_mean_exp(np.log(weights[used]) + (log_target - q.value(x))[used]))
+        stalls, best = (0, share) if share > 1.3 * best else (stalls + 1, best)
+        if share > 0.5 or stalls >= (1 if power == 1 else 4):
+            break
+    return proposal, x[resample(weights, BATCH, rng)]
 
 
 def importance(
     target: Target, proposal: Mixture, precision: float, draws: int, rng: np.random.Generator
 ) -> Integral | None:
-    """The integral and draws from the target, or None if the weights cannot be trusted."""
+    """The integral and draws from the target, or None if the weights cannot be trusted.
 
-    def weigh(mixture: Mixture, size: int) -> tuple[Array, Array]:
-        x = np.vstack([mixture.sobol(size, rng) for _ in range(SCRAMBLES)])
-        return x, target.value(x) - mixture.value(x)
-
-    x, log_weights = weigh(proposal.defended(), SIZES[0] // 2)
-    for size in SIZES:
-        x, log_weights = weigh(fit_mixture(x, normalised(log_weights), rng).defended(), size)
-        log_value = log_mean_exp(log_weights)
-        weights = np.exp(log_weights - log_value)
-        error = weights.reshape(SCRAMBLES, -1).mean(axis=1).std(ddof=1) / np.sqrt(SCRAMBLES)
-        if error * np.sqrt(size / SIZES[-1]) > 3 * precision and size > SIZES[0]:
+    It aims at half of `precision`, and settles for less as the batches mount up.
+    """
+    log_weights, pools = [], []
+    while True:
+        for _ in range(max(FEWEST_BATCHES, len(pools) // 2)):
+            x = proposal.sobol(BATCH, rng)
+            log_weights.append(target.value(x) - proposal.value(x))
+            kept = max(64, 2 * draws // max(len(pools), FEWEST_BATCHES))
+            pools.append(x[resample(normalised(np.maximum(log_weights[-1], -1e300)), kept, rng)])
+        count, table = len(pools), np.array(log_weights)
+        log_value = log_mean_exp(table)
+        weights = np.exp(table - log_value)
+        error = float(weights.mean(axis=1).std(ddof=1) / np.sqrt(count))
+        wanted = precision * (0.5 if count < ENOUGH_BATCHES / 4 else 1 if count < ENOUGH_BATCHES else 1.8)
+        if error <= wanted and weights.sum() ** 2 / (weights**2).sum() >= draws / 4:
+            if weights.max() > HARMLESS_WEIGHT and not pareto_k(table[weights > 0]) < PARETO_K:
+                return None
+            shares = np.concatenate([np.full(len(p), w / len(p)) for p, w in zip(pools, weights.sum(1), strict=True)])
+            return Integral(log_value, error, "importance", draws=np.vstack(pools)[None, resample(shares, draws, rng)])
+        if count >= MOST_BATCHES or not error * np.sqrt(count / MOST_BATCHES) < 3 * precision:
             return None
-        enough = error <= precision and weights.sum() ** 2 / (weights @ weights) >= draws / 4
-        if enough and (weights.max() < HARMLESS_WEIGHT or pareto_k(log_weights[weights > 0]) < PARETO_K):
-            return Integral(log_value, float(error), "importance", draws=x[None, resample(weights, draws, rng)])
-    return None

@@ -14,12 +14,14 @@ from pymc_razor.numerics.fitting import fit_mixture
 from pymc_razor.numerics.modes import Search, find_modes, missed_mass
 from pymc_razor.numerics.moves import Particles, Path, pooled
 from pymc_razor.numerics.proposals import Mixture, Proposal, Wide
-from pymc_razor.numerics.smc import NoMass, Plan, drift, pilot, smc
+from pymc_razor.numerics.smc import NoMass, Plan, TooSlow, drift, pilot, smc
 from pymc_razor.numerics.target import BudgetSpent, Effort, Integral, Target, log_mean_exp, normalised
 from pymc_razor.numerics.tuning import tune
 
 # Missed mass below this share, or below half the error, does not matter.
 MISSED_MASS = 0.003
+# Evaluations for each dimension that the pilot may take to confirm a complete search for modes.
+PATIENCE = 25_000
 
 
 class Integrator:
@@ -56,36 +58,49 @@ class Integrator:
             self.effort.best = Integral(log_mean_exp(masses) + np.log(len(masses)), np.inf, "")
         return search
 
-    @cached_property
-    def survey(self) -> Plan:
-        """A pilot run from afar: a second global search, which needs no gradients."""
-        wide, modes = self.wide, self.search.modes
-        start = None if self.search.complete else self._prior()
+    def _peaks(self) -> Mixture:
+        modes = self.search.modes
+        return Mixture(tuple(mode.shape for mode in modes), normalised(np.array([mode.log_mass for mode in modes])))
+
+    def _pilot_from(self, fitted: Mixture) -> Plan:
+        path = Path(fitted.defended(), self.target)
+        return pilot(path, self.effort, self.rng, modes=self.search.modes, share=0.7, largest_step=0.5)
+
+    def _pilot_from_afar(self) -> Plan:
+        wide, search = self.wide, self.search
+        start = None if search.complete else self._prior()
+        patience = PATIENCE * (10 + self.target.dim) if search.complete else np.inf
         while True:
             try:
-                plan = pilot(Path(start or wide, self.target), self.effort, self.rng, modes=modes)
-                break
+                return pilot(Path(start or wide, self.target), self.effort, self.rng, modes=search.modes, patience=patience)
+            except TooSlow:
+                # The way in is a thin, curved ridge. The climbs have been along it, and agree on where it leads.
+                return self._pilot_from(self._peaks())
             except NoMass:
                 # Close in on a point where the density is known to be positive.
-                known = np.vstack([self.search.highest, self.hints])
+                known = np.vstack([search.highest, self.hints])
                 if np.all(wide.scale < 1e-12 * self.wide.scale):
                     raise
                 wide, start = Wide(known[np.argmax(self.target.value(known))], wide.scale / 4), None
-        self.effort.best = Integral(plan.log_value, np.inf, "", draws=plan.chains.x)
+
+    @cached_property
+    def survey(self) -> Plan:
+        """A pilot run from afar: a second global search, which needs no gradients."""
+        plan = self._pilot_from_afar()
+        if not self.search.modes:
+            self.effort.best = Integral(plan.log_value, np.inf, "", draws=plan.chains.x)
         return plan
 
     @cached_property
     def near(self) -> Plan:
         """A pilot run from a density fitted to all that the two searches found."""
-        fitted, modes = self.survey.stages[-1].kernel.proposal, self.search.modes
-        if modes:
-            masses = np.array([mode.log_mass for mode in modes])
-            peaks = Mixture(tuple(mode.shape for mode in modes), normalised(masses))
-            fitted = Mixture.blend([fitted, peaks], [0.8, 0.2] if len(modes) == 1 else [0.3, 0.7])
-        path = Path(fitted.defended(), self.target)
-        return pilot(path, self.effort, self.rng, modes=modes, share=0.7, largest_step=0.5)
+        fitted, count = self.survey.stages[-1].kernel.proposal, len(self.search.modes)
+        if count:
+            fitted = Mixture.blend([fitted, self._peaks()], [0.8, 0.2] if count == 1 else [0.3, 0.7])
+        return self._pilot_from(fitted)
 
-    def _covered(self, result: Integral) -> Integral:
+    def covered(self, result: Integral) -> Integral:
+        """The result, flagged if its draws leave out mass that the search for modes found."""
         assert result.draws is not None
         limit = max(MISSED_MASS, min(result.error, 0.1) / 2)
         missed = missed_mass(self.target, self.search.modes, result.draws, result.log_value, result.error, self.rng)
@@ -93,8 +108,9 @@ class Integrator:
 
     def smc(self, precision: float) -> Integral:
         # From a fitted start, a mode that both searches missed is lost. From the wide one it is not.
-        plan = self.near if self.search.complete else self.survey
-        result = self._covered(smc(plan, precision, self.effort, self.rng))
+        is_simple = len(self.search.modes) < 2 and not self.target.rough and self.survey.stages[-1].fits_well
+        plan = self.near if self.search.complete or is_simple else self.survey
+        result = self.covered(smc(plan, precision, self.effort, self.rng))
         if self.search.complete or result.diagnostics:
             return result
         self.effort.best = result
@@ -106,7 +122,7 @@ class Integrator:
         def attempt(plan: Plan) -> Integral:
             seeds = Particles(*(field[:, -1] for field in plan.chains))
             result = sample_and_bridge(plan.path, plan.stages[-1], seeds, precision, self.effort, self.rng)
-            return self._unless_incomplete(self._covered(result))
+            return self._unless_incomplete(self.covered(result))
 
         result = attempt(self.survey if len(self.search.modes) < 2 else self.near)
         missed = any(diagnostic.name == "missed_mass" for diagnostic in result.diagnostics)
@@ -129,7 +145,7 @@ class Integrator:
         self.hints = np.vstack([self.hints, draws[:8, -1]])
         modes = self.search.modes
         self.effort.best = result
-        result = self._unless_incomplete(self._covered(result))
+        result = self._unless_incomplete(self.covered(result))
         if not modes and not result.diagnostics:
             result = self._against_survey(result)
         self.effort.best = result
@@ -142,7 +158,7 @@ class Integrator:
         stage, chains = tune(
             path, 1.0, population, weights, chains=2 * CHAINS, stride=stride, modes=modes, rng=self.rng
         )
-        return self._covered(sample_and_bridge(path, stage, pooled(chains), precision, self.effort, self.rng))
+        return self.covered(sample_and_bridge(path, stage, pooled(chains), precision, self.effort, self.rng))
 
     def _against_survey(self, result: Integral) -> Integral:
         """Where there are no smooth peaks to look at, see whether the pilot went elsewhere."""

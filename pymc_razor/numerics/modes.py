@@ -14,6 +14,7 @@ from pymc_razor.numerics.target import Effort, Target
 STARTS = 48
 MOST_ROUNDS = 8
 MOST_MODES = 128
+MOST_SCREENED = 50_000
 # A peak with e^-10 of the best one's mass cannot move an estimate.
 NEGLIGIBLE = 10.0
 # The search is complete when each peak that matters was reached from this many starts.
@@ -115,8 +116,10 @@ def polish(target: Target, x: Array, factor: Array) -> Mode | None:
         hessian = (gradients[dim + 1 :] - gradients[1 : dim + 1]) / (2 * HESSIAN_STEP)
         if not np.isfinite(heights[0]) or not np.isfinite(hessian).all():
             return None
-        if not np.isfinite(heights).all():
-            factor = factor / 30
+        # Differences of the gradient mean nothing if they step over the peak, or over a wall.
+        too_long = ~(2 * heights[0] - heights[1 : dim + 1] - heights[dim + 1 :] < 0.01)
+        if too_long.any():
+            factor = np.where(too_long, factor / 100, factor)
             continue
         values, vectors = np.linalg.eigh((hessian + hessian.T) / 2)
         change = vectors / np.sqrt(np.maximum(np.abs(values), 1e-4))
@@ -152,7 +155,7 @@ def find_modes(target: Target, wide: Wide, hints: Array, effort: Effort, rng: np
     cost = 1 if target.gradient else 2 * dim + 1
     count = int(np.clip(min(effort.left / (1000 * cost), 1.5e5 / dim**2), 4, STARTS))
     modes: list[Mode] = []
-    failures, highest, top = 0, wide.centre, -np.inf
+    failures, highest, top, peak = 0, wide.centre, -np.inf, -np.inf
 
     def home(point: Array) -> Mode | None:
         return next((mode for mode in modes if mode.shape.squared_distance(point[None])[0] < 0.1), None)
@@ -160,7 +163,7 @@ def find_modes(target: Target, wide: Wide, hints: Array, effort: Effort, rng: np
     for round_ in range(MOST_ROUNDS):
         effort.report("searching for modes", round_ / MOST_ROUNDS)
         # The best of many draws reach narrow basins; the others keep the search broad.
-        draws = wide.sample(16 * count, rng)
+        draws = wide.sample(int(min(16 * count * 4**round_, MOST_SCREENED / dim, max(effort.left / 8, 2 * count))), rng)
         best = draws[np.argsort(-target.value(draws))[: count // 2]]
         starts = np.vstack([hints[: 0 if round_ else None], best, draws[: count - len(best)]])
         points, heights, inverses = climb(target, starts, wide.scale)
@@ -169,21 +172,24 @@ def find_modes(target: Target, wide: Wide, hints: Array, effort: Effort, rng: np
         for i in np.argsort(-heights):
             known = home(points[i])
             # A lower peak can still hold more mass if it is broader, by a few nats per dimension.
-            hopeless = not heights[i] > max((m.height for m in modes), default=-np.inf) - 3 * NEGLIGIBLE - 3 * dim
-            if known is None and not hopeless and failures < MOST_FAILURES + len(modes) < MOST_MODES:
+            hopeless = not heights[i] > peak - 3 * NEGLIGIBLE - 3 * dim
+            if known is None and not hopeless and failures < MOST_FAILURES + len(modes) and len(modes) < MOST_MODES:
                 found = polish(target, points[i], _factor(inverses[i], wide.scale))
                 failures += found is None
                 known = found and home(found.shape.centre)
                 if found is not None and known is None:
                     modes.append(found)
+                    peak = max(peak, found.height)
             if known is not None:
-                known.hits += 1
-        complete = all(mode.hits >= ENOUGH_HITS for mode in _significant(modes))
-        if complete or len(modes) + MOST_FAILURES >= MOST_MODES or effort.spent > effort.left:
+                # A peak that was pointed out says nothing about how many others are still unfound.
+                known.hits += ENOUGH_HITS if round_ == 0 and 0 < i < len(hints) else 1
+        modes[:] = _significant(modes)
+        complete = all(mode.hits >= ENOUGH_HITS for mode in modes)
+        if complete or len(modes) >= MOST_MODES or effort.spent > effort.left:
             break
     # A climb that went higher than every smooth peak has found a funnel, a kink or a wall.
-    smooth = top < max((mode.height for mode in modes), default=-np.inf) + 0.1
-    return Search(_significant(modes), complete and smooth, highest)
+    smooth = top < peak + 0.1
+    return Search(tuple(modes), complete and smooth, highest)
 
 
 def missed_mass(

@@ -114,7 +114,7 @@ class Kernel:
 
     def local(self, path: Path, particles: Particles, rng: np.random.Generator) -> tuple[Particles, float]:
         """A local move, and the factor by which its acceptance suggests changing the stride."""
-        for _ in range(min(2 * len(path.target.rough), MOST_JUMPS)):
+        for _ in range(min(len(path.target.rough) + bool(path.target.rough), MOST_JUMPS)):
             particles = self._jump(path, particles, rng)
         if self.factor.shape[1] == 0:
             return particles, 1.0

@@ -8,18 +8,19 @@ from scipy import special
 
 from pymc_razor.compat import Array
 from pymc_razor.numerics.factors import TOLERANCE, groups
-from pymc_razor.numerics.importance import importance
+from pymc_razor.numerics.importance import adapt, importance
 from pymc_razor.numerics.integrate import Integrator
 from pymc_razor.numerics.moves import pooled
-from pymc_razor.numerics.proposals import Wide
+from pymc_razor.numerics.proposals import Student, Wide
+from pymc_razor.numerics.fitting import tail_dof
 from pymc_razor.numerics.quadrature import quadrature
 from pymc_razor.numerics.smc import NoMass
 from pymc_razor.numerics.tails import RAY_STEP, along, divergent_ends, divergent_ridges, tail
 from pymc_razor.numerics.target import Effort, Integral, Target
 
 PRECISION = 0.005
-# Up to this dimension Sobol points give half that error for less work.
-SOBOL_DIMENSIONS = 8
+# Up to this dimension importance sampling is tried before tempering.
+IMPORTANCE_DIMENSIONS = 24
 BUDGET = 10**7
 # An error beyond this makes any evidence that rests on it unreliable.
 LARGEST_ERROR = 0.02
@@ -78,18 +79,24 @@ def _space(
 ) -> tuple[float, float, Array]:
     integrator = Integrator(target, Wide(centre, 2 * scale), centre[None], Effort(BUDGET), rng)
 
-    def estimate() -> Integral:
-        x = pooled(integrator.survey.chains).x
+    def refuse_divergent(x: Array) -> None:
         far = np.quantile((x - centre) / scale, [0.05, 0.95], axis=0) * [[-1], [1]] > RUNAWAY
         ends = [(int(axis), 2 * int(side) - 1) for side, axis in zip(*np.nonzero(far), strict=True)]
         ends = ends or divergent_ends(target, x[rng.choice(len(x), 3)], scale)
         if ends := ends or divergent_ridges(integrator.target, x, scale):
             raise _Diverges(ends)
-        if target.dim <= SOBOL_DIMENSIONS and integrator.search.complete:
-            proposal = integrator.survey.stages[-1].kernel.proposal
-            proposal = proposal if len(integrator.search.modes) < 2 else integrator.near.stages[-1].kernel.proposal
-            if result := importance(integrator.target, proposal, precision / 2, POOL, rng):
-                return result
+
+    def estimate() -> Integral:
+        modes = integrator.search.modes if target.dim <= IMPORTANCE_DIMENSIONS else None
+        # Peaks far apart are left to the samplers, which start from all of them.
+        if modes is not None and all(modes[0].shape.squared_distance(m.shape.centre[None]) < 1e6 for m in modes):
+            peak = modes[0].shape if modes else Student(centre, np.diag(scale), tail_dof(target.dim))
+            if adapted := adapt(integrator.target, peak, rng):
+                refuse_divergent(adapted[1])
+                found = importance(integrator.target, adapted[0], precision, POOL, rng)
+                if found and not integrator.covered(found).diagnostics:
+                    return found
+        refuse_divergent(pooled(integrator.survey.chains).x)
         bridged = integrator.bridge(precision)
         return integrator.smc(2 * precision) if bridged.diagnostics else bridged
 

@@ -35,6 +35,10 @@ class NoMass(Exception):
     """The target is zero at nearly every draw from the start."""
 
 
+class TooSlow(Exception):
+    """A pilot run has used up its patience."""
+
+
 @dataclass(frozen=True)
 class Plan:
     """What a pilot run found."""
@@ -81,14 +85,18 @@ def pilot(
     modes: Sequence[Mode] = (),
     share: float = 0.5,
     largest_step: float = 1.0,
+    patience: float = np.inf,
 ) -> Plan:
-    """Temper from the path's start to its target, adapting on the way."""
+    """Temper from the path's start to its target, adapting on the way, for at most `patience` evaluations."""
+    deadline = effort.spent + patience
     chains = max(int(np.clip(effort.left / 2000, 32, 256)), 3 * path.target.dim)
     population, oversampling = _first_population(path, chains * SHORTEST_CHAIN, rng)
     beta, log_value, variance, stride = 0.0, 0.0, 0.0, path.target.dim**-0.25
     stages: list[Stage] = []
     while beta < 1:
         effort.report("tempering", beta**0.2)
+        if effort.spent > deadline:
+            raise TooSlow
         step = _next_step(population.ratio, min(1 - beta, largest_step), share)
         if step == 1 - beta or len(stages) == MOST_TEMPERATURES:
             step = 1 - beta
@@ -147,7 +155,7 @@ def smc(plan: Plan, precision: float, effort: Effort, rng: np.random.Generator) 
         draws = [*draws, x][:RUNS]
         count, log_value = len(values), log_mean_exp(np.array(values))
         error = np.inf
-        if count >= RUNS // 2:
+        if count >= RUNS // 2 and np.std(values, ddof=1) <= RUN_SPREAD:
             between = np.exp(np.array(values) - log_value).var(ddof=1)
             error = float(np.sqrt(max(np.mean(variances), between) / count))
         effort.best = result = Integral(log_value, error, "smc", draws=np.array(draws))

@@ -21,6 +21,8 @@ RAY = np.arange(0, 36, RAY_STEP)
 NEAREST_OVERFLOW = 12.0
 # A tail that falls more slowly than exp(-0.02 t) cannot be told from one that does not fall.
 SLOWEST_DECAY = 0.02
+FARTHEST_NOISE = 1e3
+NOISE_DEPTH = 8.0
 # The share by which rounding spoils the last values before an end such as p = 1.
 ROUNDING = 0.05
 # A ridge is followed through this many doublings of the distance, or until it has lost this many nats.
@@ -58,18 +60,21 @@ def tail(target: Target, point: Array, axis: int, scale: float, sign: int) -> Ta
     if not np.isfinite(decay + earlier):
         return Tail(RAY[min(last + 1, len(RAY) - 1)], -np.inf)
     if max(decay, earlier) < SLOWEST_DECAY:
+        # Where probabilities round to 0 or 1, a density that has died away lingers as noise before it ends.
+        if np.sinh(RAY[last]) < FARTHEST_NOISE and outer < np.nanmax(values[:last]) - NOISE_DEPTH:
+            return Tail(RAY[last - 1], outer, outer)
         return Tail(RAY[last - 1], np.inf)
     beyond = outer - np.log(max(decay, SLOWEST_DECAY))
     return Tail(RAY[last - 1], beyond, beyond + np.log(max(abs(decay - earlier) / max(decay, earlier), ROUNDING)))
 
 
 def divergent_ends(target: Target, points: Array, scale: Array) -> list[tuple[int, int]]:
-    """The axes and directions in which a line through one of `points` has infinite mass."""
+    """The axes and directions in which the lines through all of `points` have infinite mass."""
     return [
         (axis, sign)
         for axis in range(target.dim)
         for sign in (-1, 1)
-        if any(tail(target, point, axis, scale[axis], sign).log_beyond == np.inf for point in points)
+        if all(tail(target, point, axis, scale[axis], sign).log_beyond == np.inf for point in points)
     ]
 
 

@@ -28,7 +28,12 @@ class Stage:
 
     kernel: Kernel
     memory: float
-    """The autocorrelation time of the slowest coordinate, in steps."""
+    """The autocorrelation time, in steps."""
+
+    @property
+    def fits_well(self) -> bool:
+        """Whether independence moves carry the chains."""
+        return self.kernel.local_every > 1
 
 
 def _normal_like(path: Path, beta: float, x: Array, weights: Array, rng: np.random.Generator) -> Mixture:
@@ -98,7 +103,9 @@ def tune(
     thin = 1
     while True:
         states = kernel.run(path, seeds, SHORTEST_CHAIN, rng, thin)
-        memory = thin * autocorrelation_time(np.dstack([states.x, states.ratio]))
+        # Coordinates that never mix, as between mirror images, matter only so far as the weights feel them.
+        weights_memory = thin * autocorrelation_time(states.ratio[..., None])
+        memory = max(weights_memory, min(thin * autocorrelation_time(states.x), 3 * weights_memory))
         if memory <= 0.6 * thin * SHORTEST_CHAIN or thin * SHORTEST_CHAIN >= LONGEST_PILOT_CHAIN:
             return Stage(kernel, memory), states
         seeds, thin = Particles(*(field[:, -1] for field in states)), 2 * thin

@@ -9,7 +9,7 @@ import pytensor.tensor as pt
 
 from pymc_razor.compat import Array, Tensor
 from pymc_razor.errors import UnsupportedModelError, quoted
-from pymc_razor.graph.batched.program import fold
+from pymc_razor.graph.batched.program import evaluate, fold
 from pymc_razor.graph.compiled import Compiled
 from pymc_razor.graph.surgery import depends, substitute, total
 from pymc_razor.information.general import rules_in
@@ -151,6 +151,11 @@ def normalised_block(chart: Chart, names: Sequence[str], root: Tensor, constrain
     if np.isfinite(log_volume):
         density -= np.float64(log_volume - height * bool(reacting))
     varies_with = [name for name in others if name in reacting or _scales_volume(chart, target, others[name])]
+    # The factors in other blocks' variables are left out by taking them at 1, or at 0 if they can be negative.
+    units = {free[n].symbol: 1.0 * (chart.supports[n].lower >= 0) for n in varies_with if n in chart.supports}
+    here, there = (evaluate([root], reference | changed)[0] for changed in ({}, units))
+    if np.isfinite(there):
+        log_volume, varies_with = log_volume + there - here, [n for n in varies_with if n not in chart.supports]
     return Block(density, log_volume, float(np.linalg.norm(errors)), divergent, tuple(varies_with), draws)
 
 

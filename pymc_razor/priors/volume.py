@@ -30,7 +30,7 @@ def volume(model: pm.Model | None = None) -> Volume:
     Raises
     ------
     UnsupportedModelError
-        If the volume depends on a variable that kept its prior, or on another block.
+        If the volume depends on a variable that kept its prior.
 
     Examples
     --------
@@ -46,8 +46,8 @@ def volume(model: pm.Model | None = None) -> Volume:
     refuse_fixed(model, record)
     if record.varies_with:
         raise UnsupportedModelError(
-            f"The volume depends on {quoted(record.varies_with)}, so it is not one number. Swap all variables in "
-            "a single block to get one. The evidence does not need it."
+            f"The volume depends on {quoted(record.varies_with)}, so it is not one number. Swap that too, "
+            "to get one. The evidence does not need it."
         )
     if not record.error <= LARGEST_ERROR:
         warnings.warn(str(failed("normaliser", record.error, LARGEST_ERROR)), ReliabilityWarning, stacklevel=2)

@@ -44,6 +44,8 @@ def test_hard_posteriors(case):
         (cases.normal_mean, {"unit": 1e-9}),
         (cases.normal_mean, {"prior_sd": 0.01}),
         (cases.normal_mean, {"initval": 7.0}),
+        (cases.calendar_years, {}),
+        (cases.vague_normal_gamma, {}),
         (cases.hierarchy, {"groups": 30, "size": 20, "spread": 0.05}),
         (cases.hierarchy, {"groups": 12, "size": 50, "spread": 2.0}),
         (cases.hierarchy, {"groups": 12, "size": 20, "spread": 1.0, "centred": False}),

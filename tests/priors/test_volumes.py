@@ -64,6 +64,21 @@ FINITE = {
         {},
         log_root_det(X) + 19.5 * np.log(2) + np.log((1 - 2.0**-19) / 19),
     ),
+    "ordered cutpoints": (
+        lambda: pm.OrderedLogistic("y", 0.0, pm.Flat("c", shape=3, transform=ORDERED), observed=[0, 1, 1, 2, 3]),
+        {},
+        2 * np.log(np.pi),
+    ),
+    "a power of zero": (
+        lambda: pm.Normal("y", np.array([0, 2.0]) ** pm.Uniform("b", 0.5, 3), observed=[0.0, 3.0]),
+        {},
+        np.log((8 - np.sqrt(2)) / np.sqrt(2)),
+    ),
+    "independent blocks": (
+        lambda: pm.Normal("y", pm.Uniform("m", -3, 3), pm.Uniform("s", 2, 20), observed=[0.0, 3.0]),
+        {"blocks": [["m"], ["s"]]},
+        np.log(6 * np.sqrt(2) * np.log(10)),
+    ),
     "collinear design": (
         lambda: pm.Normal("y", YEARS @ pm.Uniform("b", shape=3), 1, observed=np.zeros(30)),
         {},
