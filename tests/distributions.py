@@ -42,6 +42,7 @@ _ARGUMENTS = {
     "OrderedProbit": {"eta": 0.3, "cutpoints": [0, 1]},
     "Pareto": {"alpha": 2.0, "m": 3},
     "Poisson": {"mu": 3.0},
+    "PolyaGamma": {"h": 2.0, "z": 1.5},
     "Rice": {"nu": 2.0, "sigma": 1.2},
     "SkewNormal": {"mu": 1.0, "sigma": 2.0, "alpha": 3.0},
     "SkewStudentT": {"a": 2.0, "b": 4.0, "mu": 1.0, "sigma": 2.0},

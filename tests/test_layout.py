@@ -59,5 +59,5 @@ def test_docstring_examples(name):
 
 
 def test_the_glossary_has_every_diagnostic():
-    listed = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs" / "diagnostics.md").read_text(), re.MULTILINE)
+    listed = re.findall(r"^\| `([a-z_]+)` \|", (ROOT / "docs" / "diagnostics.md").read_text(), re.MULTILINE)
     assert sorted(listed) == sorted(REMEDIES)

@@ -20,7 +20,7 @@ from pymc_razor.graph.refusals import own_ops
 from pymc_razor.graph.surgery import substitute, total
 from pymc_razor.graph.swapped import JeffreysRV
 from pymc_razor.numerics.modes import climb
-from pymc_razor.numerics.normalise import PRECISION, Normaliser, normalise
+from pymc_razor.numerics.normalise import PRECISION, Normaliser, Options, normalise
 
 # Values of a variable's parents at which a numerical constant must come out the same.
 PARENT_PROBES = 4
@@ -192,7 +192,7 @@ def mass(coordinates: Coordinates, graph: Tensor, precision: float = PRECISION) 
         peak = climb(target, x, widths(target, x[0], axes))[0][0]
         # An improper density may have no peak, and the climb then ends where floating point does.
         centre = peak if np.all(np.abs(peak - x[0]) < 1e6 * widths(target, peak, axes)) else x[0]
-        return normalise(target, centre, widths(target, centre, axes) / 3, rng, precision=precision)
+        return normalise(target, centre, widths(target, centre, axes) / 3, rng, Options(precision))
 
 
 def _numerical(reading: Reading, variable: Free) -> Constant:

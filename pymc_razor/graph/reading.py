@@ -139,7 +139,9 @@ class Reading:
             # PyMC finds the density of the entries that are present by filling in the missing ones, to no effect.
             if is_kind(rv.owner.op, "PartialObservedRV") and rv.owner.op.ndim_supp == 0 and rv.name not in self.free:
                 twin = self._values.get(rv.owner.outputs[1])
-                graphs[i : i + 1] = substitute([graphs[i]], {twin: self.examples[twin]} if twin in self.examples else {})
+                graphs[i : i + 1] = substitute(
+                    [graphs[i]], {twin: self.examples[twin]} if twin in self.examples else {}
+                )
         return dict(zip(names, fold(with_safe_powers(graphs), self.examples), strict=True))
 
     def parents(self, name: str) -> list[str]:

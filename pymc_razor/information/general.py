@@ -13,7 +13,7 @@ from pymc_razor.compat import Array, Tensor, is_kind, pushforward, real_valued_l
 from pymc_razor.errors import UnsupportedModelError, quoted
 from pymc_razor.graph.batched.program import evaluate
 from pymc_razor.graph.reading import Reading
-from pymc_razor.graph.surgery import depends, frozen, stabilised
+from pymc_razor.graph.surgery import depends, frozen, stabilised, substitute
 from pymc_razor.information.rows import Anatomy, Row, anatomy
 from pymc_razor.information.squares import ExpectedSquares, GraphRule, Graphs, Rule
 from pymc_razor.information.terms import Term
@@ -45,10 +45,19 @@ def _logp(rv: Tensor, y: Tensor) -> Tensor:
     return pm.logp(rv, y.astype(rv.dtype), warn_rvs=False)
 
 
+def _score(rv: Tensor, logp: Tensor, symbol: Tensor) -> Tensor:
+    if not is_kind(rv.owner.op, "PolyaGammaRV"):
+        return pushforward(logp, [symbol], [pt.constant(np.float64(1))])
+    # PyMC has no derivative for this density. Its parameters are pure numbers, so one step suits them.
+    step = 1e-5 * pt.maximum(pt.abs(symbol), 0.1)
+    ahead, behind = (substitute([logp], {symbol: symbol + shift})[0] for shift in (step, -step))
+    return (ahead - behind) / (2 * step)
+
+
 def _graphs(rv: Tensor, shape: tuple[int, ...], wrt: Sequence[Tensor]) -> Graphs:
     y = pt.tensor(dtype="float64", shape=(None,) * len(shape))
     (logp,) = stabilised(frozen([_logp(rv, y)]))
-    scores = [pushforward(logp, [symbol], [pt.constant(np.float64(1))]) for symbol in wrt]
+    scores = [_score(rv, logp, symbol) for symbol in wrt]
     return Graphs(y, shape, stabilised([logp, *scores]) if scores else [logp])
 
 

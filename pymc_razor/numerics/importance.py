@@ -1,15 +1,16 @@
 """Adaptive importance sampling on scrambled Sobol points.
 
-It needs no gradients and no Markov chains, so it is not held up by spikes and walls. The volume of
-a logistic regression has a spike for each set of rows that a hyperplane can pass through.
+It needs no gradients and no Markov chains, so it is not held up by walls.
 """
+
+from collections.abc import Callable
 
 import numpy as np
 
 from pymc_razor.compat import Array, pareto_k
 from pymc_razor.numerics.fitting import fit_mixture, fit_shells, shells
 from pymc_razor.numerics.proposals import Mixture, Student
-from pymc_razor.numerics.target import Integral, Target, log_mean_exp, normalised, resample
+from pymc_razor.numerics.target import Effort, Integral, Target, log_mean_exp, normalised, resample
 
 BATCH = 2**11
 FEWEST_BATCHES, ENOUGH_BATCHES, MOST_BATCHES = 16, 256, 1024
@@ -47,18 +48,23 @@ def adapt(target: Target, peak: Student, rng: np.random.Generator) -> tuple[Mixt
     return proposal, x[resample(weights, BATCH, rng)]
 
 
+def sobol_batch(target: Target, proposal: Mixture, rng: np.random.Generator) -> tuple[Array, Array]:
+    x = proposal.sobol(BATCH, rng)
+    return x, target.value(x) - proposal.value(x)
+
+
 def importance(
-    target: Target, proposal: Mixture, precision: float, draws: int, rng: np.random.Generator
+    batch: Callable[[], tuple[Array, Array]], precision: float, draws: int, effort: Effort, rng: np.random.Generator
 ) -> Integral | None:
     """The integral and draws from the target, or None if the weights cannot be trusted.
 
-    It aims at half of `precision`, and settles for less as the batches mount up.
+    `batch` gives independent batches of points with their log weights. It aims at half of `precision`, and settles for less as the batches mount up.
     """
     log_weights, pools = [], []
     while True:
         for _ in range(max(FEWEST_BATCHES, len(pools) // 2)):
-            x = proposal.sobol(BATCH, rng)
-            log_weights.append(target.value(x) - proposal.value(x))
+            x, batch_weights = batch()
+            log_weights.append(batch_weights)
             kept = max(64, 2 * draws // max(len(pools), FEWEST_BATCHES))
             pools.append(x[resample(normalised(np.maximum(log_weights[-1], -1e300)), kept, rng)])
         count, table = len(pools), np.array(log_weights)
@@ -66,10 +72,11 @@ def importance(
         weights = np.exp(table - log_value)
         error = float(weights.mean(axis=1).std(ddof=1) / np.sqrt(count))
         wanted = precision * (0.5 if count < ENOUGH_BATCHES / 4 else 1 if count < ENOUGH_BATCHES else 1.8)
-        if error <= wanted and weights.sum() ** 2 / (weights**2).sum() >= draws / 4:
+        is_last = count >= MOST_BATCHES or effort.left < 0.6 * count * BATCH
+        if (error <= wanted and weights.sum() ** 2 / (weights**2).sum() >= draws / 4) or (is_last and error < 0.1):
             if weights.max() > HARMLESS_WEIGHT and not pareto_k(table[weights > 0]) < PARETO_K:
                 return None
             shares = np.concatenate([np.full(len(p), w / len(p)) for p, w in zip(pools, weights.sum(1), strict=True)])
             return Integral(log_value, error, "importance", draws=np.vstack(pools)[None, resample(shares, draws, rng)])
-        if count >= MOST_BATCHES or not error * np.sqrt(count / MOST_BATCHES) < 3 * precision:
+        if is_last or not error * np.sqrt(count / MOST_BATCHES) < 4 * precision:
             return None

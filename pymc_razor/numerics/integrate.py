@@ -72,7 +72,9 @@ class Integrator:
         patience = PATIENCE * (10 + self.target.dim) if search.complete else np.inf
         while True:
             try:
-                return pilot(Path(start or wide, self.target), self.effort, self.rng, modes=search.modes, patience=patience)
+                return pilot(
+                    Path(start or wide, self.target), self.effort, self.rng, modes=search.modes, patience=patience
+                )
             except TooSlow:
                 # The way in is a thin, curved ridge. The climbs have been along it, and agree on where it leads.
                 return self._pilot_from(self._peaks())

@@ -1,14 +1,15 @@
 """The mass of a prior: finite or not, by the most exact means that each of its factors allows."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
 
 from pymc_razor.compat import Array
 from pymc_razor.numerics.factors import TOLERANCE, groups
-from pymc_razor.numerics.importance import adapt, importance
+from pymc_razor.numerics.importance import BATCH, adapt, importance, sobol_batch
+from pymc_razor.numerics.spikes import Predictors, weighted_draws
 from pymc_razor.numerics.integrate import Integrator
 from pymc_razor.numerics.moves import pooled
 from pymc_razor.numerics.proposals import Student, Wide
@@ -21,7 +22,7 @@ from pymc_razor.numerics.target import Effort, Integral, Target
 PRECISION = 0.005
 # Up to this dimension importance sampling is tried before tempering.
 IMPORTANCE_DIMENSIONS = 24
-BUDGET = 10**7
+BUDGET = 4 * 10**6
 # An error beyond this makes any evidence that rests on it unreliable.
 LARGEST_ERROR = 0.02
 POOL = 2**14
@@ -59,6 +60,17 @@ class Normaliser:
     """The axes, each with -1 or 1, towards whose ends the mass diverges."""
 
 
+@dataclass(frozen=True)
+class Options:
+    precision: float = PRECISION
+    budget: float = BUDGET
+    """Evaluations for each factor of several coordinates."""
+    joined: Sequence[Array] = ()
+    """Sets of axes that are known not to factorise."""
+    predictors: Callable[[Array], Predictors | None] = lambda axes: None
+    """For some axes, the linear predictors near whose zeros the density has its mass."""
+
+
 class _Diverges(Exception):
     def __init__(self, ends: Sequence[tuple[int, int]]) -> None:
         self.ends = ends
@@ -75,25 +87,37 @@ def _line(target: Target, centre: Array, scale: Array) -> tuple[float, float, Ar
 
 
 def _space(
-    target: Target, centre: Array, scale: Array, precision: float, rng: np.random.Generator
+    target: Target,
+    centre: Array,
+    scale: Array,
+    options: Options,
+    predictors: Predictors | None,
+    rng: np.random.Generator,
 ) -> tuple[float, float, Array]:
-    integrator = Integrator(target, Wide(centre, 2 * scale), centre[None], Effort(BUDGET), rng)
+    precision, effort = options.precision, Effort(options.budget)
+    integrator = Integrator(target, Wide(centre, 2 * scale), centre[None], effort, rng)
+    metered = integrator.target
 
     def refuse_divergent(x: Array) -> None:
         far = np.quantile((x - centre) / scale, [0.05, 0.95], axis=0) * [[-1], [1]] > RUNAWAY
         ends = [(int(axis), 2 * int(side) - 1) for side, axis in zip(*np.nonzero(far), strict=True)]
         ends = ends or divergent_ends(target, x[rng.choice(len(x), 3)], scale)
-        if ends := ends or divergent_ridges(integrator.target, x, scale):
+        if ends := ends or divergent_ridges(metered, x, scale):
             raise _Diverges(ends)
 
     def estimate() -> Integral:
+        if predictors is not None:
+            found = importance(lambda: weighted_draws(metered, predictors, BATCH, rng), precision, POOL, effort, rng)
+            if found and found.draws is not None:
+                refuse_divergent(found.draws[0])
+                return found
         modes = integrator.search.modes if target.dim <= IMPORTANCE_DIMENSIONS else None
         # Peaks far apart are left to the samplers, which start from all of them.
         if modes is not None and all(modes[0].shape.squared_distance(m.shape.centre[None]) < 1e6 for m in modes):
             peak = modes[0].shape if modes else Student(centre, np.diag(scale), tail_dof(target.dim))
-            if adapted := adapt(integrator.target, peak, rng):
+            if adapted := adapt(metered, peak, rng):
                 refuse_divergent(adapted[1])
-                found = importance(integrator.target, adapted[0], precision, POOL, rng)
+                found = importance(lambda: sobol_batch(metered, adapted[0], rng), precision, POOL, effort, rng)
                 if found and not integrator.covered(found).diagnostics:
                     return found
         refuse_divergent(pooled(integrator.survey.chains).x)
@@ -107,22 +131,19 @@ def _space(
 
 
 def _factorised(
-    target: Target,
-    parts: Sequence[Array],
-    centre: Array,
-    scale: Array,
-    precision: float,
-    rng: np.random.Generator,
+    target: Target, parts: Sequence[Array], centre: Array, scale: Array, options: Options, rng: np.random.Generator
 ) -> Normaliser:
     factors = []
-    share = precision / np.sqrt(max(1, sum(len(axes) > 1 for axes in parts)))
+    share = replace(options, precision=options.precision / np.sqrt(max(1, sum(len(axes) > 1 for axes in parts))))
     for axes in parts:
         part = target.restricted(axes, centre)
         try:
             if len(axes) == 1:
                 factors.append(Factor(axes, *_line(part, centre[axes], scale[axes])))
             else:
-                factors.append(Factor(axes, *_space(part, centre[axes], scale[axes], share, rng)))
+                factors.append(
+                    Factor(axes, *_space(part, centre[axes], scale[axes], share, options.predictors(axes), rng))
+                )
         except _Diverges as failure:
             return Normaliser(np.inf, 0.0, divergent=tuple((int(axes[i]), sign) for i, sign in failure.ends))
         except NoMass:
@@ -153,20 +174,17 @@ def normalise(
     centre: Array,
     scale: Array,
     rng: np.random.Generator,
-    *,
-    joined: Sequence[Array] = (),
-    precision: float = PRECISION,
+    options: Options,
 ) -> Normaliser:
     """Integrate a density that is positive at `centre` and varies over about `scale`.
 
-    The target returns -inf where it is zero and NaN where floating point fails. Each of `joined`
-    is a set of axes that are known not to factorise.
+    The target returns -inf where it is zero and NaN where floating point fails.
     """
     with np.errstate(all="ignore"):
         if ends := divergent_ends(target, centre[None], scale):
             return Normaliser(np.inf, 0.0, divergent=tuple(ends))
-        parts = groups(target.value, probes(centre, scale, rng), joined)
-        result = _factorised(target, parts, centre, scale, precision, rng)
+        parts = groups(target.value, probes(centre, scale, rng), options.joined)
+        result = _factorised(target, parts, centre, scale, options, rng)
         if len(result.factors) > 1 and not _holds(target, result.factors, centre, rng):
-            return _factorised(target, [np.arange(target.dim)], centre, scale, precision, rng)
+            return _factorised(target, [np.arange(target.dim)], centre, scale, options, rng)
         return result

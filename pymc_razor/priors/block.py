@@ -14,12 +14,15 @@ from pymc_razor.graph.compiled import Compiled
 from pymc_razor.graph.surgery import depends, substitute, total
 from pymc_razor.information.general import rules_in
 from pymc_razor.numerics.factors import groups, interacts, usable_pairs
-from pymc_razor.numerics.normalise import SCORES, Factor, normalise
+from pymc_razor.numerics.normalise import BUDGET, SCORES, Factor, Options, normalise
 from pymc_razor.numerics.target import Target
 from pymc_razor.priors.chart import Chart
 from pymc_razor.priors.conditional import choose_grid, draw_from, on_grid
+from pymc_razor.priors.predictors import linear_predictors
 
 CHECKED_DRAWS = 512
+# Evaluations times rows times parameters that one factor of the volume may take: a minute or two.
+WORK = 4e9
 
 
 @dataclass(frozen=True)
@@ -136,12 +139,13 @@ def normalised_block(chart: Chart, names: Sequence[str], root: Tensor, constrain
     if plain.any():
         rest, places = axes[plain], np.cumsum(plain) - 1
         together = [places[group] for group in joined if plain[group].all()]
-        found = normalise(
-            target.restricted(rest, chart.centre),
-            chart.centre[rest],
-            chart.scale[rest],
-            chart.rng,
+        options = Options(
+            budget=float(np.clip(WORK / (max(chart.reading.n_obs, 1) * len(axes)), BUDGET / 20, BUDGET)),
             joined=together,
+            predictors=lambda some: linear_predictors(chart, root, rest[some]),
+        )
+        found = normalise(
+            target.restricted(rest, chart.centre), chart.centre[rest], chart.scale[rest], chart.rng, options
         )
         log_volume = found.log_value
         divergent = tuple(dict.fromkeys((coordinates.owner(rest[axis]), side) for axis, side in found.divergent))

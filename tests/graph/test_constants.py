@@ -119,7 +119,7 @@ def test_wishart():
 def test_no_distribution_is_left_out():
     exported = {n for n, c in vars(pm.distributions).items() if inspect.isclass(c) and hasattr(c, "dist")}
     abstract = {"Continuous", "Discrete", "Distribution", "RandomWalk"}
-    elsewhere = {"Wishart", "Simulator", "Lognormal", "DensityDist", "OrderedMultinomial", "GARCH11", "PolyaGamma"}
+    elsewhere = {"Wishart", "Simulator", "Lognormal", "DensityDist", "OrderedMultinomial", "GARCH11"}
     assert exported - abstract - elsewhere <= {*UNIVARIATE, *OTHERS, *REFUSED}
 
 

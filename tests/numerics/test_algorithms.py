@@ -10,7 +10,7 @@ from pymc_razor.numerics import smc
 from pymc_razor.numerics.factors import groups
 from pymc_razor.numerics.modes import find_modes, polish
 from pymc_razor.numerics.moves import Kernel, Path
-from pymc_razor.numerics.normalise import normalise
+from pymc_razor.numerics.normalise import Options, normalise
 from pymc_razor.numerics.proposals import Mixture, Student, Wide
 from pymc_razor.numerics.quiet import quietly
 from pymc_razor.numerics.saddle import correction
@@ -88,7 +88,7 @@ def test_factors_are_found():
 @pytest.mark.parametrize("power, exact", [(1.0, np.inf), (1.2, np.log(10)), (3.0, 0.0)])
 def test_power_tails(power, exact):
     target = Target(1, lambda x: -power * np.log1p(np.abs(x[:, 0])))
-    assert normalise(target, np.zeros(1), np.ones(1), np.random.default_rng(0)).log_value == pytest.approx(
+    assert normalise(target, np.zeros(1), np.ones(1), np.random.default_rng(0), Options()).log_value == pytest.approx(
         exact, abs=1e-4
     )
 

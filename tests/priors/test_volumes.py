@@ -1,10 +1,12 @@
 """Volumes against closed forms, finite ones told from infinite ones."""
 
+import itertools
+
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
-from scipy import special
+from scipy import special, stats
 
 import pymc_razor as pmr
 from tests.judging import QUIET, assert_volume, log_integral
@@ -115,6 +117,24 @@ def test_a_logistic_regression_is_finite_without_bounds():
 
     model = swap(lambda: pm.Bernoulli("y", logit_p=pm.Flat("a") + pm.Flat("b") * x, observed=[0, 1, 0, 1]))
     assert_volume(pmr.volume(model), log_integral(log_root, (-6, 6), (-6, 6), nodes=700))
+
+
+def test_three_coefficients_without_bounds():
+    """A grid misses the spikes. Plain importance sampling from a mixture with a part for each does not."""
+    design, rng = np.c_[np.ones(7), X[:7, :2]], np.random.default_rng(0)
+    triples = np.array(list(itertools.combinations(range(7), 3)))
+    log_dets = np.linalg.slogdet(design[triples])[1]
+    chosen = design[triples[np.arange(350_000) % len(triples)]]
+    eta = np.linalg.solve(chosen, rng.logistic(0, 2.5, (len(chosen), 3, 1)))[..., 0] @ design.T
+
+    def log_sum(each, power):
+        return special.logsumexp(each[:, triples].sum(axis=-1) + power * log_dets, axis=1)
+
+    log_root = log_sum(stats.logistic.logpdf(eta), 2) / 2 - 1.5 * np.log(7)
+    weights = np.exp(log_root - log_sum(stats.logistic.logpdf(eta, 0, 2.5), 1)) * len(triples)
+    assert stats.sem(weights) < 0.002 * weights.mean()
+    model = swap(lambda: pm.Bernoulli("y", logit_p=design @ pm.Flat("b", shape=3), observed=np.arange(7) % 2))
+    assert_volume(pmr.volume(model), np.log(weights.mean()))
 
 
 def test_complexity_does_not_depend_on_how_observations_are_counted():
