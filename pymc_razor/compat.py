@@ -14,7 +14,7 @@ from pymc.distributions import multivariate
 from pymc.distributions.distribution import _support_point
 from pymc.distributions.transforms import _default_transform
 from pymc.logprob.abstract import _logprob
-from pytensor.graph.replace import clone_replace
+from pytensor.graph.replace import graph_replace
 from pytensor.tensor.subtensor import indices_from_subtensor
 
 Array: TypeAlias = NDArray[Any]
@@ -84,7 +84,8 @@ def run_in_python(op_type: type) -> None:
 def inlined(node: Any) -> list[Tensor]:
     """The outputs of an OpFromGraph's node, as its inner graph applied to the node's inputs."""
     if PYMC_5:
-        return list(clone_replace(node.op.inner_outputs, dict(zip(node.op.inner_inputs, node.inputs, strict=True))))
+        inputs = dict(zip(node.op.inner_inputs, node.inputs, strict=True))
+        return list(graph_replace(node.op.inner_outputs, inputs, strict=False))
     return list(node.op.fgraph.bind(node.inputs))
 
 

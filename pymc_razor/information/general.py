@@ -14,7 +14,7 @@ from pymc_razor.errors import UnsupportedModelError, quoted
 from pymc_razor.graph.batched.program import evaluate
 from pymc_razor.graph.reading import Reading
 from pymc_razor.graph.surgery import depends, frozen, stabilised, substitute
-from pymc_razor.information.rows import Anatomy, Row, anatomy
+from pymc_razor.information.rows import Anatomy, NotRowwise, Row, anatomy
 from pymc_razor.information.squares import ExpectedSquares, GraphRule, Graphs, Rule
 from pymc_razor.information.terms import Term
 from pymc_razor.numerics.expectation import INTEGERS, MASS_TOLERANCE, NODES
@@ -134,7 +134,7 @@ def general_terms(reading: Reading, name: str, rv: Tensor, data: Array, names: S
     if moving := movers([i for i in varying if depends(edges, {row.symbols[i]})]):
         raise _moving_support(name, moving)
     if not varying:
-        return []
+        raise NotRowwise
     table = pt.stack(pt.broadcast_arrays(*row.values), axis=-1)
     table = pt.specify_shape(table, np.shape(evaluate([table], reading.examples)[0]))
     trials = _trial_rows(reading, table)

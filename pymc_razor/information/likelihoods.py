@@ -13,6 +13,7 @@ from pymc_razor.errors import UnsupportedModelError, quoted
 from pymc_razor.graph.batched.program import evaluate
 from pymc_razor.graph.reading import Observed, Reading
 from pymc_razor.graph.surgery import depends, stabilised, substitute
+from pymc_razor.information.censoring import censored_terms
 from pymc_razor.information.families import bernoulli
 from pymc_razor.information.general import general_terms
 from pymc_razor.information.rows import NotRowwise, base_of
@@ -22,6 +23,8 @@ from pymc_razor.information.terms import Source, Term, closed_form, over
 def _closed(reading: Reading, rv: Tensor) -> list[Term] | None:
     op = rv.owner.op
     if closed_form.dispatch(type(op)) is closed_form.dispatch(object):
+        if is_kind(op, "CensoredRV"):
+            return censored_terms(reading, rv)
         return _altered_at_zero(reading, rv) if is_kind(op, "_BaseMixtureRV") else None
     return closed_form(op, *(p.astype("float64") for p in reading.close(op.dist_params(rv.owner))))
 

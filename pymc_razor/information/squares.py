@@ -17,7 +17,7 @@ from pymc_razor.numerics.expectation import MASS_TOLERANCE, Family, Moments, Sco
 
 # Forward differences, in units of the parameter's own resolution. The quadrature is good to 1e-9.
 STEP = 2e-5
-ROWS_AT_ONCE = 4096
+ROWS_AT_ONCE = 1024
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ class GraphRule(Rule):
 
         def scored(a: Array, y: Array) -> tuple[Array, Array]:
             log_density, *scores = (np.broadcast_to(out.reshape(len(y), -1), y.shape) for out in program(*a.T, y))
-            return log_density, np.stack(scores, axis=2)
+            return log_density, np.stack(scores)
 
         return scored
 

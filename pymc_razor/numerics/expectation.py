@@ -15,7 +15,7 @@ from pymc_razor.compat import Array
 
 NODES = 16
 _X, _W = np.polynomial.legendre.leggauss(NODES)
-_LAST_COEFFICIENTS = np.polynomial.legendre.legvander(_X, NODES - 1)[:, -2:] * _W[:, None] * NODES / 2
+_SUM_AND_LAST_COEFFICIENTS = np.c_[np.ones(NODES), np.polynomial.legendre.legvander(_X, NODES - 1)[:, -2:] * NODES / 2]
 # In t. Three panels on a side hold a normal density, and all of them a tail as heavy as y^-1.4.
 _EDGES = np.array([0, 1.2, 2.2, 3.2, 6, 12, 24, 48.0])
 NEGLIGIBLE = 27.0
@@ -42,7 +42,7 @@ class Family:
     components: Sequence[Density]
     """The log densities of the humps of the continuous part, at one outcome each."""
     body: Scored
-    """The continuous part's log density at NODES outcomes, and its scores on a last axis."""
+    """The continuous part's log density at NODES outcomes, and its scores on a first axis."""
     atoms: Scored | None
     """The same for the point masses."""
     is_discrete: bool
@@ -64,6 +64,8 @@ class _Line:
 
     def _by_kind(self, rows: Array, x: Array, *cases: Callable[[Array, Array, Array], Array]) -> Array:
         result, kinds = np.empty(x.shape), self.kind[rows]
+        if kinds.size and kinds.min() == kinds.max():
+            return cases[kinds[0]](x, self.lower[rows], self.upper[rows])
         for kind, case in enumerate(cases):
             if (chosen := kinds == kind).any():
                 result[chosen] = case(x[chosen], self.lower[rows[chosen]], self.upper[rows[chosen]])
@@ -129,19 +131,20 @@ def _locate(height: Callable[[Array, Array], Array], guesses: Array) -> tuple[Ar
     return centre, width, top
 
 
-class _Sums:
-    def __init__(self, rows: int, columns: int) -> None:
-        self.table = np.zeros((rows, columns + 1, columns + 1))
+def _rooted(log_mass: Array, scores: Array) -> Array:
+    """The square root of each node's mass times 1 and times each score, along a first axis."""
+    root = np.exp(np.where(log_mass < np.inf, log_mass / 2, -np.inf))
+    result = np.zeros((len(scores) + 1, *root.shape))
+    result[0] = root
+    np.multiply(scores, root, out=result[1:], where=root > 1e-50)
+    return result
 
-    @staticmethod
-    def weigh(log_mass: Array, scores: Array) -> tuple[Array, Array]:
-        """Masses, and (1, scores) where there is mass."""
-        mass = np.exp(np.where(log_mass < np.inf, log_mass, -np.inf))
-        extended = np.concatenate([np.ones((*mass.shape, 1)), scores], axis=2)
-        return mass, np.where((mass > 1e-100)[..., None], extended, 0.0)
 
-    def add(self, rows: Array, mass: Array, extended: Array) -> None:
-        np.add.at(self.table, rows, (extended * mass[..., None]).mT @ extended)
+def _add(table: Array, rows: Array, rooted: Array) -> None:
+    """Add to each row's second moments of (1, scores)."""
+    for i, j in zip(*np.triu_indices(len(rooted)), strict=True):
+        table[:, i, j] += np.bincount(rows, np.einsum("nk,nk->n", rooted[i], rooted[j]), len(table))
+        table[:, j, i] = table[:, i, j]
 
 
 def _first_panels(
@@ -172,7 +175,7 @@ def _first_panels(
     return centre, width, which, np.column_stack([t[which, left], t[which, left + 1]])
 
 
-def _integrate(family: Family, a: Array, rows: Array, line: _Line, guesses: Array, sums: _Sums) -> None:
+def _integrate(family: Family, a: Array, rows: Array, line: _Line, guesses: Array, table: Array) -> None:
     centre, width, which, panels = _first_panels(family, a, rows, line, guesses)
     for halving in range(MOST_HALVINGS):
         if not which.size:
@@ -184,20 +187,18 @@ def _integrate(family: Family, a: Array, rows: Array, line: _Line, guesses: Arra
         log_mass = log_density + log_slope + np.log(width[which, None] * np.cosh(t) * half * _W)
         if family.is_discrete:
             log_mass += np.log(_past_window(y, line.lower[own], line.upper[own]))
-        mass, extended = sums.weigh(log_mass, scores)
-        squares = mass[..., None] * extended**2
+        rooted = _rooted(log_mass, scores)
+        series = rooted**2 @ _SUM_AND_LAST_COEFFICIENTS
         if halving == 0:
-            totals = np.einsum("rjj->rj", sums.table).copy()
-            np.add.at(totals, own, squares.sum(axis=1))
-            totals[:, 0] = 1
-        share = (squares / np.maximum(totals[own], 1e-300)[:, None]).sum(axis=2) / _W
-        error = np.abs(share @ _LAST_COEFFICIENTS).sum(axis=1)
+            totals = np.einsum("rjj->jr", table) + [np.bincount(own, part, len(table)) for part in series[..., 0]]
+            totals[0] = 1
+        error = ((np.abs(series[..., 1]) + np.abs(series[..., 2])) / np.maximum(totals[:, own], 1e-300)).sum(axis=0)
         again = error > (SMOOTH_TOLERANCE if halving < 3 else KINK_TOLERANCE)
         # A row whose panels keep multiplying is all rounding noise, or has a singularity that is not integrable.
         abandoned = again & ((np.bincount(which, again)[which] > MOST_PANELS) | (halving == MOST_HALVINGS - 1))
-        sums.table[rows[np.bincount(which, error * abandoned, len(rows)) > MASS_TOLERANCE]] = np.nan
+        table[rows[np.bincount(which, error * abandoned, len(rows)) > MASS_TOLERANCE]] = np.nan
         again &= ~abandoned
-        sums.add(own[~again], mass[~again], extended[~again])
+        _add(table, own, rooted * ~again[:, None])
         middle = panels[again].mean(axis=1)
         panels = np.column_stack([panels[again, 0], middle, middle, panels[again, 1]]).reshape(-1, 2)
         which = which[again].repeat(2)
@@ -206,7 +207,7 @@ def _integrate(family: Family, a: Array, rows: Array, line: _Line, guesses: Arra
 def moments(family: Family, a: Array, columns: int) -> Moments:
     """For each row, the total mass and the first two moments of the `columns` scores."""
     lower, upper, points, guesses = family.layout(a)
-    sums, rows = _Sums(len(a), columns), np.arange(len(a))
+    table, rows = np.zeros((len(a), columns + 1, columns + 1)), np.arange(len(a))
     if family.atoms is not None and family.is_discrete:
         steps = np.arange(INTEGERS)
         high = rows[np.isfinite(upper) & (upper >= lower + INTEGERS)]
@@ -215,11 +216,11 @@ def moments(family: Family, a: Array, columns: int) -> Moments:
                 low, top = lower[some, None], upper[some, None]
                 counted = (y <= top) & ((some is rows) | (y >= low + INTEGERS))
                 log_mass, scores = family.atoms(a[some], np.clip(y, low, top))
-                sums.add(some, *sums.weigh(log_mass + np.log(counted * (1 - _past_window(y, low, top))), scores))
-        rows = rows[(sums.table[:, 0, 0] < 1 - 1e-11) & (upper - lower > _WINDOW_AT)]
+                _add(table, some, _rooted(log_mass + np.log(counted * (1 - _past_window(y, low, top))), scores))
+        rows = rows[(table[:, 0, 0] < 1 - 1e-11) & (upper - lower > _WINDOW_AT)]
     elif family.atoms is not None:
         log_mass, scores = family.atoms(a, np.where(np.isfinite(points), points, 0.0))
-        sums.add(rows, *sums.weigh(np.where(np.isfinite(points), log_mass, -np.inf), scores))
+        _add(table, rows, _rooted(np.where(np.isfinite(points), log_mass, -np.inf), scores))
     if rows.size:
-        _integrate(family, a, rows, _Line(lower, upper), guesses[rows], sums)
-    return Moments(sums.table[:, 0, 0], sums.table[:, 0, 1:], sums.table[:, 1:, 1:])
+        _integrate(family, a, rows, _Line(lower, upper), guesses[rows], table)
+    return Moments(table[:, 0, 0], table[:, 0, 1:], table[:, 1:, 1:])

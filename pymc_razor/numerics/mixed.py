@@ -48,7 +48,7 @@ def _poisson(a: Array, y: Array) -> tuple[Array, Array]:
     # Each form of the scores is exact. The first cancels where the data fix e, and the second where they do not.
     from_data = [-(weights * surplus).sum(axis=-1), -(weights * surplus * e).sum(axis=-1)]
     from_prior = [(weights * e).sum(axis=-1) / tau, (weights * (e**2 - 1)).sum(axis=-1) / tau]
-    return log_mass + stirling, np.moveaxis(np.where(omega > 1, from_prior, from_data), 0, -1)
+    return log_mass + stirling, np.where(omega > 1, from_prior, from_data)
 
 
 def poisson_moments(a: Array) -> Moments:

@@ -8,14 +8,14 @@ from scipy import special
 
 from pymc_razor.compat import Array
 from pymc_razor.numerics.factors import TOLERANCE, groups
+from pymc_razor.numerics.fitting import tail_dof
 from pymc_razor.numerics.importance import BATCH, adapt, importance, sobol_batch
-from pymc_razor.numerics.spikes import Predictors, weighted_draws
 from pymc_razor.numerics.integrate import Integrator
 from pymc_razor.numerics.moves import pooled
 from pymc_razor.numerics.proposals import Student, Wide
-from pymc_razor.numerics.fitting import tail_dof
 from pymc_razor.numerics.quadrature import quadrature
 from pymc_razor.numerics.smc import NoMass
+from pymc_razor.numerics.spikes import Predictors, weighted_draws
 from pymc_razor.numerics.tails import RAY_STEP, along, divergent_ends, divergent_ridges, tail
 from pymc_razor.numerics.target import Effort, Integral, Target
 

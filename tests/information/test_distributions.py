@@ -17,6 +17,20 @@ WITHOUT_INFORMATION = {"Uniform", "DiscreteUniform", "HyperGeometric"}
 CLOSED = ["Normal", "Gamma", "InverseGamma", "Beta", "Weibull", "StudentT", "NegativeBinomial", "Geometric"]
 CLOSED += ["Gumbel", "Laplace", "Logistic", "Cauchy", "ZeroInflatedNegativeBinomial", "HurdlePoisson", "HurdleGamma"]
 
+CENSORED = {
+    f"{base.__name__} censored to {limits}": (
+        lambda a, b, base=base, limits=limits: pm.Censored.dist(base.dist(a, b), *limits),
+        {"a": 1.3, "b": 0.8},
+    )
+    for base, limits in [
+        (pm.Normal, (0.5, 2.0)),
+        (pm.Normal, (4.0, None)),
+        (pm.LogNormal, (None, 2.0)),
+        (pm.Weibull, (None, 0.3)),
+        (pm.Weibull, (None, 9.0)),
+    ]
+}
+
 
 def at(make, point):
     return make(**{name: pt.constant(np.float64(value)) for name, value in point.items()})
@@ -50,9 +64,9 @@ def test_against_simulated_scores(name):
     assert_agrees_with_draws(information(make, point, y[:3]), scores(make, point, y))
 
 
-@pytest.mark.parametrize("name", CLOSED)
+@pytest.mark.parametrize("name", [*CLOSED, *CENSORED])
 def test_a_closed_form_equals_the_general_rule(name, monkeypatch):
-    make, point = UNIVARIATE[name]
+    make, point = (UNIVARIATE | CENSORED)[name]
     y = pm.draw(change_dist_size(at(make, point), 2), random_seed=1, mode="FAST_COMPILE")
     closed = information(make, point, y)
     monkeypatch.setattr(likelihoods, "_closed", lambda *_: None)
@@ -106,10 +120,11 @@ def test_a_custom_density_that_does_not_state_its_support():
     assert pmr.fisher_information(model)({"rate": 3.0})[0, 0] == pytest.approx(2 / 9)
 
 
-def test_parameters_that_differ_from_row_to_row():
+@pytest.mark.parametrize("lifetime", [pm.Exponential.dist, lambda rate: pm.Gamma.dist(1, rate)])
+def test_parameters_that_differ_from_row_to_row(lifetime):
     x, limit = np.array([0.0, 1.0, 2.0]), np.array([1.0, np.inf, 0.2])
     with pm.Model() as model:
-        pm.Censored("y", pm.Exponential.dist(pt.exp(pm.Flat("b") * x)), None, limit, observed=[0.5, 0.5, 0.2])
+        pm.Censored("y", lifetime(pt.exp(pm.Flat("b") * x)), None, limit, observed=[0.5, 0.5, 0.2])
     exact = x**2 @ -np.expm1(-np.exp(0.4 * x) * limit)
     assert pmr.fisher_information(model)({"b": 0.4})[0, 0] == pytest.approx(exact, rel=1e-7)
 

@@ -123,7 +123,7 @@ def test_the_map_of_separated_data_is_firths_estimate():
 
 def test_the_general_rule_gives_pymc_a_gradient_and_survives_pickling():
     with pm.Model() as model:
-        pm.Censored("y", pm.Exponential.dist(pm.Uniform("r", 0.1, 9)), None, 1.0, observed=[0.2, 1.0, 0.6])
+        pm.Censored("y", pm.Gamma.dist(1, pm.Uniform("r", 0.1, 9)), None, 1.0, observed=[0.2, 1.0, 0.6])
     swapped = cloudpickle.loads(cloudpickle.dumps(pmr.jeffreys(model)))
 
     def log_density(u):
