@@ -52,6 +52,8 @@ REMEDIES = {
     'infinity. Use method="auto".',
     "nan_density": "The density is NaN where the prior allows the parameters to be, and was counted as zero "
     "there. Restrict the prior to where the model is defined, or rewrite the expression.",
+    "float_range": "The posterior has mass closer to 0, to a bound or to infinity than double precision can "
+    "reach, and that mass is lost. Use a less extreme prior, or write the model in terms of the logarithm.",
     "normaliser": "The prior's normalising constant could not be computed accurately. Give finite `bounds`, "
     "or narrower ones.",
 }

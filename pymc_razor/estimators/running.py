@@ -13,7 +13,7 @@ from pymc_razor.errors import BoundsWarning, ImproperPriorError, ReliabilityWarn
 from pymc_razor.estimators.job import Job, impossible
 from pymc_razor.estimators.progress import progress
 from pymc_razor.estimators.series import series
-from pymc_razor.estimators.undefined import judge_undefined
+from pymc_razor.estimators.undefined import judge_range, judge_undefined
 from pymc_razor.graph.batched.program import threads
 from pymc_razor.graph.draws import divergent_share, observed_group, posterior_group
 from pymc_razor.graph.rebounding import pressed_bounds
@@ -101,6 +101,7 @@ def run(job: Job, label: str = "evidence") -> Outcome:
         except NoMass:
             raise impossible(density) from None
         diagnostics = result.diagnostics + tuple(judge_undefined(density.sampling, effort.nan_points, result.draws))
+        diagnostics += tuple(judge_range(density.sampling, result.draws))
         groups, values = _groups(job, result.draws), {}
         if result.draws is not None:
             x = _thinned(result.draws).reshape(-1, result.draws.shape[2])

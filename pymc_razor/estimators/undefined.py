@@ -1,4 +1,4 @@
-"""Judging the points at which a density came out as NaN."""
+"""Judging the places where a density could not be computed."""
 
 from collections.abc import Sequence
 
@@ -13,6 +13,8 @@ NEGLIGIBLE = 10.0
 # In standard deviations of the posterior; half as many of the prior.
 REACH = 12.0
 BISECTIONS = 50
+# Squares and reciprocals of numbers beyond this and its inverse leave double precision.
+EXTREME = 1e100
 
 
 def _edges(view: View, inside: Array, points: Array) -> tuple[Array, Array]:
@@ -52,3 +54,26 @@ def judge_undefined(view: View, nan_points: Sequence[Array], draws: Array | None
     )
     at = ", ".join(f"{name} = {np.array2string(v[0], precision=3, threshold=6)}" for name, v in values.items())
     return [failed("nan_density", harmful.sum(), 0, f"At {at}: {where}.")]
+
+
+def judge_range(view: View, draws: Array | None) -> list[Diagnostic]:
+    """A posterior that runs into the limits of floating point ends there, as if its density were zero."""
+    if draws is None:
+        return []
+    coordinates, x = view.coordinates, draws.reshape(-1, draws.shape[-1])
+    x = x[:: max(1, len(x) // 4096)]
+    axes = np.tile([axis for axis in range(coordinates.dim) if axis not in coordinates.rough], 2).astype(int)
+    if not axes.size:
+        return []
+    sides = np.repeat([-1, 1], len(axes) // 2)
+    outermost = x[np.argsort(x, axis=0)[np.where(sides > 0, -1 - len(x) // 500, len(x) // 500), axes]]
+    step = np.eye(coordinates.dim)[axes] * (0.5 * sides * x.std(axis=0)[axes])[:, None]
+    near, far = (coordinates.natural(outermost + k * step) for k in (1, 2))
+    for i in np.flatnonzero(~np.isfinite(view.joint.value(outermost + step))):
+        name = coordinates.owner(axes[i])
+        size = np.abs(near[name][i])
+        if np.array_equal(near[name][i], far[name][i]) or np.any(
+            (size > EXTREME) | ((size > 0) & (size < 1 / EXTREME))
+        ):
+            return [failed("float_range", 1, 0, f"This happens to {name!r}.")]
+    return []

@@ -35,6 +35,7 @@ _MOMENTS: dict[tuple[str, ...], Callable[..., tuple[Tensor, Tensor]]] = {
     ("MvNormalRV",): lambda mu, cov: (mu, pt.sqrt(pt.diagonal(cov, axis1=-2, axis2=-1))),
     ("LogNormalRV", "LogTransform"): lambda mu, sigma: (mu, sigma),
     ("GammaRV", "LogTransform"): lambda alpha, scale: (pt.log(alpha * scale), _log_gamma_spread(alpha)),
+    ("ExponentialRV", "LogTransform"): lambda scale: (pt.log(scale), pt.constant(np.sqrt(2))),
     ("BetaRV", "LogOddsTransform"): lambda a, b: (pt.log(a / b), _log_gamma_spread(a, b)),
     ("ZeroSumNormalRV", "ZeroSumTransform"): lambda sigma, _: (pt.zeros(()), sigma.mean()),
 }
@@ -77,7 +78,8 @@ class Increments(Transform):
         return pt.zeros(())
 
 
-def _formula(rv: Tensor, steps: Sequence[Any]) -> tuple[Tensor, ...] | None:
+def rough_moments(rv: Tensor, steps: Sequence[Any]) -> tuple[Tensor, ...] | None:
+    """A distribution's mean and spread in the coordinates that these transforms give, if they are known."""
     parts = [rv.owner.op, *steps]
     for kinds, formula in _MOMENTS.items():
         if len(kinds) == len(parts) and all(map(is_kind, parts, kinds)):
@@ -91,10 +93,10 @@ def _is_walk(variable: Free) -> bool:
 
 def _moments(reading: Reading, variable: Free) -> tuple[Tensor, ...] | None:
     """The mean and the spread, if they are known and the spread is free."""
-    found = _formula(variable.rv, steps_of(variable.transform))
-    if _is_walk(variable) and (steps := _formula(variable.rv.owner.inputs[1], [])):
+    found = rough_moments(variable.rv, steps_of(variable.transform))
+    if _is_walk(variable) and (steps := rough_moments(variable.rv.owner.inputs[1], [])):
         is_step = np.arange(variable.initial.size) > 0
-        first = _formula(variable.rv.owner.inputs[0], []) or (0.0, 1.0)
+        first = rough_moments(variable.rv.owner.inputs[0], []) or (0.0, 1.0)
         found = tuple(pt.switch(is_step, a, b) for a, b in zip(steps, first, strict=True))
     return found if found and depends(reading.close([found[1]])[0], reading.examples) else None
 

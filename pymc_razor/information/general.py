@@ -1,6 +1,6 @@
 """The general rule: the information of any univariate likelihood, from its own `logp`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,8 +12,9 @@ from pytensor.graph.traversal import ancestors
 from pymc_razor.compat import Array, Tensor, is_kind, pushforward, real_valued_logp
 from pymc_razor.errors import UnsupportedModelError, quoted
 from pymc_razor.graph.batched.program import evaluate
-from pymc_razor.graph.reading import Reading
+from pymc_razor.graph.reading import Free, Reading
 from pymc_razor.graph.surgery import depends, frozen, stabilised, substitute
+from pymc_razor.information.mixing import marginaliser
 from pymc_razor.information.rows import Anatomy, NotRowwise, Row, anatomy
 from pymc_razor.information.squares import ExpectedSquares, GraphRule, Graphs, Rule
 from pymc_razor.information.terms import Term
@@ -54,9 +55,9 @@ def _score(rv: Tensor, logp: Tensor, symbol: Tensor) -> Tensor:
     return (ahead - behind) / (2 * step)
 
 
-def _graphs(rv: Tensor, shape: tuple[int, ...], wrt: Sequence[Tensor]) -> Graphs:
+def _graphs(rv: Tensor, shape: tuple[int, ...], wrt: Sequence[Tensor], marginal: Callable[[Tensor], Tensor]) -> Graphs:
     y = pt.tensor(dtype="float64", shape=(None,) * len(shape))
-    (logp,) = stabilised(frozen([_logp(rv, y)]))
+    (logp,) = stabilised(frozen([marginal(_logp(rv, y))]))
     scores = [_score(rv, logp, symbol) for symbol in wrt]
     return Graphs(y, shape, stabilised([logp, *scores]) if scores else [logp])
 
@@ -120,10 +121,16 @@ def _moving_support(name: str, movers: Sequence[str]) -> UnsupportedModelError:
     )
 
 
-def general_terms(reading: Reading, name: str, rv: Tensor, data: Array, names: Sequence[str]) -> list[Term]:
-    """The terms for `rv`, whose values are `data`, with scores for all that depends on `names`."""
-    row = Row(reading)
+def general_terms(
+    reading: Reading, name: str, rv: Tensor, data: Array, names: Sequence[str], latent: Free | None = None
+) -> list[Term]:
+    """The terms for `rv`, whose values are `data`, with scores for all that depends on `names`.
+
+    `latent` has an entry for each of the data, and is integrated out.
+    """
+    row = Row(reading, latent.symbol if latent else None)
     scalar = row.of(rv)
+    marginal = marginaliser(row, latent) if latent else lambda logp: logp
     parts = anatomy(scalar)
 
     def movers(symbols: Sequence[int]) -> list[str]:
@@ -133,7 +140,7 @@ def general_terms(reading: Reading, name: str, rv: Tensor, data: Array, names: S
     edges = pt.stack([end.astype("float64") for end in (parts.lower, parts.upper, *parts.points)])
     if moving := movers([i for i in varying if depends(edges, {row.symbols[i]})]):
         raise _moving_support(name, moving)
-    if not varying:
+    if not varying or depends(edges, {row.effect}):
         raise NotRowwise
     table = pt.stack(pt.broadcast_arrays(*row.values), axis=-1)
     table = pt.specify_shape(table, np.shape(evaluate([table], reading.examples)[0]))
@@ -152,9 +159,9 @@ def general_terms(reading: Reading, name: str, rv: Tensor, data: Array, names: S
             example=trials[0],
             varying=varying,
             layout=_layout(parts, scalar, row.symbols),
-            humps=[_graphs(hump, (), []) for hump in parts.humps],
-            body=_graphs(parts.body, (NODES,), wrt),
-            atoms=_graphs(scalar, (INTEGERS if is_discrete else len(parts.points),), wrt)
+            humps=[_graphs(hump, (), [], marginal) for hump in parts.humps],
+            body=_graphs(parts.body, (NODES,), wrt, marginal),
+            atoms=_graphs(scalar, (INTEGERS if is_discrete else len(parts.points),), wrt, marginal)
             if is_discrete or parts.points
             else None,
             is_discrete=is_discrete,

@@ -28,6 +28,10 @@ class Row:
     """Builds the scalar distribution, and keeps what each of its parameters stands for."""
 
     reading: Reading
+    latent: Tensor | None = None
+    """The symbol of a latent variable with an entry for each row."""
+    effect: Tensor = field(default_factory=pt.dscalar)
+    """Stands for this row's entry of it."""
     symbols: list[Tensor] = field(default_factory=list)
     values: list[Tensor] = field(default_factory=list)
     """For each symbol, a graph of the model's variables that broadcasts against the rows."""
@@ -39,6 +43,12 @@ class Row:
         return any(is_kind(v.owner.op, "RandomVariable", "SymbolicRandomVariable") for v in found)
 
     def _scalar(self, value: Tensor) -> Tensor:
+        if value is self.latent:
+            return self.effect
+        if self.latent is not None and depends(value, {self.latent}):
+            if not is_kind(value.owner.op, "Elemwise"):
+                raise NotRowwise
+            return value.owner.op(*map(self._scalar, value.owner.inputs))
         if not depends(value, self.reading.examples):
             (array,) = evaluate([value])
             if array.size and np.all(array == array.flat[0]):

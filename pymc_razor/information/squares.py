@@ -109,14 +109,16 @@ class GraphRule(Rule):
         layout = Program(dict(zip(self.symbols, self.example, strict=True)), self.layout)
         humps = [self._program(hump) for hump in self.humps]
         return Family(
-            layout=lambda a: tuple(layout(*a.T)),
-            components=[lambda a, y, hump=hump: hump(*a.T, y)[0] for hump in humps],  # type: ignore[misc]
+            layout=lambda a: layout(*a.T),
+            components=[lambda a, y, hump=hump: hump(*a.T, y)[0] for hump in humps],
             body=self._scored(self.body),
             atoms=self._scored(self.atoms) if self.atoms else None,
             is_discrete=self.is_discrete,
         )
 
     def moments(self, a: Array) -> Moments:
+        # PyMC's Beta drops a term at a shape of exactly 1, and that term's derivative with it.
+        a = np.where((a == 1) & np.isin(np.arange(a.shape[1]), self.varying), np.nextafter(1, 0), a)
         return moments(self.family, a, len(self.varying))
 
 

@@ -1,6 +1,7 @@
 """Which variables count as data and which are integrated out, and the information that results."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from pymc_razor.arguments import as_names
@@ -9,10 +10,12 @@ from pymc_razor.errors import RazorError, UnsupportedModelError, quoted
 from pymc_razor.graph.reading import Observed, Reading
 from pymc_razor.graph.surgery import depends, substitute
 from pymc_razor.information.gaussian_layers import NotLinearGaussian, gaussian_source
+from pymc_razor.information.general import general_terms
 from pymc_razor.information.likelihoods import informative, source, valid
 from pymc_razor.information.matrix import Information, directions
 from pymc_razor.information.parameters import is_simplex, refuse_unfit, refuse_uninformed
 from pymc_razor.information.random_effects import NotOneEffect, random_effect_source
+from pymc_razor.information.rows import NotRowwise
 from pymc_razor.information.terms import Source
 
 
@@ -42,6 +45,12 @@ def _integrated(reading: Reading, latent: Sequence[str], observed: Sequence[Obse
         try:
             return random_effect_source(reading, latent, observed)
         except NotOneEffect as second:
+            effect, seen = reading.free[latent[0]], observed[0]
+            if len(latent) == len(observed) == 1 and effect.initial.shape == seen.data.shape and not effect.is_discrete:
+                with suppress(NotRowwise):
+                    return Source(
+                        seen.name, seen.data.shape, general_terms(reading, seen.name, seen.rv, seen.data, names, effect)
+                    )
             raise UnsupportedModelError(
                 f"The latent {quoted(latent)} cannot be integrated out: not exactly, because {first}, and not by "
                 f"quadrature, because {second}. Pass outcomes={list(latent)} for the Jeffreys prior of that layer "

@@ -37,7 +37,7 @@ Scored = Callable[[Array, Array], tuple[Array, Array]]
 class Family:
     """Functions of parameters `a`, of shape (rows, columns), and of outcomes `y`, one row for each."""
 
-    layout: Callable[[Array], tuple[Array, Array, Array, Array]]
+    layout: Callable[[Array], Sequence[Array]]
     """The support's lower and upper ends, the places of point masses, and guesses at the bulk."""
     components: Sequence[Density]
     """The log densities of the humps of the continuous part, at one outcome each."""

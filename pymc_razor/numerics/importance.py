@@ -58,9 +58,11 @@ def importance(
 ) -> Integral | None:
     """The integral and draws from the target, or None if the weights cannot be trusted.
 
-    `batch` gives independent batches of points with their log weights. It aims at half of `precision`, and settles for less as the batches mount up.
+    `batch` gives independent batches of points with their log weights. It aims at half of
+    `precision`, and settles for less as the batches mount up.
     """
-    log_weights, pools = [], []
+    log_weights: list[Array] = []
+    pools: list[Array] = []
     while True:
         for _ in range(max(FEWEST_BATCHES, len(pools) // 2)):
             x, batch_weights = batch()

@@ -62,7 +62,8 @@ def _refuse_unequal_priors(entries: Mapping[str, Entry], shared: Sequence[str]) 
     if unequal := [name for name in others if not priors[name].matches(priors[first])]:
         raise ImproperPriorError(
             f"The prior on the shared {quoted(shared)} differs between {first!r} and {quoted(unequal)}, so its "
-            "constant does not cancel. Give it the same bounds in each, and a block of its own with jeffreys(model, blocks=...)."
+            "constant does not cancel. Give it the same bounds in each, and a block of its own with "
+            "jeffreys(model, blocks=...)."
         )
 
 

@@ -74,7 +74,7 @@ def test_draws_from_pymcs_own_smc(model):
     draws = pm.sample_smc(500, model=model, chains=2, cores=1, compile_kwargs={"mode": "FAST_COMPILE"}, **QUIET)
     assert_right(pmr.evidence(model, draws, **QUIET), EXACT)
     model.set_data("data", Y + 0.1)
-    with pytest.raises(pmr.DataMismatchError, match="other values of '(y|data)'"):
+    with pytest.raises(pmr.DataMismatchError, match=r"other values of '(y|data)'"):
         pmr.evidence(model, draws, **QUIET)
 
 
@@ -146,6 +146,13 @@ def test_an_overflow_far_from_the_posterior_is_no_fault():
         x = pm.Normal("x", 0, 1000)
         pm.Potential("likelihood", 5 * pt.log(pt.exp(x) + 0 * x) - pt.exp(x))
     assert_right(pmr.evidence(model, **QUIET), np.log(24) + stats.norm.logpdf(0, 0, 1000))
+
+
+def test_float_range():
+    """Half of this posterior lies below 1e-308."""
+    with pm.Model() as model:
+        pm.Poisson("y", pm.Gamma("rate", 0.001, 0.001), observed=[0, 0])
+    assert "float_range" in flags(flagged(model))
 
 
 def test_normaliser():

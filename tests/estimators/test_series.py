@@ -84,14 +84,17 @@ def _kink():
     return model, None
 
 
-@pytest.mark.parametrize("case", [cases.hierarchy, lambda: cases.hierarchy(centred=False), _kink])
-def test_where_the_expansion_fails_it_is_flagged(case):
+@pytest.mark.parametrize(
+    "case, flag",
+    [(cases.hierarchy, "no_maximum"), (lambda: cases.hierarchy(centred=False), "truncation"), (_kink, "no_maximum")],
+)
+def test_where_the_expansion_fails_it_is_flagged(case, flag):
     with pytest.warns(pmr.ReliabilityWarning):
         result = pmr.evidence(case()[0], **SERIES)
-    assert flags(result) & {"truncation", "no_maximum"}
+    assert flag in flags(result)
     assert sum(result.terms.values()) == pytest.approx(result.log_evidence)
 
 
 def test_discrete_variables_are_refused():
-    with pytest.raises(pmr.UnsupportedModelError, match="'k'.*smc"):
+    with pytest.raises(pmr.UnsupportedModelError, match=r"'k'.*smc"):
         pmr.evidence(cases.change_point()[0], **SERIES)

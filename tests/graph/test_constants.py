@@ -47,6 +47,9 @@ OTHERS = {
     "EulerMaruyama": lambda: pm.EulerMaruyama(
         "x", 0.1, lambda x, a: (-a * x, 1.0), (2.0,), init_dist=pm.Normal.dist(), steps=3
     ),
+    "GARCH11": lambda: pm.GARCH11("x", 0.5, 0.2, 0.3, 1.0, steps=2),
+    "OrderedLogistic": lambda: pm.OrderedLogistic("x", scale(), [0, 1]),
+    "OrderedProbit": lambda: pm.OrderedProbit("x", scale(), [0, 1]),
     "Interpolated": lambda: pm.Interpolated("x", np.linspace(0, 3, 30), np.linspace(1, 4, 30)),
     "mixture of circles": lambda: pm.Mixture("x", [0.3, 0.7], [pm.VonMises.dist(3, 4), pm.VonMises.dist(0, 1)]),
     "truncated count": lambda: pm.Truncated("x", pm.Geometric.dist(0.3), lower=3),
@@ -73,6 +76,7 @@ REFUSED = {
     "Flat": (lambda: pm.Flat("x"), "improper"),
     "HalfFlat": (lambda: pm.HalfFlat("x"), "improper"),
     "Multinomial": (lambda: pm.Multinomial("x", 5, [0.3, 0.7]), "sum"),
+    "OrderedMultinomial": (lambda: pm.OrderedMultinomial("x", 0.3, [0, 1], n=4), "sum"),
     "DirichletMultinomial": (lambda: pm.DirichletMultinomial("x", 5, [1.0, 2.0]), "sum"),
     "hidden Flat": (lambda: pm.GaussianRandomWalk("x", init_dist=pm.Flat.dist(), steps=3), "inside it"),
     "improper logp": (lambda: pm.CustomDist("x", logp=lambda x: -pt.log1p(pt.abs(x))), "infinite mass"),
@@ -119,7 +123,7 @@ def test_wishart():
 def test_no_distribution_is_left_out():
     exported = {n for n, c in vars(pm.distributions).items() if inspect.isclass(c) and hasattr(c, "dist")}
     abstract = {"Continuous", "Discrete", "Distribution", "RandomWalk"}
-    elsewhere = {"Wishart", "Simulator", "Lognormal", "DensityDist", "OrderedMultinomial", "GARCH11"}
+    elsewhere = {"Wishart", "Simulator", "Lognormal", "DensityDist"}
     assert exported - abstract - elsewhere <= {*UNIVARIATE, *OTHERS, *REFUSED}
 
 

@@ -110,6 +110,42 @@ def test_a_random_intercept_under_counts(family, centred):
     np.testing.assert_allclose(found, exact, rtol=1e-5)
 
 
+CONJUGATE = {
+    "beta-binomial": (
+        lambda a, b: pm.Binomial("y", [5, 12], pm.Beta("p", a, b, shape=2), observed=[1, 2]),
+        lambda a, b: pm.BetaBinomial("y", a, b, [5, 12], observed=[1, 2]),
+    ),
+    "gamma-Poisson": (
+        lambda a, b: pm.Poisson("y", pm.Gamma("p", a, b, shape=2) * np.array([1, 3]), observed=[1, 2]),
+        lambda a, b: pm.NegativeBinomial("y", mu=a / b * np.array([1, 3]), alpha=a, observed=[1, 2]),
+    ),
+    "gamma-normal": (
+        lambda a, b: pm.Normal("y", 0, pm.Gamma("p", a, b, shape=2) ** -0.5, observed=[1, 2]),
+        lambda a, b: pm.StudentT("y", nu=2 * a, sigma=pt.sqrt(b / a), observed=[1, 2]),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CONJUGATE)
+def test_one_effect_for_each_observation_against_the_marginal_distribution(name):
+    found = []
+    for body in CONJUGATE[name]:
+        with pm.Model() as model:
+            body(pm.HalfFlat("a"), pm.HalfFlat("b"))
+        found.append(pmr.fisher_information(model)({"a": 2.5, "b": 1.0}))
+    np.testing.assert_allclose(*found, rtol=1e-5)
+
+
+@pytest.mark.parametrize("centred", [True, False])
+def test_a_probit_with_an_effect_for_each_observation(centred):
+    point = {"mu": -0.3, "slope": 0.7, "tau": 0.8}
+    with pm.Model() as model:
+        mu, slope, tau = pm.Flat("mu"), pm.Flat("slope"), pm.HalfFlat("tau")
+        pm.Binomial("y", 6, pm.math.invprobit(effect("a", mu, tau, 3, centred) + slope * X[0]), observed=np.zeros(3))
+    exact = 3 * summed(np.arange(7)[:, None], lambda y, eta: stats.binom.pmf(y, 6, stats.norm.cdf(eta)), point)
+    np.testing.assert_allclose(pmr.fisher_information(model, latent=["a"])(point), exact, rtol=1e-5)
+
+
 def test_huge_counts_show_the_effects_themselves():
     with pm.Model() as model:
         pm.Poisson("y", pt.exp(pm.Normal("a", pm.Flat("mu"), pm.HalfFlat("tau"), shape=5)), observed=np.zeros(5))
@@ -138,12 +174,12 @@ def test_the_evidence_of_a_swapped_hierarchy(centred):
 def test_outcomes_give_the_prior_of_one_layer():
     with pm.Model() as model:
         rates = pm.Exponential("rates", pm.Uniform("b", 0.1, 10), shape=4)
-        pm.Poisson("y", rates, observed=[1, 0, 4, 2])
+        pm.Poisson("y", rates / 2, observed=[[1, 0, 4, 2], [0, 0, 0, 0]])
     with pytest.raises(pmr.UnsupportedModelError, match=r"latent 'rates'.*outcomes=\['rates'\]"):
         pmr.jeffreys(model)
     swapped = pmr.jeffreys(model, outcomes=["rates"])
     assert_volume(pmr.volume(swapped), np.log(np.log(100)))
-    exact = log_integral(lambda b: 3 * np.log(b) - 11 * np.log1p(b), (0.1, 10)) - np.log(np.log(100))
+    exact = log_integral(lambda b: 3 * np.log(b) - 11 * np.log1p(b), (0.1, 10)) - np.log(2**7 * np.log(100))
     assert_right(pmr.evidence(swapped, **QUIET), exact)
 
 

@@ -97,7 +97,7 @@ def test_copies_keep_their_evidence(swapped, exact, copy):
 
 
 def test_changed_data_and_fixed_variables_are_noticed(swapped, exact):
-    with pytest.raises(pmr.UnsupportedModelError, match="'slope'.*pm.do"):
+    with pytest.raises(pmr.UnsupportedModelError, match=r"'slope'.*pm.do"):
         pmr.evidence(pm.do(swapped, {"slope": [2.0]}), **QUIET)
     swapped.set_data("x", 2 * X)
     with pytest.raises(pmr.DataMismatchError, match="'x'"):

@@ -62,7 +62,7 @@ def test_different_data_are_refused_and_regrouped_data_are_not():
                 pm.Normal(f"y{i}", mu, observed=y)
         return model
 
-    with pytest.raises(pmr.DataMismatchError, match="'all'.*10 values.*'logged'"):
+    with pytest.raises(pmr.DataMismatchError, match=r"'all'.*10 values.*'logged'"):
         pmr.compare({"all": model(SLEEP), "logged": model(np.log1p(SLEEP))})
     assert len(pmr.compare({"all": model(SLEEP), "fewer": model(SLEEP[:4])}, check_data=False, **QUIET)) == 2
     split = pmr.bayes_factor(model(SLEEP), model(SLEEP[4:].astype("float32"), SLEEP[:4]), **QUIET)
