@@ -65,7 +65,7 @@ def choose_grid(chart: Chart, target: Target, axes: Array, kept: Sequence[str]) 
     """The coarsest grid that gives the volume for all of some draws of the kept variables."""
     names = list(dict.fromkeys(chart.coordinates.owner(axis) for axis in axes))
     problem = f"The information about {quoted(names)} does not factorise from the kept {quoted(kept)}"
-    remedy = f"Swap {quoted(kept)} too, or give {quoted(names)} a proper prior."
+    remedy = f"Swap {quoted(kept)} too, name it in `latent` if it is one, or give {quoted(names)} a proper prior."
     counts = [n for n in NODES_PER_AXIS if n ** len(axes) <= min(MOST_NODES, LARGEST_SUM / chart.reading.n_obs)]
     if len(axes) > MOST_DIMENSIONS or not counts:
         raise UnsupportedModelError(
