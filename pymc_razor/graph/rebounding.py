@@ -10,8 +10,9 @@ from pymc_razor.graph.constants import mass
 from pymc_razor.graph.coordinates import Coordinates
 from pymc_razor.graph.density import Density
 from pymc_razor.graph.reading import Reading
+from pymc_razor.graph.support import Support
 from pymc_razor.graph.surgery import substitute
-from pymc_razor.graph.swapped import JeffreysRecord, Support
+from pymc_razor.graph.swapped import JeffreysRecord
 from pymc_razor.graph.view import View
 from pymc_razor.numerics.normalise import Normaliser
 

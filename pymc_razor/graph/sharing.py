@@ -12,8 +12,9 @@ from pymc_razor.graph.compiled import Compiled
 from pymc_razor.graph.constants import mass
 from pymc_razor.graph.coordinates import Coordinates, image, is_elementwise, steps_of
 from pymc_razor.graph.reading import Reading
+from pymc_razor.graph.support import Support
 from pymc_razor.graph.surgery import stabilised, substitute, total
-from pymc_razor.graph.swapped import JeffreysRecord, Support
+from pymc_razor.graph.swapped import JeffreysRecord
 from pymc_razor.numerics.factors import interacts, usable_pairs
 from pymc_razor.numerics.normalise import probes
 

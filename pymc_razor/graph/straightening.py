@@ -12,8 +12,8 @@ from pymc.distributions.transforms import Transform
 from pymc_razor.compat import Array, Tensor, is_kind
 from pymc_razor.graph.batched.program import evaluate
 from pymc_razor.graph.coordinates import Coordinates, image, steps_of
+from pymc_razor.graph.support import Box
 from pymc_razor.graph.surgery import depends
-from pymc_razor.graph.swapped import Box
 
 # The map bends within about 1 / LENGTH of the width from each end.
 LENGTH = 60.0

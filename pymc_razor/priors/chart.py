@@ -11,8 +11,8 @@ from pymc_razor.graph.compiled import Compiled
 from pymc_razor.graph.coordinates import Coordinates
 from pymc_razor.graph.forward import prior_draws
 from pymc_razor.graph.reading import Reading
+from pymc_razor.graph.support import Support
 from pymc_razor.graph.surgery import depends, stabilised, substitute, total
-from pymc_razor.graph.swapped import Support
 from pymc_razor.information.matrix import ILL_CONDITIONED, Information, correlation_spectrum
 from pymc_razor.numerics.modes import climb
 from pymc_razor.numerics.normalise import probes

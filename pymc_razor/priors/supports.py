@@ -11,8 +11,8 @@ from pymc_razor.errors import RazorError, UnsupportedModelError
 from pymc_razor.graph.batched.program import evaluate
 from pymc_razor.graph.coordinates import image, steps_of
 from pymc_razor.graph.reading import Free, Reading
+from pymc_razor.graph.support import Support
 from pymc_razor.graph.surgery import depends
-from pymc_razor.graph.swapped import Support
 from pymc_razor.information.parameters import is_simplex
 
 

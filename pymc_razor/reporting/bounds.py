@@ -13,7 +13,7 @@ from pymc_razor.errors import BoundsWarning, RazorError, UnsupportedModelError, 
 from pymc_razor.estimators.job import Job
 from pymc_razor.estimators.running import Outcome, run, warn_about
 from pymc_razor.graph.rebounding import SIDES, moved, pressure, view_within, volume_within
-from pymc_razor.graph.swapped import Support
+from pymc_razor.graph.support import Support
 from pymc_razor.numerics.integrate import Integrator
 from pymc_razor.numerics.normalise import LARGEST_ERROR, PRECISION
 from pymc_razor.numerics.quiet import quietly

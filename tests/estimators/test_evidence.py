@@ -146,9 +146,10 @@ def test_precision_is_reached(method):
 
 def test_precision_covers_the_volume_too():
     with pm.Model() as model:
-        pm.Multinomial("y", 30, pm.Dirichlet("p", np.ones(3)), observed=[9, 14, 7])
-    result = pmr.evidence(pmr.jeffreys(model, random_seed=1), precision=0.0007, **QUIET)
-    assert result.error <= 0.0007
+        p = pt.special.softmax(pt.concatenate([pm.Flat("t", shape=2), [0.0]]), axis=0)
+        pm.Multinomial("y", 30, p, observed=[9, 14, 7])
+    result = pmr.evidence(pmr.jeffreys(model, random_seed=1), precision=0.0003, **QUIET)
+    assert result.error <= 0.0003
     assert_right(result, stats.dirichlet_multinomial.logpmf([9, 14, 7], [0.5] * 3, 30))
 
 

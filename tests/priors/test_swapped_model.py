@@ -5,6 +5,7 @@ import logging
 import cloudpickle
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 import pytest
 from pymc.model.transform.optimization import freeze_dims_and_data
@@ -74,11 +75,23 @@ def test_prior_draws_with_the_default_backend(swapped):
     assert stats.kstest(prior["slope"].values.ravel(), stats.uniform(-20, 40).cdf).pvalue > 1e-3
 
 
-def test_prior_draws_of_coupled_variables():
+def softmax():
+    return pm.Deterministic("p", pt.special.softmax(pt.concatenate([pm.Flat("t", shape=3), [0.0]]), axis=0))
+
+
+@pytest.mark.parametrize("simplex", [softmax, lambda: pm.Dirichlet("p", np.ones(4))])
+def test_prior_draws_of_coupled_variables(simplex):
     with pm.Model() as model:
-        pm.Categorical("y", pm.Dirichlet("p", np.ones(4)), observed=[0, 1])
+        pm.Categorical("y", simplex(), observed=[0, 1])
     draws = prior_draws(pmr.jeffreys(model, random_seed=1))["p"].values[0]
     assert all(stats.kstest(column, stats.beta(0.5, 1.5).cdf).pvalue > 1e-3 for column in draws.T)
+
+
+def test_single_precision_models(exact):
+    with pytensor.config.change_flags(floatX="float32"):
+        swapped = pmr.jeffreys(line(), bounds=BOUNDS)
+        assert swapped.initial_point()["sigma_interval__"].dtype == "float32"
+        assert_right(pmr.evidence(swapped, **QUIET), exact)
 
 
 def test_an_infinite_volume_has_a_density_but_no_draws():

@@ -56,10 +56,15 @@ FINITE = {
         {},
         np.log(np.pi**2 / 2),
     ),
-    "simplex of 12": (
-        lambda: pm.Categorical("y", pm.Dirichlet("p", np.ones(12)), observed=[1]),
+    "simplex of 21": (
+        lambda: pm.Categorical("y", pm.Dirichlet("p", np.ones(21)), observed=[1]),
         {},
-        6 * np.log(np.pi) - special.gammaln(6),
+        10.5 * np.log(np.pi) - special.gammaln(10.5),
+    ),
+    "eight coupled parameters": (
+        lambda: pm.Categorical("y", logit_p=pt.concatenate([pm.Flat("t", shape=8), [0.0]]), observed=[1]),
+        {},
+        4.5 * np.log(np.pi) - special.gammaln(4.5),
     ),
     "20 parameters": (
         lambda: pm.Normal("y", X @ pm.Uniform("b", -1, 1, shape=19), pm.Uniform("s", 1, 2), observed=np.zeros(30)),
