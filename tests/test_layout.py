@@ -25,6 +25,7 @@ LAYERS = [
     "information",
     "priors",
     "estimators",
+    "geometry",
     "reporting",
 ]
 
