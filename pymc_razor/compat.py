@@ -14,6 +14,7 @@ from pymc.distributions import multivariate
 from pymc.distributions.distribution import _support_point
 from pymc.distributions.transforms import _default_transform
 from pymc.logprob.abstract import _logprob
+from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.replace import graph_replace
 from pytensor.tensor.subtensor import indices_from_subtensor
 
@@ -87,6 +88,13 @@ def inlined(node: Any) -> list[Tensor]:
         inputs = dict(zip(node.op.inner_inputs, node.inputs, strict=True))
         return list(graph_replace(node.op.inner_outputs, inputs, strict=False))
     return list(node.op.fgraph.bind(node.inputs))
+
+
+def has_own_gradient(op: Any) -> bool:
+    """Whether an OpFromGraph's gradient is something else than that of its inner graph."""
+    method, overrides = ("L_op", ["lop", "grad"]) if PYMC_5 else ("pullback", ["pullback"])
+    is_inherited = getattr(type(op), method) is getattr(OpFromGraph, method)
+    return not is_inherited or any(getattr(op, f"{name}_overrides") for name in overrides)
 
 
 def lkj_correction(eta: float, n: int) -> Tensor:

@@ -110,11 +110,11 @@ def prepare(
     if own.coordinates.dim == 0:
         if not own.joint.value(np.empty((1, 0)))[0] > -np.inf:
             raise impossible(density)
-    elif (
-        starts is None
-        and np.isnan(own.joint.value(np.vstack([own.coordinates.initial, own.wide.sample(64, rng)]))).all()
-    ):
-        raise impossible(density)
+    elif starts is None and np.isnan(own.sketch.value(own.coordinates.initial[None])[0]):
+        # With its own seed, so that the result's does not depend on whether this is needed.
+        points = np.vstack([own.coordinates.initial, own.wide.sample(64, np.random.default_rng(0))])
+        if np.isnan(own.joint.value(points)).all():
+            raise impossible(density)
     view, hints, draws = density.sampling, _hints(density, starts, rng), None
     if idata is not None and method in ("auto", "bridge") and view.coordinates.dim:
         draws = points_of(model, view.coordinates, groups, rng)

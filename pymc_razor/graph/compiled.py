@@ -3,7 +3,6 @@
 from functools import cached_property
 
 import numpy as np
-import pytensor.tensor as pt
 from pytensor.gradient import NullTypeGradError
 
 from pymc_razor.compat import Array, Tensor
@@ -13,40 +12,53 @@ from pymc_razor.graph.surgery import stabilised
 from pymc_razor.numerics.target import Target
 
 
+def _spoilt(values: Array, gradients: Array) -> Array:
+    return np.isfinite(values) & np.isnan(gradients.sum(axis=1))
+
+
 class Compiled:
     """A log density on batches of points. Each program is compiled when it is first needed."""
 
-    def __init__(self, coordinates: Coordinates, graph: Tensor) -> None:
-        """`graph` is a function of the coordinates' inputs."""
+    def __init__(self, coordinates: Coordinates, graph: Tensor, *, rewrite: bool = True) -> None:
+        """`graph` is a function of the coordinates' inputs. Rewriting it takes longer than all the rest."""
         self.coordinates = coordinates
-        (self._graph,) = stabilised([graph])
+        self._graph = stabilised([graph])[0] if rewrite else graph
 
     @cached_property
     def program(self) -> Program:
         return Program(self.coordinates.examples, [self._graph])
 
     @cached_property
-    def _gradients(self) -> list[Tensor] | None:
-        try:
-            return list(pt.grad(self._graph, list(self.coordinates.examples), disconnected_inputs="ignore"))
-        except (NullTypeGradError, NotImplementedError):
-            return None
+    def _careful(self) -> Program:
+        return Program(self.coordinates.examples, [self._graph], gradient="careful")
 
     @cached_property
-    def _gradient_program(self) -> Program:
-        assert self._gradients is not None
-        return Program(self.coordinates.examples, stabilised([self._graph, *self._gradients]))
+    def _quick(self) -> Program | None:
+        """None if the graph has no gradient."""
+        examples = self.coordinates.examples
+        try:
+            program = Program(examples, [self._graph], gradient="quick")
+        except (NullTypeGradError, NotImplementedError):
+            return None
+        return self._careful if _spoilt(*self._run(program, self.coordinates.initial[None])).any() else program
+
+    def _run(self, program: Program, x: Array) -> tuple[Array, Array]:
+        values, *parts = program(*self.coordinates.split(x))
+        return values, np.concatenate([part.reshape(len(x), -1) for part in parts], axis=1)
 
     def value(self, x: Array) -> Array:
         return self.program(*self.coordinates.split(x), size=len(x))[0]
 
     def gradient(self, x: Array) -> tuple[Array, Array]:
-        values, *parts = self._gradient_program(*self.coordinates.split(x))
-        return values, np.concatenate([part.reshape(len(x), -1) for part in parts], axis=1)
+        assert self._quick is not None
+        values, gradients = self._run(self._quick, x)
+        if (again := _spoilt(values, gradients)).any() and self._quick is not self._careful:
+            gradients[again] = self._run(self._careful, x[again])[1]
+        return values, gradients
 
     def overflows(self, point: Array) -> bool:
         return self.program.overflows(*self.coordinates.split(point[None]))
 
     def target(self, *, gradient: bool = True) -> Target:
-        smooth = gradient and len(self.coordinates.rough) < self.coordinates.dim and self._gradients is not None
+        smooth = gradient and len(self.coordinates.rough) < self.coordinates.dim and self._quick is not None
         return Target(self.coordinates.dim, self.value, self.gradient if smooth else None, self.coordinates.rough)

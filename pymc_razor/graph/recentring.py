@@ -112,7 +112,8 @@ def _pull_of_children(own: Coordinates, name: str, point: Array, spread: Array) 
     )
     offsets = np.zeros((len(axes), own.dim))
     offsets[np.arange(len(axes)), axes] = step
-    values = Compiled(own, total(own.express(children))).value(np.vstack([point, point + offsets, point - offsets]))
+    points = np.vstack([point, point + offsets, point - offsets])
+    values = Compiled(own, total(own.express(children)), rewrite=False).value(points)
     ahead, behind = np.split(values[1:] - values[0], 2)
     precision, slope = -(ahead + behind) / step**2, (ahead - behind) / (2 * step)
     # A Newton step of many standard deviations means that the curvature says little.

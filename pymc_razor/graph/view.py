@@ -9,7 +9,7 @@ from pymc_razor.compat import Array, Tensor
 from pymc_razor.graph.compiled import Compiled
 from pymc_razor.graph.coordinates import Coordinates
 from pymc_razor.graph.forward import Sampler, wide_density
-from pymc_razor.graph.surgery import total
+from pymc_razor.graph.surgery import stabilised, total
 from pymc_razor.numerics.modes import climb
 from pymc_razor.numerics.proposals import Wide
 from pymc_razor.numerics.target import Effort, Target
@@ -24,16 +24,25 @@ class View:
         self._likelihood_graph = total(coordinates.express(likelihood))
 
     @cached_property
+    def _stable(self) -> list[Tensor]:
+        return stabilised([self.prior_graph, self._likelihood_graph])
+
+    @cached_property
     def prior(self) -> Compiled:
-        return Compiled(self.coordinates, self.prior_graph)
+        return Compiled(self.coordinates, self._stable[0], rewrite=False)
 
     @cached_property
     def likelihood(self) -> Compiled:
-        return Compiled(self.coordinates, self._likelihood_graph)
+        return Compiled(self.coordinates, self._stable[1], rewrite=False)
 
     @cached_property
     def joint(self) -> Compiled:
-        return Compiled(self.coordinates, self.prior_graph + self._likelihood_graph)
+        return Compiled(self.coordinates, self._stable[0] + self._stable[1], rewrite=False)
+
+    @cached_property
+    def sketch(self) -> Compiled:
+        """The joint density as it is written. It compiles sooner, and may overflow far out."""
+        return Compiled(self.coordinates, self.prior_graph + self._likelihood_graph, rewrite=False)
 
     @cached_property
     def wide(self) -> Wide:
@@ -57,7 +66,9 @@ class View:
         """The best of a few climbs. It only sets up coordinates, so it has its own fixed seed."""
         with np.errstate(all="ignore"):
             starts = np.vstack([self.coordinates.initial, self.wide.sample(7, np.random.default_rng(0))])
-            points, heights, _ = climb(Effort().metered(self.target), starts, self.wide.scale)
+            usable = np.isfinite(self.sketch.value(starts[:1])).all()
+            target = self.sketch.target() if usable else self.target
+            points, heights, _ = climb(Effort().metered(target), starts, self.wide.scale)
         return points[np.argmax(heights)]
 
 

@@ -19,7 +19,7 @@ FOLDS = 3
 LARGEST_ERROR = 0.3
 CHAINS = 64
 MOST_CHAINS = 512
-STATES = 96
+STATES = 64
 # Numbers in the stored chains: 160 MB.
 LARGEST_SAMPLE = 2 * 10**7
 

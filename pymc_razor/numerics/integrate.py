@@ -13,8 +13,9 @@ from pymc_razor.numerics.chains import convergence, stationarity
 from pymc_razor.numerics.fitting import fit_mixture
 from pymc_razor.numerics.modes import Search, find_modes, missed_mass
 from pymc_razor.numerics.moves import Particles, Path, pooled
+from pymc_razor.numerics.probing import Trail, is_covered
 from pymc_razor.numerics.proposals import Mixture, Proposal, Wide
-from pymc_razor.numerics.smc import NoMass, Plan, TooSlow, drift, pilot, smc
+from pymc_razor.numerics.smc import FEWEST_CHAINS, NoMass, Plan, TooSlow, drift, pilot, smc
 from pymc_razor.numerics.target import BudgetSpent, Effort, Integral, Target, log_mean_exp, normalised
 from pymc_razor.numerics.tuning import tune
 
@@ -46,13 +47,13 @@ class Integrator:
         rng: np.random.Generator,
         prior: Callable[[], Proposal | None] = lambda: None,
     ) -> None:
-        self._prior = prior
+        self._prior, self._trail = prior, Trail()
         self.target = effort.metered(target)
         self.wide, self.hints, self.effort, self.rng = wide, hints, effort, rng
 
     @cached_property
     def search(self) -> Search:
-        search = find_modes(self.target, self.wide, self.hints, self.effort, self.rng)
+        search = find_modes(self._trail.following(self.target), self.wide, self.hints, self.effort, self.rng)
         if search.modes:
             masses = np.array([mode.log_mass for mode in search.modes])
             self.effort.best = Integral(log_mean_exp(masses) + np.log(len(masses)), np.inf, "")
@@ -65,6 +66,21 @@ class Integrator:
     def _pilot_from(self, fitted: Mixture) -> Plan:
         path = Path(fitted.defended(), self.target)
         return pilot(path, self.effort, self.rng, modes=self.search.modes, share=0.7, largest_step=0.5)
+
+    def _direct(self, largest_step: float) -> Plan | None:
+        """A pilot run straight from the peaks, if nothing suggests mass away from them. It saves the survey."""
+        if not self.search.complete or self.target.gradient is None:
+            return None
+        path, modes = Path(self._peaks().defended(), self.target), self.search.modes
+        options = {"patience": PATIENCE * (10 + self.target.dim) / 10, "most_chains": FEWEST_CHAINS}
+        try:
+            plan = pilot(path, self.effort, self.rng, modes=modes, share=0.7, largest_step=largest_step, **options)
+        except (TooSlow, NoMass):
+            return None
+        last, draws = plan.stages[-1], pooled(plan.chains).x
+        fitted = last.kernel.proposal.defended()
+        probes = modes, self.wide, self._trail, self.rng
+        return plan if last.fits_well and is_covered(self.target, fitted, plan.log_value, draws, *probes) else None
 
     def _pilot_from_afar(self) -> Plan:
         wide, search = self.wide, self.search
@@ -109,6 +125,10 @@ class Integrator:
         return result.flagged(failed("missed_mass", missed, limit)) if missed > limit else result
 
     def smc(self, precision: float) -> Integral:
+        if plan := self._direct(largest_step=0.5):
+            result = self.covered(smc(plan, precision, self.effort, self.rng))
+            if not result.diagnostics:
+                return result
         # From a fitted start, a mode that both searches missed is lost. From the wide one it is not.
         is_simple = len(self.search.modes) < 2 and not self.target.rough and self.survey.stages[-1].fits_well
         plan = self.near if self.search.complete or is_simple else self.survey
@@ -126,6 +146,8 @@ class Integrator:
             result = sample_and_bridge(plan.path, plan.stages[-1], seeds, precision, self.effort, self.rng)
             return self._unless_incomplete(self.covered(result))
 
+        if (plan := self._direct(largest_step=1.0)) and not (result := attempt(plan)).diagnostics:
+            return result
         result = attempt(self.survey if len(self.search.modes) < 2 else self.near)
         missed = any(diagnostic.name == "missed_mass" for diagnostic in result.diagnostics)
         return attempt(self.near) if missed and len(self.search.modes) == 1 else result

@@ -1,5 +1,6 @@
 """Markov moves of many chains at once, on the geometric path from a start density to a target."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -15,6 +16,9 @@ MOST_LEAPFROGS = 32
 HAMILTONIAN_ACCEPTANCE = 0.75
 WALK_ACCEPTANCE = 0.3
 MOST_JUMPS = 64
+PROPOSALS_AT_ONCE = 2048
+# Numbers in one batch of proposals, which should stay in the CPU's cache.
+LARGEST_BLOCK = 2**16
 
 
 class Particles(NamedTuple):
@@ -51,14 +55,17 @@ class Path:
         return Particles(x, start, target), beta * push + (1 - beta) * pull
 
 
-def _choose(old: Particles, new: Particles, log_odds: Array, rng: np.random.Generator) -> tuple[Particles, float]:
-    accept = -rng.standard_exponential(len(log_odds)) < log_odds
-    chosen = Particles(
+def _where(accept: Array, new: Particles, old: Particles) -> Particles:
+    return Particles(
         np.where(accept[:, None], new.x, old.x),
         np.where(accept, new.start, old.start),
         np.where(accept, new.target, old.target),
     )
-    return chosen, float(accept.mean())
+
+
+def _choose(old: Particles, new: Particles, log_odds: Array, rng: np.random.Generator) -> tuple[Particles, float]:
+    accept = -rng.standard_exponential(len(log_odds)) < log_odds
+    return _where(accept, new, old), float(accept.mean())
 
 
 @dataclass(frozen=True)
@@ -78,10 +85,23 @@ class Kernel:
     stride: float
     local_every: int
 
+    def _weight(self, particles: Particles) -> Array:
+        return particles.level(self.beta) - self.proposal.value(particles.x)
+
+    def _proposals(
+        self, path: Path, chains: int, steps: int, rng: np.random.Generator
+    ) -> Iterator[tuple[Particles, Array]]:
+        """They do not depend on the chains, so those of many steps are evaluated in one batch."""
+        block = max(1, min(PROPOSALS_AT_ONCE, LARGEST_BLOCK // path.target.dim) // chains)
+        for done in range(0, steps, block):
+            new = path.at(self.proposal.sample(chains * min(block, steps - done), rng))
+            weights = self._weight(new)
+            for first in range(0, len(weights), chains):
+                yield new.take(slice(first, first + chains)), weights[first : first + chains]
+
     def independent(self, path: Path, old: Particles, rng: np.random.Generator) -> tuple[Particles, float]:
-        new = path.at(self.proposal.sample(len(old.x), rng))
-        gain = new.level(self.beta) - old.level(self.beta)
-        return _choose(old, new, gain + self.proposal.value(old.x) - self.proposal.value(new.x), rng)
+        new, weight = next(self._proposals(path, len(old.x), 1, rng))
+        return _choose(old, new, weight - self._weight(old), rng)
 
     def _strides(self, size: int, rng: np.random.Generator) -> Array:
         """Random, to avoid resonance, and sometimes far shorter, to enter the neck of a funnel."""
@@ -138,10 +158,13 @@ class Kernel:
     def run(self, path: Path, seeds: Particles, length: int, rng: np.random.Generator, thin: int = 1) -> Particles:
         """Chains of `length` states from `seeds`, as arrays whose axes are (chain, state, ...)."""
         states = []
-        for step in range(length * thin):
-            seeds, _ = self.independent(path, seeds, rng)
+        weight = self._weight(seeds)
+        for step, (new, new_weight) in enumerate(self._proposals(path, len(seeds.x), length * thin, rng)):
+            accept = -rng.standard_exponential(len(weight)) < new_weight - weight
+            seeds, weight = _where(accept, new, seeds), np.where(accept, new_weight, weight)
             if step % self.local_every == 0:
                 seeds, _ = self.local(path, seeds, rng)
+                weight = self._weight(seeds)
             if (step + 1) % thin == 0:
                 states.append(seeds)
         return Particles(*(np.stack(field, axis=1) for field in zip(*states, strict=True)))

@@ -86,10 +86,11 @@ def pilot(
     share: float = 0.5,
     largest_step: float = 1.0,
     patience: float = np.inf,
+    most_chains: int = 256,
 ) -> Plan:
     """Temper from the path's start to its target, adapting on the way, for at most `patience` evaluations."""
     deadline = effort.spent + patience
-    chains = max(int(np.clip(effort.left / 2000, 32, 256)), 3 * path.target.dim)
+    chains = max(int(np.clip(effort.left / 2000, 32, most_chains)), 3 * path.target.dim)
     population, oversampling = _first_population(path, chains * SHORTEST_CHAIN, rng)
     beta, log_value, variance, stride = 0.0, 0.0, 0.0, path.target.dim**-0.25
     stages: list[Stage] = []

@@ -98,7 +98,8 @@ def tune(
         if len(richer.parts) > 1:
             better, other, seeds = trial(richer, seeds)
             accepted, kernel = (better, other) if better >= accepted else (accepted, kernel)
-    kernel, seeds = replace(kernel, local_every=4 if accepted > FAIR_ACCEPTANCE else 1).adapted(path, seeds, rng)
+    local_every = 8 if accepted > GOOD_ACCEPTANCE else 4 if accepted > FAIR_ACCEPTANCE else 1
+    kernel, seeds = replace(kernel, local_every=local_every).adapted(path, seeds, rng)
 
     thin = 1
     while True:

@@ -1,6 +1,7 @@
 """The estimators on models with known answers."""
 
 import _thread
+import signal
 import threading
 
 import numpy as np
@@ -194,12 +195,15 @@ def test_progress_is_shown_only_when_asked_for(capsys, monkeypatch):
     assert "[bold]name: done" in capsys.readouterr().err
 
 
-def test_an_interrupt_stops_the_run_and_leaves_the_model_usable():
+def test_an_interrupt_stops_the_run_and_leaves_the_model_usable(request):
+    # A process that a script starts in the background ignores interrupts.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
     model, exact = cases.regression()
     before = pmr.evidence(model, **QUIET)
     with pytest.raises(KeyboardInterrupt):
         threading.Timer(0.3, _thread.interrupt_main).start()
-        pmr.evidence(model, method="smc", precision=1e-5, budget=1e12, **QUIET)
+        pmr.evidence(model, method="smc", precision=1e-5, budget=1e8, **QUIET)
     assert pmr.evidence(model, **QUIET) == before
     assert_right(before, exact)
 

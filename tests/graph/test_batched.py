@@ -10,6 +10,7 @@ from pymc_razor.graph.batched.program import Program, threads
 
 x, m, k = pt.dvector("x"), pt.dmatrix("m"), pt.lscalar("k")
 DESIGN = np.random.default_rng(0).normal(size=(6, 4))
+ROWS, GROUPS = np.random.default_rng(1).normal(size=(80, 4)), np.arange(80) % 4
 SPD = m @ m.T + pt.eye(4)
 LOWER = pt.linalg.cholesky(SPD)
 GRAPHS = {
@@ -27,6 +28,15 @@ GRAPHS = {
     "products": DESIGN @ x + (DESIGN @ m @ x) + x @ x + pt.outer(pt.constant(DESIGN[:, 0]), x) @ x,
     "factorisations": pt.linalg.solve_triangular(LOWER, x, lower=True) + pt.linalg.cho_solve((LOWER, True), x),
     "solves": pt.linalg.solve(m, x) + pt.linalg.inv(SPD) @ x + pt.linalg.det(m) + pt.linalg.slogdet(SPD)[1],
+    "sums": (2 * (m - x[0]) ** 2 / x[1] - pt.log(x[2] ** 2) + 1).sum() + (-m * x * x[3]).sum() + (m * m.T).sum(),
+    "sums of branches": pt.switch(x[0] > 0, m * x[1], 3.0).sum() + pt.switch(x > 0, m, x[0]).sum() + m.sum(axis=1),
+    "squares": (((ROWS[:, 3] - x[0] - ROWS @ m[0] - x[GROUPS] * ROWS[:, 0] * x[2]) / pt.exp(x[1])) ** 2).sum() / 500,
+    "squares of a table": ((ROWS.reshape(-1, 4)[:, None] * x[0] - m[:2]) ** 2).sum() / 500,
+    "squares that are not linear": ((ROWS[:, 0] - pt.exp(ROWS[:, 1] * x[0] / 4)) ** 2).sum() / 100,
+    "constant masks": pt.switch(GROUPS > 1, -pt.softplus(-(ROWS @ x)), -pt.softplus(ROWS @ x)),
+    "checks that hold": pt.switch((pt.sigmoid(x) >= 0) & (pt.sigmoid(x) <= 1) & (x > 0), x, m[0]),
+    "blocked gradients": x * pytensor.gradient.zero_grad(x) + pytensor.gradient.disconnected_grad(m[0]) * m[1],
+    "inner graphs": pt.logsumexp(m, axis=1) + pt.einsum("ij,j->i", m, x) + pt.logaddexp(x, m[1]),
     "blockwise": vectorize_graph(pt.linalg.solve_triangular(LOWER, x[[1, 0, 3, 3]], lower=True), {x: m * x[0]}),
 }
 
@@ -39,6 +49,11 @@ def check(graph):
     plain = pytensor.function([x, m, k], outputs, mode=pytensor.compile.Mode("py", "merge"), on_unused_input="ignore")
     for point, *found in zip(zip(*points, strict=True), *program(*points), strict=True):
         for value, expected in zip(found, plain(*point), strict=True):
+            np.testing.assert_allclose(value, expected, rtol=1e-6, atol=1e-6)
+    scalar = pt.sin(graph).sum()
+    for care in ("quick", "careful"):
+        own = Program({x: points[0][0], m: points[1][0], k: points[2][0]}, [scalar], gradient=care)(*points)
+        for value, expected in zip(own[1:3], program(*points)[1:], strict=True):
             np.testing.assert_allclose(value, expected, rtol=1e-6, atol=1e-6)
     return program
 
@@ -60,6 +75,17 @@ def test_a_matrix_that_is_not_positive_spoils_its_own_point_only():
     (factors,) = Program({m: np.eye(2)}, [pt.linalg.cholesky(m)])(np.array([4 * np.eye(2), -np.eye(2)]))
     np.testing.assert_array_equal(factors[0], 2 * np.eye(2))
     assert np.isnan(factors[1]).all()
+
+
+def test_a_careful_gradient_ignores_the_branch_not_taken():
+    program = Program({x: np.ones(2)}, [pt.switch(x > 0, pt.sqrt(x), 3 * x).sum()], gradient="careful")
+    np.testing.assert_array_equal(program(np.array([[4.0, -1.0]]))[1], [[0.25, 3.0]])
+
+
+def test_a_sum_of_squares_keeps_its_digits_far_from_the_origin():
+    noise = np.random.default_rng(0).integers(-3, 4, 1000)
+    program = Program({x: np.zeros(2)}, [((1e8 + noise + np.arange(1000) - x[0] - x[1] * np.arange(1000)) ** 2).sum()])
+    assert program(np.array([[1e8, 1.0]]))[0] == pytest.approx((noise**2).sum(), rel=1e-7)
 
 
 def test_chunks_and_threads_change_nothing():

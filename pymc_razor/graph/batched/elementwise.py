@@ -11,6 +11,9 @@ from scipy import special
 from pymc_razor.compat import Array, is_kind, kind_names
 from pymc_razor.graph.batched.rule import Slot, Step, rule
 
+# NumPy reduces an axis this short several times faster slice by slice.
+SHORT_AXIS = 6
+
 
 def _chain(ufunc: np.ufunc) -> Step:
     return lambda *terms: functools.reduce(ufunc, terms)
@@ -138,9 +141,24 @@ def _elemwise(node: Any, slots: Sequence[Slot]) -> Step | Slot:
     return _scalar_step(op, node)
 
 
-def _axes(op: Any, ndim: int) -> tuple[int, ...]:
+def reduced_axes(op: Any, ndim: int) -> tuple[int, ...]:
     axes = range(ndim) if op.axis is None or ndim == 0 else np.atleast_1d(op.axis)
-    return tuple(int(axis) % ndim + 1 for axis in axes)
+    return tuple(int(axis) % ndim for axis in axes)
+
+
+def _axes(op: Any, ndim: int) -> tuple[int, ...]:
+    return tuple(axis + 1 for axis in reduced_axes(op, ndim))
+
+
+def reduction(ufunc: np.ufunc, shape: tuple[int, ...], axes: Sequence[int], dtype: np.dtype, *, keep: bool) -> Step:
+    """Reduces some of the axes of an array whose shape at each point is `shape`."""
+    long = [axis for axis in axes if shape[axis] != 1]
+    kept = tuple(1 if axis in axes else length for axis, length in enumerate(shape) if keep or axis not in axes)
+    if len(long) != 1 or not 1 < shape[long[0]] <= SHORT_AXIS:
+        return lambda x: ufunc.reduce(x, axis=tuple(axis + 1 for axis in axes), dtype=dtype, keepdims=keep)
+    slices = [(*(slice(None),) * (long[0] + 1), i) for i in range(shape[long[0]])]
+    pairwise = functools.partial(ufunc, dtype=dtype)
+    return lambda x: functools.reduce(pairwise, [x[index] for index in slices]).reshape(len(x), *kept)
 
 
 _REDUCTIONS: dict[str, np.ufunc] = {
@@ -156,8 +174,22 @@ _REDUCTIONS: dict[str, np.ufunc] = {
 @rule("Sum", "Prod", "Max", "Min", "All", "Any")
 def _reduce(node: Any, slots: Sequence[Slot]) -> Step:
     ufunc = _REDUCTIONS[type(node.op.scalar_op).__name__]
-    axes, dtype = _axes(node.op, node.inputs[0].ndim), _wide(node.outputs[0].type.dtype)
-    return lambda x: ufunc.reduce(x, axis=axes, dtype=dtype)
+    axes, dtype = reduced_axes(node.op, node.inputs[0].ndim), _wide(node.outputs[0].type.dtype)
+    return reduction(ufunc, slots[0].example.shape, axes, dtype, keep=False)
+
+
+@rule("LogSumExp")
+def _log_sum_exp(node: Any, slots: Sequence[Slot]) -> Step:
+    shape, axes = slots[0].example.shape, reduced_axes(node.op, node.inputs[0].ndim)
+    largest = reduction(np.maximum, shape, axes, np.dtype(float), keep=True)
+    total = reduction(np.add, shape, axes, np.dtype(float), keep=False)
+
+    def step(x: Array) -> Array:
+        top = np.clip(largest(x), -1e308, 1e308)
+        sums = total(np.exp(x - top))
+        return np.log(sums) + top.reshape(sums.shape)
+
+    return step
 
 
 @rule("ProdWithoutZeros")

@@ -18,6 +18,11 @@ def _same(node: Any, slots: Sequence[Slot]) -> Slot:
     return slots[0]
 
 
+@rule("ZeroGrad", "DisconnectedGrad", "UndefinedGrad", "GradClip", "GradScale")
+def _same_but_for_gradient(node: Any, slots: Sequence[Slot]) -> Step:
+    return lambda x: x
+
+
 @rule("Shape", "Shape_i")
 def _shape(node: Any, slots: Sequence[Slot]) -> Slot:
     shape = np.array(np.shape(slots[0].example), dtype="int64")

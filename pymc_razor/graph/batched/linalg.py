@@ -13,18 +13,18 @@ from pymc_razor.graph.batched.rule import Slot, Step, pointwise, rule
 LARGEST_SWEPT_ORDER = 32
 
 
-def _product(a: Array, b: Array) -> Array:
+def product(a: Array, b: Array) -> Array:
     """A constant factor makes the whole batch a single matrix product."""
     if a.shape[2] == 1:
         return a * b
     if len(b) == 1:
         return (a.reshape(len(a) * a.shape[1], a.shape[2]) @ b[0]).reshape(*a.shape[:2], b.shape[2])
-    return _product(b.mT, a.mT).mT if len(a) == 1 else a @ b
+    return product(b.mT, a.mT).mT if len(a) == 1 else a @ b
 
 
 @rule("Dot", "Dot22")
 def _dot(node: Any, slots: Sequence[Slot]) -> Step:
-    return lambda a, b: _product(a.astype(float, copy=False), b).astype(np.result_type(a, b), copy=False)
+    return lambda a, b: product(a.astype(float, copy=False), b).astype(np.result_type(a, b), copy=False)
 
 
 def _cholesky_by_columns(a: Array) -> Array:

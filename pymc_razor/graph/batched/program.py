@@ -6,21 +6,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
-from pytensor.compile import SharedVariable
-from pytensor.compile.builders import OpFromGraph
-from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import toposort
-from pytensor.tensor.random.op import RandomVariable
-from pytensor.tensor.random.type import RandomType
 
-from pymc_razor.compat import Array, Tensor, is_kind
-from pymc_razor.graph.batched import elementwise, indexing, linalg  # noqa: F401  (they register rules)
-from pymc_razor.graph.batched.rule import Slot, Step, Unbatchable, perform, pointwise, rule, rule_for
+from pymc_razor.compat import Array, Tensor
+from pymc_razor.graph.batched.reverse import gradients
+from pymc_razor.graph.batched.rule import Slot, Step, Unbatchable, rule
+from pymc_razor.graph.batched.tape import Record, constant, with_batch_axis
+from pymc_razor.graph.batched.tracing import Tracer
 from pymc_razor.graph.surgery import substitute
 
 _log = logging.getLogger("pymc_razor")
@@ -45,94 +42,6 @@ def threads(count: int) -> Iterator[None]:
             pool.shutdown(cancel_futures=True)
 
 
-def _as_slot(value: Any) -> Slot:
-    if isinstance(value, np.ndarray | np.generic | int | float):
-        value = np.asarray(value)
-        value = value.astype(float, copy=False) if value.dtype.kind == "f" else value
-    return Slot(value, varies=False)
-
-
-def _with_batch_axis(value: Any) -> Any:
-    return value[None] if isinstance(value, np.ndarray) else value
-
-
-class _Tape:
-    """The steps of a graph, recorded while it is run on one example."""
-
-    def __init__(self, rng: np.random.Generator | None) -> None:
-        self.rng = rng
-        self.counter = Slot(np.zeros(()), varies=True)
-        """Stands in for random generators, and tells their users the size of the batch."""
-        self.steps: list[tuple[Step, Sequence[Slot], list[Slot]]] = []
-        self.unbatched: set[str] = set()
-
-    def trace(self, outputs: Sequence[Tensor], slots: dict[Tensor, Slot]) -> list[Slot]:
-        """The slots of `outputs`. Those of all variables on the way are added to `slots`."""
-
-        def slot(variable: Tensor) -> Slot:
-            if variable not in slots:
-                if self.rng is not None and isinstance(variable.type, RandomType):
-                    return self.counter
-                if not isinstance(variable, Constant | SharedVariable):
-                    raise ValueError(f"The graph needs a value for {variable}.")
-                is_shared = isinstance(variable, SharedVariable)
-                slots[variable] = _as_slot(variable.get_value() if is_shared else variable.data)
-            return slots[variable]
-
-        for node in toposort(outputs, blockers=list(slots)):
-            results = self._node(node, [slot(variable) for variable in node.inputs])
-            for variable, result in zip(node.outputs, results, strict=True):
-                slots.setdefault(variable, result)
-        return [slot(variable) for variable in outputs]
-
-    def _node(self, node: Any, inputs: list[Slot]) -> list[Slot]:
-        op, varies = node.op, any(slot.varies for slot in inputs)
-        found = rule_for(op)
-        if isinstance(op, OpFromGraph) and found is None:
-            return self.trace(op.inner_outputs, dict(zip(op.inner_inputs, inputs, strict=True)))
-        if not varies and not is_kind(op, "Elemwise", "OpFromGraph", "CheckAndRaise"):
-            return [_as_slot(value) for value in _fold(node, [slot.example for slot in inputs])]
-        if isinstance(op, RandomVariable):
-            step = self._draw(node, inputs)
-        elif found is not None:
-            made = found(node, inputs)
-            if isinstance(made, Slot):
-                return [made]
-            step = made
-            self.unbatched.update(getattr(step, "unbatched", ()))
-        elif all(type(variable.type) is pt.TensorType for variable in node.outputs):
-            self.unbatched.add(str(op))
-            step = pointwise(node, inputs)
-        else:
-            raise Unbatchable
-        result = step(*(_with_batch_axis(slot.example) for slot in inputs))
-        outputs = [Slot(value[0, ...], varies) for value in (result if len(node.outputs) > 1 else [result])]
-        if varies:
-            self.steps.append((step, inputs, outputs))
-        return outputs
-
-    def _draw(self, node: Any, inputs: Sequence[Slot]) -> Step:
-        op, size = node.op, inputs[1].example
-        if size is None:
-            pairs = zip(inputs[2:], op.ndims_params, strict=True)
-            size = np.broadcast_shapes(*(p.example.shape[: p.example.ndim - core] for p, core in pairs))
-
-        def step(counter: Array, _: Any, *parameters: Array) -> list[Array]:
-            draws = op.rng_fn(self.rng, *parameters, (len(counter), *map(int, size)))
-            return [counter, np.asarray(draws)]
-
-        return step
-
-
-def _fold(node: Any, values: Sequence[Any]) -> list[Any]:
-    if is_kind(node.op, "Scan"):
-        inputs = [variable.type() for variable in node.inputs]
-        outputs = node.op.make_node(*inputs).outputs
-        options = {"mode": "FAST_COMPILE", "on_unused_input": "ignore", "allow_input_downcast": True}
-        return list(pytensor.function(inputs, outputs, **options)(*values))
-    return perform(node, values)
-
-
 class Program:
     """A graph compiled to a function of batches.
 
@@ -147,6 +56,9 @@ class Program:
         The variables to compute.
     rng
         Makes the graph's random variables draw afresh for each point.
+    gradient
+        Whether to follow the only output, a scalar, with its derivative in each input. A ``"careful"`` one costs
+        more, and is not spoilt by infinities in a branch that is not taken.
     """
 
     def __init__(
@@ -154,16 +66,21 @@ class Program:
         examples: Mapping[Tensor, Any],
         outputs: Sequence[Tensor],
         rng: np.random.Generator | None = None,
+        gradient: Literal["quick", "careful", None] = None,
     ) -> None:
-        tape = _Tape(rng)
-        inputs = [Slot(_as_slot(value).example, varies=True) for value in examples.values()]
+        tape = Tracer(rng, simplify=True)
+        inputs = [Slot(constant(value).example, varies=True) for value in examples.values()]
         with np.errstate(all="ignore"):
             try:
                 results = tape.trace(outputs, dict(zip(examples, inputs, strict=True)))
+                if gradient:
+                    results += gradients(tape, results[0], inputs, careful=gradient == "careful")
             except Unbatchable:
                 if rng is not None:
                     raise
-                tape = _Tape(None)
+                tape = Tracer()
+                if gradient:
+                    outputs = [*outputs, *pt.grad(outputs[0], list(examples), disconnected_inputs="ignore")]
                 results = _whole_graph(tape, examples, inputs, outputs)
         self.unbatched = tape.unbatched
         """The Ops that cost a Python call for each point. Empty for nearly every model."""
@@ -172,12 +89,12 @@ class Program:
             _log.debug("Evaluated point by point: %s", ", ".join(sorted(self.unbatched)))
         self._link(tape, [tape.counter, *inputs], results)
 
-    def _link(self, tape: _Tape, inputs: list[Slot], results: list[Slot]) -> None:
+    def _link(self, tape: Tracer, inputs: list[Slot], results: list[Slot]) -> None:
         """Drop unused steps, number the slots, and note where each array is last needed."""
         numbers = {slot: i for i, slot in enumerate(dict.fromkeys(inputs + results))}
         needed = set(results)
         self._steps: list[tuple[Step, list[int], list[int], list[int]]] = []
-        for step, reads, writes in reversed(tape.steps):
+        for step, reads, writes in ((r.step, r.reads, r.writes) for r in reversed(tape.records)):
             if needed.isdisjoint(writes):
                 continue
             last = [slot for slot in reads if slot.varies and slot not in needed]
@@ -185,7 +102,7 @@ class Program:
             groups = [[numbers.setdefault(s, len(numbers)) for s in group] for group in (reads, writes, last)]
             self._steps.append((step, groups[0], groups[1], groups[2]))
         self._steps.reverse()
-        self._registers = [None if slot.varies else _with_batch_axis(slot.example) for slot in numbers]
+        self._registers = [None if slot.varies else with_batch_axis(slot.example) for slot in numbers]
         self._results = [numbers[slot] for slot in results]
         largest = max(slot.example.size for slot in numbers if slot.varies)
         self._chunk = max(1, CHUNK_ENTRIES // max(largest, 1))
@@ -228,7 +145,7 @@ class Program:
 
 
 def _whole_graph(
-    tape: _Tape, examples: Mapping[Tensor, Any], inputs: list[Slot], outputs: Sequence[Tensor]
+    tape: Tracer, examples: Mapping[Tensor, Any], inputs: list[Slot], outputs: Sequence[Tensor]
 ) -> list[Slot]:
     """Record the whole graph as one step that calls PyTensor's own compiled function point by point."""
     with warnings.catch_warnings():
@@ -244,7 +161,7 @@ def _whole_graph(
 
     first = step(*(slot.example[None] for slot in inputs))
     results = [Slot(value[0, ...], varies=True) for value in (first if len(outputs) > 1 else [first])]
-    tape.steps.append((step, inputs, results))
+    tape.records.append(Record("", step, tuple(inputs), tuple(results), None))
     tape.unbatched.add("a loop, or a shape that depends on a variable")
     return results
 
@@ -281,17 +198,17 @@ def _blockwise(node: Any, slots: Sequence[Slot]) -> Step:
 
 def evaluate(outputs: Sequence[Tensor], values: Mapping[Tensor, Any] | None = None) -> list[Any]:
     """The values of graphs at one point, with nothing compiled."""
-    given = {variable: _as_slot(value) for variable, value in (values or {}).items()}
+    given = {variable: constant(value) for variable, value in (values or {}).items()}
     with np.errstate(all="ignore"):
-        return [slot.example for slot in _Tape(None).trace(outputs, given)]
+        return [slot.example for slot in Tracer().trace(outputs, given)]
 
 
 def fold(outputs: Sequence[Tensor], examples: Mapping[Tensor, Any]) -> list[Tensor]:
     """The graphs with every part that depends on the inputs' shapes at most made a constant."""
-    slots = {variable: Slot(_as_slot(value).example, varies=True) for variable, value in examples.items()}
+    slots = {variable: Slot(constant(value).example, varies=True) for variable, value in examples.items()}
     with np.errstate(all="ignore"):
         try:
-            _Tape(None).trace(outputs, slots)
+            Tracer().trace(outputs, slots)
         except Unbatchable:
             return list(outputs)
     nodes = [node for node in toposort(outputs) if any(slots[v].varies for v in node.outputs)]

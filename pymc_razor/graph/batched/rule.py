@@ -22,6 +22,13 @@ class Slot:
     varies: bool
 
 
+MOVES = (
+    *("DimShuffle", "Alloc", "Subtensor", "AdvancedSubtensor", "AdvancedSubtensor1"),
+    *("Join", "MakeVector", "Split", "ExtractDiag", "Repeat"),
+)
+"""The Ops whose outputs are copies of their inputs' entries."""
+
+
 class Unbatchable(Exception):
     """The graph has a loop, or a shape that changes from point to point."""
 
