@@ -25,6 +25,10 @@ MISSED_MASS = 0.003
 PATIENCE = 25_000
 
 
+def _missed(result: Integral) -> bool:
+    return any(diagnostic.name == "missed_mass" for diagnostic in result.diagnostics)
+
+
 class Integrator:
     """Estimates of one target's integral, which share a survey of it and a budget.
 
@@ -72,9 +76,17 @@ class Integrator:
         if not self.search.complete or self.target.gradient is None:
             return None
         path, modes = Path(self._peaks().defended(), self.target), self.search.modes
-        options = {"patience": PATIENCE * (10 + self.target.dim) / 10, "most_chains": FEWEST_CHAINS}
         try:
-            plan = pilot(path, self.effort, self.rng, modes=modes, share=0.7, largest_step=largest_step, **options)
+            plan = pilot(
+                path,
+                self.effort,
+                self.rng,
+                modes=modes,
+                share=0.7,
+                largest_step=largest_step,
+                patience=PATIENCE * (10 + self.target.dim) / 10,
+                most_chains=FEWEST_CHAINS,
+            )
         except (TooSlow, NoMass):
             return None
         last, draws = plan.stages[-1], pooled(plan.chains).x
@@ -133,6 +145,9 @@ class Integrator:
         is_simple = len(self.search.modes) < 2 and not self.target.rough and self.survey.stages[-1].fits_well
         plan = self.near if self.search.complete or is_simple else self.survey
         result = self.covered(smc(plan, precision, self.effort, self.rng))
+        if plan is self.survey and _missed(result):
+            plan = self.near
+            result = self.covered(smc(plan, precision, self.effort, self.rng))
         if self.search.complete or result.diagnostics:
             return result
         self.effort.best = result
@@ -149,8 +164,7 @@ class Integrator:
         if (plan := self._direct(largest_step=1.0)) and not (result := attempt(plan)).diagnostics:
             return result
         result = attempt(self.survey if len(self.search.modes) < 2 else self.near)
-        missed = any(diagnostic.name == "missed_mass" for diagnostic in result.diagnostics)
-        return attempt(self.near) if missed and len(self.search.modes) == 1 else result
+        return attempt(self.near) if _missed(result) and len(self.search.modes) == 1 else result
 
     def _unless_incomplete(self, result: Integral) -> Integral:
         """With many modes still unfound, no set of draws can be vouched for."""

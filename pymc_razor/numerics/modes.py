@@ -30,7 +30,7 @@ class Mode:
     shape: Student
     """Centred on the peak, with the inverse Hessian as its scale matrix."""
     height: float
-    hits: int = 1
+    hits: int = 0
 
     @property
     def log_mass(self) -> float:
@@ -179,7 +179,7 @@ def find_modes(target: Target, wide: Wide, hints: Array, effort: Effort, rng: np
                 known = found and home(found.shape.centre)
                 if found is not None and known is None:
                     modes.append(found)
-                    peak = max(peak, found.height)
+                    known, peak = found, max(peak, found.height)
             if known is not None:
                 # A peak that was pointed out says nothing about how many others are still unfound.
                 known.hits += ENOUGH_HITS if round_ == 0 and 0 < i < len(hints) else 1

@@ -151,7 +151,9 @@ def test_an_overflow_far_from_the_posterior_is_no_fault():
 def test_float_range():
     """Half of this posterior lies below 1e-308."""
     with pm.Model() as model:
-        pm.Poisson("y", pm.Gamma("rate", 0.001, 0.001), observed=[0, 0])
+        rate = pm.Gamma("rate", 0.001, 0.001)
+        pm.Poisson("y", rate, observed=[0, 0])
+        pm.Potential("underflows", 1e-6 * pt.log(rate + rate**2))
     assert "float_range" in flags(flagged(model))
 
 

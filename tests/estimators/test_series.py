@@ -80,7 +80,7 @@ def test_a_ridge_that_is_a_circle():
 
 def _kink():
     with pm.Model() as model:
-        pm.Laplace("y", pm.Normal("mu"), 1, observed=Y[:5])
+        pm.Laplace("y", pm.Normal("mu", 0, 10), 1, observed=Y[:5])
     return model, None
 
 

@@ -53,8 +53,8 @@ class _Reader:
             total: Terms = {}
             for i, read in enumerate(reads):
                 sign = -1 if kind == "Sub" and i else 1
-                for coefficient, arrays in self.terms(read, depth - 1).items():
-                    total[coefficient] = total.get(coefficient, 0) + sign * spread(arrays, shape)
+                for coefficient, basis in self.terms(read, depth - 1).items():
+                    total[coefficient] = total.get(coefficient, 0) + sign * spread(basis, shape)
             return total
         # Single numbers that multiply or divide everything go into the coefficients.
         may_scale = {"Mul": range(len(reads)), "TrueDiv": [1]}.get(kind, ())
