@@ -26,7 +26,7 @@ GRAPHS = {
     "joins": pt.concatenate([m, DESIGN, x[None]]).T.reshape((2, -1))[0] + pt.stack([x[0], 2.0]).repeat(11),
     "diagonals": pt.diag(x) + pt.diagonal(m) + pt.tril(m),
     "products": DESIGN @ x + (DESIGN @ m @ x) + x @ x + pt.outer(pt.constant(DESIGN[:, 0]), x) @ x,
-    "factorisations": pt.linalg.solve_triangular(LOWER, x, lower=True) + pt.linalg.cho_solve((LOWER, True), x),
+    "factorisations": pt.linalg.solve_triangular(LOWER, x, lower=True),
     "solves": pt.linalg.solve(m, x) + pt.linalg.inv(SPD) @ x + pt.linalg.det(m) + pt.linalg.slogdet(SPD)[1],
     "sums": (2 * (m - x[0]) ** 2 / x[1] - pt.log(x[2] ** 2) + 1).sum() + (-m * x * x[3]).sum() + (m * m.T).sum(),
     "sums of branches": pt.switch(x[0] > 0, m * x[1], 3.0).sum() + pt.switch(x > 0, m, x[0]).sum() + m.sum(axis=1),
@@ -75,6 +75,13 @@ def test_a_matrix_that_is_not_positive_spoils_its_own_point_only():
     (factors,) = Program({m: np.eye(2)}, [pt.linalg.cholesky(m)])(np.array([4 * np.eye(2), -np.eye(2)]))
     np.testing.assert_array_equal(factors[0], 2 * np.eye(2))
     assert np.isnan(factors[1]).all()
+
+
+def test_solving_with_a_cholesky_factor():
+    """Apart from the others, because PyTensor 2 has no gradient for it."""
+    points = np.random.default_rng(0).normal(size=(5, 4))
+    program = Program({x: points[0]}, [pt.linalg.cho_solve((np.linalg.cholesky(np.eye(4) + 1), True), x)])
+    np.testing.assert_allclose(program(points)[0] @ (np.eye(4) + 1), points)
 
 
 def test_a_careful_gradient_ignores_the_branch_not_taken():

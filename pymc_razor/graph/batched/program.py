@@ -171,11 +171,13 @@ def _blockwise(node: Any, slots: Sequence[Slot]) -> Step:
     """Merge the Op's own batch axes into ours and compile its core."""
     outer = node.op.batch_ndim(node)
     shape = np.broadcast_shapes(*(slot.example.shape[:outer] for slot in slots))
-    inputs, examples = [], {}
+    is_constant = not any(slot.varies for slot in slots)
+    inputs: list[Tensor] = []
+    examples = {}
     for variable, slot in zip(node.inputs, slots, strict=True):
         core = slot.example.shape[outer:]
         example = slot.example[(0,) * outer] if slot.example.size else np.zeros(core, slot.example.dtype)
-        if slot.varies or slot.example.size != np.size(example):
+        if slot.varies or slot.example.size != np.size(example) or (is_constant and not inputs):
             inputs.append(pt.tensor(dtype=variable.type.dtype, shape=variable.type.shape[outer:]))
             examples[inputs[-1]] = example
         else:

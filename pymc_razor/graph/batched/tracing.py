@@ -19,6 +19,9 @@ from pymc_razor.graph.batched.rule import Slot, Step, Unbatchable, perform, poin
 from pymc_razor.graph.batched.shortcuts import shortcut
 from pymc_razor.graph.batched.tape import Record, Tape, constant
 
+# Their own `perform` loops over entries, compiles C code or raises.
+_FOLDED_BY_RULE = ("Elemwise", "Blockwise", "OpFromGraph", "CheckAndRaise")
+
 
 def _kind(op: Any) -> str:
     names = kind_names(getattr(op, "scalar_op", op) if is_kind(op, "Elemwise") else op)
@@ -67,7 +70,7 @@ class Tracer(Tape):
         if isinstance(op, OpFromGraph) and found is None:
             results = self.trace(op.inner_outputs, dict(zip(op.inner_inputs, inputs, strict=True)))
             return self._claimed(node, inputs, results) if has_own_gradient(op) else results
-        if not any(slot.varies for slot in inputs) and not is_kind(op, "Elemwise", "OpFromGraph", "CheckAndRaise"):
+        if not any(slot.varies for slot in inputs) and not is_kind(op, *_FOLDED_BY_RULE):
             return [constant(value) for value in _fold(node, [slot.example for slot in inputs])]
         if isinstance(op, RandomVariable):
             return self.record("", self._draw(node, inputs), inputs, node)
