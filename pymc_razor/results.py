@@ -1,13 +1,15 @@
 """The results that users get, and the form in which they are stored."""
 
+import html
 import math
 import os
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from pymc_razor.compat import ArvizData, arviz_data, arviz_groups
@@ -15,17 +17,42 @@ from pymc_razor.diagnostics import Diagnostic
 from pymc_razor.errors import RazorError
 
 FORMAT_VERSION = 1
+TRACE_GROUP = "evidence_trace"
 _SCALARS = ("log_evidence", "error", "method", "reliable", "fingerprint")
 
 
 def with_error(value: float, error: float) -> str:
     """A number to the two leading digits of its error."""
-    digits = min(max(1 - math.floor(math.log10(error)), 0), 6) if 0 < error < math.inf else 3
-    return f"{value:.{digits}f} +/- {error:.{digits}f}"
+    return f"{value:z.{_digits(error)}f} +/- {error:.{_digits(error)}f}"
 
 
-@dataclass(frozen=True)
-class Volume:
+def _digits(error: float) -> int:
+    return min(max(1 - math.floor(math.log10(error)), 0), 6) if 0 < error < math.inf else 3
+
+
+class _Summarised:
+    """Shown as a few labelled lines in a terminal, and as a table in a notebook."""
+
+    def _rows(self) -> list[tuple[str, str]]:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        rows = self._rows()
+        width = max(len(label) for label, _ in rows)
+        return "\n".join(f"{label:<{width}}  {text}" for label, text in rows)
+
+    def _repr_html_(self) -> str:
+        cell = '<{0} style="text-align: left">{1}</{0}>'.format
+        rows = (cell("th", html.escape(label)) + cell("td", html.escape(text)) for label, text in self._rows())
+        return "<table>" + "".join(f"<tr>{row}</tr>" for row in rows) + "</table>"
+
+
+def _flags(reliable: bool, diagnostics: Iterable[Diagnostic]) -> list[tuple[str, str]]:
+    return [("UNRELIABLE", str(diagnostic)) for diagnostic in diagnostics] or [("UNRELIABLE", "")] * (not reliable)
+
+
+@dataclass(frozen=True, repr=False)
+class Volume(_Summarised):
     """The size of a family of distributions, measured by its Fisher information.
 
     Attributes
@@ -43,9 +70,15 @@ class Volume:
     error: float
     complexity: float
 
+    def _rows(self) -> list[tuple[str, str]]:
+        return [
+            ("ln V", with_error(self.log_volume, self.error)),
+            ("complexity", with_error(self.complexity, self.error)),
+        ]
 
-@dataclass(frozen=True)
-class Evidence:
+
+@dataclass(frozen=True, repr=False)
+class Evidence(_Summarised):
     """A model's marginal likelihood Z.
 
     Attributes
@@ -76,20 +109,20 @@ class Evidence:
     diagnostics: tuple[Diagnostic, ...]
     terms: dict[str, float]
     fingerprint: str
-    idata: ArvizData = field(default=None, repr=False, compare=False)
+    idata: ArvizData = field(default=None, compare=False)
 
-    def __str__(self) -> str:
-        lines = [f"ln Z = {with_error(self.log_evidence, self.error)} ({self.method})"]
-        lines += [f"  {name:<14}{value:>12.4f}" for name, value in self.terms.items()]
-        lines += [f"  UNRELIABLE: {diagnostic}" for diagnostic in self.diagnostics]
-        return "\n".join(lines)
+    def _rows(self) -> list[tuple[str, str]]:
+        terms = [(name, f"{value:z.{_digits(self.error)}f}") for name, value in self.terms.items()]
+        head = [("ln Z", with_error(self.log_evidence, self.error)), ("method", self.method)]
+        return head + terms + _flags(self.reliable, self.diagnostics)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the result and its draws to a netCDF file. A failure leaves an existing file intact."""
         target = Path(path)
         with tempfile.TemporaryDirectory(dir=target.parent) as folder:
             draft = Path(folder) / "evidence.nc"
-            stored_form(self, arviz_groups(self.idata) or {}).to_netcdf(str(draft))
+            groups = {name: _rectangular(group) for name, group in (arviz_groups(self.idata) or {}).items()}
+            stored_form(self, groups).to_netcdf(str(draft))
             draft.replace(target)
 
     @classmethod
@@ -116,8 +149,8 @@ class Evidence:
         )
 
 
-@dataclass(frozen=True)
-class BayesFactor:
+@dataclass(frozen=True, repr=False)
+class BayesFactor(_Summarised):
     """The ratio of two evidences.
 
     Attributes
@@ -140,9 +173,52 @@ class BayesFactor:
     diagnostics: tuple[Diagnostic, ...]
     reading: str
 
-    def __str__(self) -> str:
-        lines = [f"ln B = {with_error(self.log_bf, self.error)}: {self.reading}"]
-        return "\n".join(lines + [f"  UNRELIABLE: {diagnostic}" for diagnostic in self.diagnostics])
+    def _rows(self) -> list[tuple[str, str]]:
+        head = [("ln B", with_error(self.log_bf, self.error)), ("reading", self.reading)]
+        return head + _flags(self.reliable, self.diagnostics)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Average(_Summarised):
+    """A posterior or a prediction, averaged over models by their probabilities.
+
+    Attributes
+    ----------
+    mean
+        The averaged mean of each variable.
+    error
+        One standard error of `mean`, from the draws and from the weights together.
+    reliable
+        False if a check failed for any model.
+    table
+        The comparison that gave the weights, as from `compare`.
+    idata
+        ArviZ data with the mixed draws. Its ``sample_stats`` name the ``model`` that each came from.
+    """
+
+    mean: xr.Dataset
+    error: xr.Dataset
+    reliable: bool
+    table: pd.DataFrame
+    idata: ArvizData
+
+    def _rows(self) -> list[tuple[str, str]]:
+        rows = [(f"weight of {name}", f"{weight:.3f}") for name, weight in self.table["weight"].head(5).items()]
+        for name, mean in self.mean.items():
+            pairs = zip(mean.values.flat[:5], self.error[name].values.flat[:5], strict=True)
+            rows.append((str(name), ", ".join([with_error(*pair) for pair in pairs] + ["..."] * (mean.size > 5))))
+        return rows + [("UNRELIABLE", f"the evidence of {name}") for name in self.table.index[self.table["warning"]]]
+
+
+def _rectangular(group: xr.Dataset) -> xr.Dataset:
+    """`pm.sample_smc` leaves lists of unequal lengths in its statistics. For netCDF they are padded with NaN."""
+    padded = {}
+    for name, values in group.items():
+        if values.dtype == object and not any(isinstance(entry, str) for entry in values.values.flat):
+            table = pd.DataFrame([np.ravel(entry) for entry in values.values.flat]).to_numpy(float)
+            array = xr.Variable((*values.dims, f"{name}_stage"), table.reshape(*values.shape, -1))
+            padded[name] = array if table.shape[1] > 1 else array[..., 0]
+    return group.assign(padded)
 
 
 def stored_form(result: Evidence, groups: Mapping[str, xr.Dataset]) -> ArvizData:

@@ -2,9 +2,13 @@
 
 import re
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+from scipy import stats
 
 from pymc_razor.graph.density import density_of
 
@@ -36,3 +40,16 @@ def test_code_in_the_manual(page, tmp_path, monkeypatch):
     assert claims
     for value, stated, digits in claims:
         assert value == pytest.approx(stated, abs=5 * 10.0**-digits)
+
+
+def test_subsets():
+    """As a script, because its workers import it. Under its prior the data are multivariate t."""
+    path = ROOT / "examples" / "subsets.py"
+    scope, printed = runpy.run_path(str(path)), subprocess.check_output([sys.executable, path], text=True)
+    rows = re.findall(r"^([a-f +]+?) +\d+ +(\S+) +(\S+) .*False$", printed, re.MULTILINE)
+    assert len(rows) == 8
+    for name, value, error in rows:
+        design = scope["predictors"][name.split(" + ")].to_numpy()
+        exact = stats.multivariate_t(shape=np.eye(80) + design @ design.T, df=4).logpdf(scope["response"])
+        assert abs(float(value) - exact) <= 4 * float(error) + 0.0025
+    assert rows[0][0] == "a + b + d"

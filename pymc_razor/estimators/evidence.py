@@ -3,8 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-import pymc as pm
-
 from pymc_razor.arguments import Seed
 from pymc_razor.compat import ArvizData
 from pymc_razor.estimators.job import BUDGET, prepare
@@ -13,7 +11,7 @@ from pymc_razor.results import Evidence
 
 
 def evidence(
-    model: pm.Model | None = None,
+    model: Any = None,
     idata: ArvizData = None,
     *,
     method: Literal["auto", "smc", "bridge", "series"] = "auto",
@@ -30,8 +28,8 @@ def evidence(
     Parameters
     ----------
     model
-        A model with proper priors, or one from `jeffreys` with a finite volume. By default, the
-        model in context.
+        A PyMC or Bambi model with proper priors, or one from `jeffreys` with a finite volume. By
+        default, the model in context.
     idata
         Posterior draws of this model, for ``"bridge"`` and ``"auto"``. The other methods do not
         read them.

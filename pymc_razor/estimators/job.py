@@ -2,16 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import xarray as xr
 
-from pymc_razor.arguments import Seed, as_generator, as_model, as_names, as_positive
+from pymc_razor.arguments import Seed, as_generator, as_names, as_positive
 from pymc_razor.compat import Array, ArvizData, arviz_groups
 from pymc_razor.errors import DataMismatchError, RazorError, quoted
 from pymc_razor.estimators.series import refuse_unexpandable
+from pymc_razor.graph.bambi import Convention, unwrapped
 from pymc_razor.graph.density import Density, density_of
 from pymc_razor.graph.draws import points_of
 from pymc_razor.graph.reading import fingerprint
@@ -26,17 +28,29 @@ class Job:
     """A call of `evidence` whose arguments and model have passed every quick check."""
 
     model: pm.Model
-    density: Density
+    convention: Convention
+    prior_potentials: Sequence[str]
+    shared: Sequence[str]
     method: str
     precision: float
     budget: float
-    hints: Array
+    starts: Array | None
     groups: Mapping[str, xr.Dataset]
     """The user's ArviZ data."""
     draws: Array | None
     rng: np.random.Generator
     progressbar: bool
     cores: int
+
+    @cached_property
+    def density(self) -> Density:
+        return density_of(self.model, self.prior_potentials, self.shared)
+
+    @property
+    def hints(self) -> Array:
+        """The initial point and the user's starts, as rows."""
+        initial = self.density.sampling.coordinates.initial[None]
+        return initial if self.starts is None else np.vstack([initial, self.starts])
 
     @property
     def fingerprint(self) -> str:
@@ -51,14 +65,12 @@ def impossible(density: Density) -> RazorError:
     )
 
 
-def _hints(density: Density, starts: object, rng: np.random.Generator) -> Array:
+def _starts(density: Density, starts: object, rng: np.random.Generator) -> Array:
     coordinates = density.sampling.coordinates
-    if starts is None or coordinates.dim == 0:
-        return coordinates.initial[None]
     points = [starts] if isinstance(starts, Mapping) else starts
     if not isinstance(points, Sequence) or not all(isinstance(point, Mapping) for point in points):
         raise TypeError("`starts` must be a list of points, each a dict from variable names to values.")
-    rows = [coordinates.initial[None]]
+    rows = [np.empty((0, coordinates.dim))]
     for point in points:
         as_names("starts", point, density.names, "a free variable")
         values = {v.name: v.initial[None] for v in coordinates.variables}
@@ -76,7 +88,7 @@ def _hints(density: Density, starts: object, rng: np.random.Generator) -> Array:
 
 @quietly()
 def prepare(
-    model: pm.Model | None = None,
+    model: Any = None,
     idata: ArvizData = None,
     *,
     method: str = "auto",
@@ -90,7 +102,7 @@ def prepare(
     shared: Sequence[str] = (),
 ) -> Job:
     """Everything that can refuse a call of `evidence`, before any long work."""
-    model = as_model(model)
+    model, convention = unwrapped(model)
     if method not in METHODS:
         raise RazorError(f"`method` must be one of {quoted(METHODS)}, not {method!r}.")
     precision, budget = as_positive("precision", precision), max(as_positive("budget", budget), 1)
@@ -115,13 +127,28 @@ def prepare(
         points = np.vstack([own.coordinates.initial, own.wide.sample(64, np.random.default_rng(0))])
         if np.isnan(own.joint.value(points)).all():
             raise impossible(density)
-    view, hints, draws = density.sampling, _hints(density, starts, rng), None
-    if idata is not None and method in ("auto", "bridge") and view.coordinates.dim:
-        draws = points_of(model, view.coordinates, groups, rng)
+    rows, draws = _starts(density, starts, rng) if starts is not None and own.coordinates.dim else None, None
+    if idata is not None and method in ("auto", "bridge") and own.coordinates.dim:
+        view, posterior = density.sampling, convention.as_sampled(groups.get("posterior", xr.Dataset()))
+        draws = points_of(model, view.coordinates, {**groups, "posterior": posterior}, rng)
         some = draws[:, :: max(1, draws.shape[1] // 50)].reshape(-1, view.coordinates.dim)
         if not np.isfinite(view.joint.value(some)).all():
             raise DataMismatchError(
                 f"Some draws of {quoted(density.names)} are impossible under this model. Sample this model, or "
                 "call evidence without `idata`."
             )
-    return Job(model, density, method, precision, budget, hints, groups, draws, rng, bool(progressbar), int(cores))
+    return Job(
+        model,
+        convention,
+        prior_potentials,
+        shared,
+        method,
+        precision,
+        budget,
+        rows,
+        groups,
+        draws,
+        rng,
+        bool(progressbar),
+        int(cores),
+    )

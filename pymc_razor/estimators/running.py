@@ -23,7 +23,7 @@ from pymc_razor.numerics.quiet import quietly
 from pymc_razor.numerics.smc import NoMass
 from pymc_razor.numerics.tails import divergent_ends
 from pymc_razor.numerics.target import Effort, Integral
-from pymc_razor.results import Evidence, stored_form
+from pymc_razor.results import TRACE_GROUP, Evidence, stored_form
 
 # Ten in the 4000 draws that pm.sample makes by default.
 DIVERGENT_SHARE = 0.0025
@@ -34,9 +34,10 @@ DRAWS_RETURNED = 4096
 class Outcome:
     evidence: Evidence
     values: Mapping[str, Array] = field(default_factory=dict)
-    """Posterior draws on the natural scale, as rows."""
+    """Posterior draws on the natural scale, as rows, one chain after another."""
     pressed: Sequence[str] = ()
     """The bounds that cut into the posterior."""
+    chains: int = 1
 
 
 def _integrate(job: Job, precision: float, effort: Effort) -> tuple[Integral, dict[str, float]]:
@@ -74,16 +75,14 @@ def _refuse_improper_posterior(job: Job, x: Array) -> None:
             )
 
 
-def _groups(job: Job, draws: Array | None) -> Mapping[str, xr.Dataset]:
+def _groups(job: Job, draws: Array | None) -> dict[str, xr.Dataset]:
     if job.draws is not None:
-        return job.groups
+        return {name: group for name, group in job.groups.items() if name != TRACE_GROUP}
     groups = {"observed_data": observed_group(job.model, job.density.reading)} if job.density.reading.observed else {}
     if draws is None:
         return groups
-    return {
-        "posterior": posterior_group(job.model, job.density.sampling.coordinates, _thinned(draws), job.rng),
-        **groups,
-    }
+    posterior = posterior_group(job.model, job.density.sampling.coordinates, _thinned(draws), job.rng)
+    return {"posterior": job.convention.as_reported(posterior), **groups}
 
 
 def run(job: Job, label: str = "evidence") -> Outcome:
@@ -103,6 +102,8 @@ def run(job: Job, label: str = "evidence") -> Outcome:
         diagnostics = result.diagnostics + tuple(judge_undefined(density.sampling, effort.nan_points, result.draws))
         diagnostics += tuple(judge_range(density.sampling, result.draws))
         groups, values = _groups(job, result.draws), {}
+        if result.trace:
+            groups[TRACE_GROUP] = xr.Dataset(result.trace)
         if result.draws is not None:
             x = _thinned(result.draws).reshape(-1, result.draws.shape[2])
             _refuse_improper_posterior(job, x)
@@ -122,7 +123,12 @@ def run(job: Job, label: str = "evidence") -> Outcome:
         terms=terms,
         fingerprint=job.fingerprint,
     )
-    return Outcome(replace(found, idata=stored_form(found, groups)), values, pressed)
+    return Outcome(
+        replace(found, idata=stored_form(found, groups)),
+        values,
+        pressed,
+        1 if result.draws is None else len(result.draws),
+    )
 
 
 def warn_about(outcome: Outcome, subject: str) -> None:

@@ -57,7 +57,8 @@ def series(density: Density, integrator: Integrator, precision: float) -> tuple[
             return Integral(sum(terms.values()), np.inf, "series", (failed("no_maximum", 0, 1),))
         check = integrator.auto(min(CHECK_PRECISION, precision / 3))
         error = float(np.hypot(check.log_value - sum(terms.values()), check.error))
-        result = Integral(sum(terms.values()), error, "series", check.diagnostics, check.draws)
+        trace = {"remainder": ((), check.log_value - sum(terms.values())), "remainder_error": ((), check.error)}
+        result = Integral(sum(terms.values()), error, "series", check.diagnostics, check.draws, trace)
         return result if error <= precision else result.flagged(failed("truncation", error, precision))
 
     result = integrator.within_budget(estimate, "series")

@@ -42,7 +42,7 @@ def judge_undefined(view: View, nan_points: Sequence[Array], draws: Array | None
     by_posterior = view.joint.value(edges) > np.median(heights) - NEGLIGIBLE
     by_prior = view.prior.value(edges) > np.median(view.prior.value(sample)) - NEGLIGIBLE
     # Further out, a density that seems high is the same rounding error that made the NaN.
-    by_posterior &= np.all(np.abs(beyond - sample.mean(axis=0)) < REACH * sample.std(axis=0), axis=1)
+    by_posterior &= np.all(np.abs(beyond - sample.mean(axis=0)) <= REACH * sample.std(axis=0), axis=1)
     by_prior &= np.all(np.abs(beyond - view.wide.centre) < REACH / 2 * view.wide.scale, axis=1)
     overflows = np.array([view.joint.overflows(point) for point in points])
     harmful = (view.prior.value(points) != -np.inf) & (by_posterior | (by_prior & ~overflows))

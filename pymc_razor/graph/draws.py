@@ -1,9 +1,10 @@
 """Between ArviZ's labelled draws and points in unconstrained coordinates."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import xarray as xr
 
@@ -33,14 +34,19 @@ def _dims(model: pm.Model, name: str, ndim: int) -> list[str]:
 def _labelled(model: pm.Model, values: Mapping[str, Array], leading: tuple[str, ...]) -> xr.Dataset:
     dataset = xr.Dataset({n: ([*leading, *_dims(model, n, v.ndim - len(leading))], v) for n, v in values.items()})
     labels = {dim: model.coords.get(str(dim)) for dim in dataset.dims}
-    return dataset.assign_coords(
+    dataset = dataset.assign_coords(
         {dim: np.arange(dataset.sizes[dim]) if given is None else (dim, _index(given)) for dim, given in labels.items()}
+    )
+    # ArviZ data and netCDF read a slash as part of a path.
+    return dataset.rename(
+        {name: str(name).replace("/", "\N{DIVISION SLASH}") for name in dataset.variables if "/" in str(name)}
     )
 
 
-def _index(labels: object) -> Array:
-    array = np.array(labels)
-    return array if array.ndim == 1 else np.array([str(label) for label in array.tolist()])
+def _index(labels: Iterable[object]) -> Array:
+    """Numbers and dates as they are, and anything else as text, which netCDF can store."""
+    array = pd.Index(list(labels), tupleize_cols=False).to_numpy()
+    return np.array([str(label) for label in array]) if array.dtype == object else array
 
 
 def observed_group(model: pm.Model, reading: Reading) -> xr.Dataset:

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
-from pymc_razor.arguments import as_model, as_names
+from pymc_razor.arguments import as_names
 from pymc_razor.compat import Array
 from pymc_razor.errors import RazorError
+from pymc_razor.graph.bambi import unwrapped
 from pymc_razor.graph.batched.program import Program
 from pymc_razor.graph.reading import Free, Reading
 from pymc_razor.graph.surgery import depends, stabilised
@@ -58,7 +59,7 @@ def fisher_information(
     >>> fisher_information(coin)({"p": 0.5})
     array([[80.]])
     """
-    reading = Reading(as_model(model))
+    reading = Reading(unwrapped(model)[0])
     hidden = as_names("latent", latent, list(reading.free), "a free variable")
     others = [n for n, v in reading.free.items() if not (v.is_discrete or n.endswith("_unobserved") or n in hidden)]
     names = (flat_names(reading) or others) if var_names is None else chosen_names(reading, var_names)

@@ -17,6 +17,7 @@ from pymc_razor.numerics.tuning import Stage
 FOLDS = 3
 # Beyond this the error's own first-order formula fails.
 LARGEST_ERROR = 0.3
+RATIOS_KEPT = 1000
 CHAINS = 64
 MOST_CHAINS = 512
 STATES = 64
@@ -67,9 +68,14 @@ def bridge(target: Target, draws: Array, heights: Array, rng: np.random.Generato
     second = special.softmax(special.log_expit(log_value - balance - own)) * len(x)
     independent = min(effective_size(second.reshape(heights.shape)), len(x)) if second.var() > 1e-24 else len(x)
     error = float(np.sqrt(first.var() / len(x) + second.var() / independent))
+    every = max(1, len(x) // RATIOS_KEPT)
+    trace = {
+        "on_draws": (("point",), own[::every] - log_value),
+        "on_proposals": (("point",), proposed[::every] - log_value),
+    }
     if not error <= LARGEST_ERROR:
-        return Integral(log_value, np.inf, "bridge", (failed("overlap", error, LARGEST_ERROR),), draws)
-    return Integral(log_value, error, "bridge", draws=draws)
+        return Integral(log_value, np.inf, "bridge", (failed("overlap", error, LARGEST_ERROR),), draws, trace)
+    return Integral(log_value, error, "bridge", draws=draws, trace=trace)
 
 
 def sample_and_bridge(
@@ -138,5 +144,5 @@ def _repeat(
         results.append((another.log_value, another.error))
         values, errors = np.array(results).T
         error = float(np.linalg.norm(errors) / len(errors))
-        effort.best = mean = Integral(float(values.mean()), error, "bridge", draws=first.draws)
+        effort.best = mean = Integral(float(values.mean()), error, "bridge", draws=first.draws, trace=first.trace)
     return mean

@@ -115,15 +115,15 @@ def _length(stage: Stage) -> int:
     return int(np.clip(np.ceil(CHAIN_MEMORIES * stage.memory), SHORTEST_CHAIN, LONGEST_CHAIN))
 
 
-def _run(plan: Plan, chains: int, rng: np.random.Generator, *, draws: bool) -> tuple[float, float, Array]:
-    """One run: the log integral, its variance as the chains show it, and draws from the target."""
+def _run(plan: Plan, chains: int, rng: np.random.Generator, *, draws: bool) -> tuple[Array, float, Array]:
+    """One run: the log integral at each temperature, the last one's variance as the chains show it, and draws."""
     path = plan.path
     population = path.at(path.start.sample(chains * SHORTEST_CHAIN * plan.oversampling, rng))
-    beta, log_value, variance, groups = 0.0, 0.0, 0.0, len(population.x)
+    beta, rises, variance, groups = 0.0, [], 0.0, len(population.x)
     for stage in plan.stages:
         log_weights = (stage.kernel.beta - beta) * population.ratio
         weights = normalised(log_weights)
-        log_value += log_mean_exp(log_weights)
+        rises.append(log_mean_exp(log_weights))
         variance += groups * weights.reshape(groups, -1).sum(axis=1).var(ddof=1)
         beta, groups = stage.kernel.beta, chains
         if beta < 1:
@@ -132,7 +132,7 @@ def _run(plan: Plan, chains: int, rng: np.random.Generator, *, draws: bool) -> t
         elif draws:
             seeds = population.take(rng.permutation(resample(weights, DRAWS_PER_RUN // 4, rng)))
             population = pooled(stage.kernel.run(path, seeds, 4, rng, thin=min(int(stage.memory), 8)))
-    return log_value, variance, population.x
+    return np.cumsum(rises), variance, population.x
 
 
 def smc(plan: Plan, precision: float, effort: Effort, rng: np.random.Generator) -> Integral:
@@ -144,29 +144,34 @@ def smc(plan: Plan, precision: float, effort: Effort, rng: np.random.Generator) 
     # Each chain costs at least two evaluations for each state.
     affordable = effort.left / (2 * RUNS * (SHORTEST_CHAIN + sum(map(_length, plan.stages))))
     chains = int(max(min(max(wanted, FEWEST_CHAINS), most, affordable), 16))
-    values: list[float] = []
+    courses: list[Array] = []
     variances: list[float] = []
     draws: list[Array] = []
     needed = float(RUNS)
     while True:
-        effort.report("sampling", len(values) / needed)
-        value, variance, x = _run(plan, chains, rng, draws=len(draws) < RUNS)
-        values.append(value)
+        effort.report("sampling", len(courses) / needed)
+        course, variance, x = _run(plan, chains, rng, draws=len(draws) < RUNS)
+        courses.append(course)
+        values = np.array(courses)[:, -1]
         variances.append(variance)
         draws = [*draws, x][:RUNS]
-        count, log_value = len(values), log_mean_exp(np.array(values))
+        count, log_value = len(values), log_mean_exp(values)
         error = np.inf
         if count >= RUNS // 2 and np.std(values, ddof=1) <= RUN_SPREAD:
-            between = np.exp(np.array(values) - log_value).var(ddof=1)
+            between = np.exp(values - log_value).var(ddof=1)
             error = float(np.sqrt(max(np.mean(variances), between) / count))
-        effort.best = result = Integral(log_value, error, "smc", draws=np.array(draws))
+        trace = {
+            "beta": (("stage",), [stage.kernel.beta for stage in plan.stages]),
+            "log_integral": (("run", "stage"), np.array(courses)),
+        }
+        effort.best = result = Integral(log_value, error, "smc", draws=np.array(draws), trace=trace)
         if count < needed:
             continue
         spread = float(np.std(values, ddof=1))
         if not spread <= RUN_SPREAD:
             if 4 * chains > most:
                 return result.flagged(failed("run_spread", spread, RUN_SPREAD))
-            chains, values, variances, draws, needed = 4 * chains, [], [], [], RUNS
+            chains, courses, variances, draws, needed = 4 * chains, [], [], [], RUNS
         elif error > precision:
             needed = count * min(1.2 * (error / precision) ** 2, 8)
         else:

@@ -1,7 +1,8 @@
 """What the algorithms integrate, what they return, and the account of their work."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -61,6 +62,8 @@ class Integral:
     diagnostics: tuple[Diagnostic, ...] = ()
     draws: Array | None = None
     """From the normalised target, with shape (chain, draw, dim)."""
+    trace: Mapping[str, tuple[tuple[str, ...], Any]] = field(default_factory=dict)
+    """How the estimate came about, for plots: arrays with the names of their axes."""
 
     def flagged(self, *diagnostics: Diagnostic) -> "Integral":
         return replace(self, diagnostics=self.diagnostics + diagnostics)

@@ -10,9 +10,10 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.raise_op import CheckAndRaise
 
-from pymc_razor.arguments import Seed, as_generator, as_model, as_names, as_positive
+from pymc_razor.arguments import Seed, as_generator, as_names, as_positive
 from pymc_razor.compat import Tensor, is_kind
 from pymc_razor.errors import ImproperPriorError, RazorError, UnsupportedModelError, quoted
+from pymc_razor.graph.bambi import unwrapped
 from pymc_razor.graph.batched.program import Program, fold
 from pymc_razor.graph.coordinates import steps_of
 from pymc_razor.graph.reading import Reading, digest
@@ -164,7 +165,7 @@ def jeffreys(
     >>> round(float(np.exp(volume(swapped).log_volume)), 6)  # 2 sqrt(25)
     10.0
     """
-    model = as_model(model)
+    model, _ = unwrapped(model)
     if record_of(model) is not None:
         raise RazorError("This model already has a Jeffreys prior. Call jeffreys on the original model instead.")
     rng, reading = as_generator(random_seed), Reading(model)

@@ -14,9 +14,12 @@ from pymc_razor.results import BayesFactor
 _GRADES = ((1.0, "weak"), (3.0, "positive"), (5.0, "strong"), (np.inf, "very strong"))
 
 
-def _reading(log_bf: float, error: float, reliable: bool) -> str:
+def reading(
+    log_bf: float, error: float, reliable: bool, sides: tuple[str, str] = ("the first model", "the second model")
+) -> str:
+    """A log Bayes factor in words."""
     grade = next((word for limit, word in _GRADES if abs(log_bf) < limit), "very strong")
-    words = f"{grade} evidence for the {'first' if log_bf > 0 else 'second'} model"
+    words = f"{grade} evidence for {sides[0 if log_bf > 0 else 1]}"
     words = words if abs(log_bf) > 2 * error else "no preference beyond the error"
     return words if reliable else f"unreliable: {words}"
 
@@ -50,5 +53,5 @@ def bayes_factor(a: Any, b: Any, *, shared: Sequence[str] = (), check_data: bool
     error = 0.0 if first is second else float(np.hypot(first.error, second.error))
     reliable = first.reliable and second.reliable
     return BayesFactor(
-        log_bf, error, reliable, first.diagnostics + second.diagnostics, _reading(log_bf, error, reliable)
+        log_bf, error, reliable, first.diagnostics + second.diagnostics, reading(log_bf, error, reliable)
     )

@@ -2,17 +2,21 @@
 
 import hashlib
 import inspect
+import warnings
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from pymc_razor.arguments import as_generator
 from pymc_razor.compat import MODEL_TYPE, arviz_groups
-from pymc_razor.errors import DataMismatchError, ImproperPriorError, RazorError, quoted
+from pymc_razor.errors import DataMismatchError, ImproperPriorError, RazorError, ReliabilityWarning, quoted
 from pymc_razor.estimators.evidence import evidence
 from pymc_razor.estimators.job import Job, prepare
-from pymc_razor.estimators.running import Outcome, run
+from pymc_razor.estimators.running import Outcome
+from pymc_razor.graph.bambi import is_bambi
+from pymc_razor.reporting.workers import attempted
 from pymc_razor.results import Evidence
 
 Entry: TypeAlias = Evidence | Job
@@ -26,7 +30,7 @@ def _entry(name: str, entry: Any, options: Mapping[str, Any], entropy: int) -> E
     try:
         if arviz_groups(entry) is not None:
             return Evidence.from_idata(entry)
-        if len(arguments) in (1, 2) and isinstance(arguments[0], MODEL_TYPE):
+        if len(arguments) in (1, 2) and (isinstance(arguments[0], MODEL_TYPE) or is_bambi(arguments[0])):
             # Seeded by name, so that a model's result does not depend on which others are compared.
             key = int.from_bytes(hashlib.sha256(str(name).encode()).digest()[:8])
             return prepare(*arguments, **{**options, "random_seed": np.random.default_rng([entropy, key])})
@@ -67,13 +71,17 @@ def _refuse_unequal_priors(entries: Mapping[str, Entry], shared: Sequence[str]) 
         )
 
 
+def refuse_unknown(options: Mapping[str, Any]) -> None:
+    if unknown := [option for option in options if option not in _OPTIONS]:
+        raise TypeError(f"Unknown option {quoted(unknown)}. Those of evidence are {quoted(_OPTIONS)}.")
+
+
 def prepared(models: object, shared: Sequence[str], check_data: bool, options: Mapping[str, Any]) -> dict[str, Entry]:
     if not isinstance(models, Mapping):
         raise TypeError(f"`models` must be a dict from names to models, not {type(models).__name__}.")
     if not models:
         raise RazorError("`models` is empty. Pass a dict such as {'linear': linear, 'quadratic': quadratic}.")
-    if unknown := [option for option in options if option not in _OPTIONS]:
-        raise TypeError(f"Unknown option {quoted(unknown)}. Those of evidence are {quoted(_OPTIONS)}.")
+    refuse_unknown(options)
     entropy = int(as_generator(options.get("random_seed")).integers(2**63))
     entries = {name: _entry(name, entry, {**options, "shared": shared}, entropy) for name, entry in models.items()}
     if check_data:
@@ -83,7 +91,27 @@ def prepared(models: object, shared: Sequence[str], check_data: bool, options: M
     return entries
 
 
-def computed(entries: Mapping[str, Entry]) -> dict[str, Outcome]:
-    return {
-        name: run(entry, str(name)) if isinstance(entry, Job) else Outcome(entry) for name, entry in entries.items()
-    }
+def computed(
+    entries: Mapping[str, Entry], executor: Executor | None = None, *, partly: bool = False
+) -> dict[str, Outcome]:
+    """The entries' outcomes. With `partly`, those that fail are left out with a warning, unless all do."""
+    if executor is not None and not isinstance(executor, Executor):
+        raise TypeError(
+            f"`executor` must be a concurrent.futures.Executor, not {type(executor).__name__}. A Dask client "
+            "gives one with client.get_executor()."
+        )
+    results = attempted({name: entry for name, entry in entries.items() if isinstance(entry, Job)}, executor)
+    found = {name: results[name] if isinstance(entry, Job) else Outcome(entry) for name, entry in entries.items()}
+    outcomes = {name: outcome for name, outcome in found.items() if isinstance(outcome, Outcome)}
+    for name, error in found.items():
+        if isinstance(error, Exception):
+            if not (partly and outcomes):
+                error.add_note(f"This stopped the model {name!r}.")
+                raise error
+            warnings.warn(
+                f"The model {name!r} failed with {type(error).__name__}: {error} Its row is empty, and the "
+                "weights are shared among the others. Call evidence on it alone for the details.",
+                ReliabilityWarning,
+                stacklevel=3,
+            )
+    return outcomes
