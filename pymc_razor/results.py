@@ -6,6 +6,7 @@ import os
 import tempfile
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
+from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -215,7 +216,7 @@ def _rectangular(group: xr.Dataset) -> xr.Dataset:
     padded = {}
     for name, values in group.items():
         if values.dtype == object and not any(isinstance(entry, str) for entry in values.values.flat):
-            table = pd.DataFrame([np.ravel(entry) for entry in values.values.flat]).to_numpy(float)
+            table = np.array(list(zip_longest(*map(np.ravel, values.values.flat), fillvalue=np.nan)), float).T
             array = xr.Variable((*values.dims, f"{name}_stage"), table.reshape(*values.shape, -1))
             padded[name] = array if table.shape[1] > 1 else array[..., 0]
     return group.assign(padded)
