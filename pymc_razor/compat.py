@@ -1,6 +1,7 @@
 """One face for PyMC 5 and 6, and the only module that uses their private names."""
 
 import functools
+import importlib
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
@@ -42,11 +43,14 @@ def kind_names(op: object) -> list[str]:
     return [cls.__name__ for cls in type(op).__mro__]
 
 
-def is_kind(op: object, *names: str) -> bool:
+def is_kind(op: Any, *names: str) -> bool:
     """Whether `op` derives from a class of PyTensor's or PyMC's with one of these names."""
-    return any(
-        cls.__name__ in names and cls.__module__.partition(".")[0] in ("pytensor", "pymc") for cls in type(op).__mro__
-    )
+    return not _library_ancestors(op.__class__).isdisjoint(names)
+
+
+@functools.lru_cache(maxsize=1024)
+def _library_ancestors(kind: Any) -> frozenset[str]:
+    return frozenset(cls.__name__ for cls in kind.__mro__ if cls.__module__.partition(".")[0] in ("pytensor", "pymc"))
 
 
 def default_transform(rv: Tensor) -> Any:
@@ -127,29 +131,26 @@ def arviz_groups(idata: object) -> dict[str, xr.Dataset] | None:
     return None
 
 
+def _statistics() -> Any:
+    """ArviZ's statistics of arrays. ArviZ 1 has them apart from its plots, which take seconds to import."""
+    return importlib.import_module("arviz") if PYMC_5 else importlib.import_module("arviz_stats.base").array_stats
+
+
 def effective_size(chains: Array) -> float:
     """The effective sample size of the mean of an array of shape (chain, draw)."""
-    import arviz as az
-
-    return float(az.ess(chains, method="mean"))
+    return float(_statistics().ess(chains, method="mean"))
 
 
 def r_hat(chains: Array) -> float:
     """The rank-normalised split R-hat of an array of shape (chain, draw)."""
-    import arviz as az
-
     with np.errstate(all="ignore"):
-        return float(az.rhat(chains))
+        return float(_statistics().rhat(chains))
 
 
 def pareto_k(log_weights: Array) -> float:
     """The Pareto shape of the upper tail of importance weights."""
     with np.errstate(all="ignore"):
         if PYMC_5:
-            import arviz as az
-
-            return float(az.psislw(log_weights)[1])
-        from arviz_stats.base import array_stats
-
+            return float(_statistics().psislw(log_weights)[1])
         # ArviZ 1 takes log likelihoods, whose negatives are the weights.
-        return float(array_stats.psislw(-log_weights)[1])
+        return float(_statistics().psislw(-log_weights)[1])
