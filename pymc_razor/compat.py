@@ -15,7 +15,8 @@ from pymc.distributions.distribution import _support_point
 from pymc.distributions.transforms import _default_transform
 from pymc.logprob.abstract import _logprob
 from pytensor.compile.builders import OpFromGraph
-from pytensor.graph.replace import graph_replace
+from pytensor.graph.op import Op
+from pytensor.graph.replace import _vectorize_node, graph_replace
 from pytensor.tensor.subtensor import indices_from_subtensor
 
 Array: TypeAlias = NDArray[Any]
@@ -29,6 +30,17 @@ MODEL_TYPE: type = pm.Model if PYMC_5 else pm.model.core.BaseModel
 
 register_logp = _logprob.register
 register_support_point = _support_point.register
+register_default_transform = _default_transform.register
+register_vectorize = _vectorize_node.register
+
+
+class PullbackOp(Op):
+    """An Op that defines `pullback`, which PyTensor 2 calls by another name."""
+
+    if PYMC_5:
+
+        def L_op(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], cotangents: Sequence[Tensor]) -> Any:
+            return self.pullback(inputs, outputs, cotangents)
 
 
 def kind_names(op: object) -> list[str]:
