@@ -14,6 +14,11 @@ from pymc_razor.estimators.evidence import evidence
 from pymc_razor.information.fisher import fisher_information
 from pymc_razor.information.registry import register_information
 from pymc_razor.priors.jeffreys import jeffreys
+from pymc_razor.priors.maxent.canonical import Canonical
+from pymc_razor.priors.maxent.distribution import MaxEnt
+from pymc_razor.priors.maxent.hierarchy import hierarchical_maxent
+from pymc_razor.priors.maxent.implied import implied_prior
+from pymc_razor.priors.maxent.tilt import log_tilt
 from pymc_razor.priors.volume import volume
 from pymc_razor.reporting.bayes_factor import bayes_factor
 from pymc_razor.reporting.bounds import bounds_sensitivity
@@ -42,4 +47,5 @@ __all__ = [
     "jeffreys",
     "register_information",
     "volume",
+    "Canonical", "MaxEnt", "hierarchical_maxent", "implied_prior", "log_tilt",
 ]

@@ -1,0 +1,115 @@
+"""Bases with few enough outcomes to sum."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from pymc_razor.compat import Array
+from pymc_razor.numerics.tilting.measure import EPSILON, Moments, Undefined, chunks, cumulants_of, pick
+
+# Entries of the largest array in one pass.
+CHUNK = 2**20
+# The share of the mass on the rim of a box below which the rest is left out.
+RIM = 1e-12
+
+
+class Table:
+    """Outcomes with equal features are summed once, so a spin chain costs as much as its few energies."""
+
+    def __init__(self, outcomes: Array, columns: Array) -> None:
+        """`columns` has a row for each outcome: its log mass, and then its features."""
+        possible = columns[:, 0] > -np.inf
+        outcomes, columns = outcomes[possible], columns[possible]
+        if (spoilt := np.argwhere(~np.isfinite(columns[:, 1:]))).size:
+            raise Undefined(spoilt[0, 1], outcomes[spoilt[0, 0]])
+        order = np.lexsort(columns[:, :0:-1].T)
+        self.outcomes, columns = outcomes[order], columns[order]
+        is_new = np.r_[True, np.any(columns[1:, 1:] != columns[:-1, 1:], axis=1)]
+        self.features = columns[is_new, 1:]
+        """The distinct rows of features."""
+        self.log_masses = np.logaddexp.reduceat(columns[:, 0], np.flatnonzero(is_new))
+        self._classes = np.cumsum(is_new) - 1
+        self._shares = np.exp(columns[:, 0] - self.log_masses[self._classes])
+        self.count = self.features.shape[1]
+        self.starts = int(np.clip(CHUNK // len(self.features), 8, 512))
+        self.ranges = np.array([self.features.min(axis=0), self.features.max(axis=0)])
+
+    def _weights(self, multipliers: Array) -> tuple[Array, Array]:
+        heights = self.log_masses + multipliers @ self.features.T
+        top = heights.max(axis=1)
+        weights = np.exp(heights - top[:, None])
+        total = weights.sum(axis=1)
+        return top + np.log(total), weights / total[:, None]
+
+    def moments(self, multipliers: Array, order: int) -> Moments:
+        result = Moments.unknown(len(multipliers), self.count, order)
+        for rows in chunks(len(multipliers), CHUNK // (len(self.features) * self.count ** (order - 1))):
+            log_z, weights = self._weights(multipliers[rows])
+            cumulants = cumulants_of(weights, self.features.T[None], np.arange(len(weights)), order)
+            result.put(rows, Moments([log_z, *cumulants], EPSILON * np.abs(multipliers[rows] * cumulants[0]).sum(1)))
+        return result
+
+    def member(self, classes: Array, levels: Array) -> Array:
+        """The base's outcome at a quantile, among those with the features in a row of `features`."""
+        return self.outcomes[pick(self._shares, self._classes, classes, levels)]
+
+    def _at(self, multipliers: Array, rows: Array, levels: Array) -> Array:
+        classes, size = np.empty(len(rows), int), len(self.features)
+        for some in chunks(len(multipliers), CHUNK // size):
+            weights, own = self._weights(multipliers[some])[1], (rows >= some.start) & (rows < some.stop)
+            owners = np.arange(len(weights)).repeat(size)
+            classes[own] = pick(weights.ravel(), owners, rows[own] - some.start, levels[0, own]) % size
+        return self.member(classes, levels[1])
+
+    def draw(self, multipliers: Array, rows: Array, rng: np.random.Generator) -> Array:
+        return self._at(multipliers, rows, rng.random((2, len(rows))))
+
+    def centre(self, multipliers: Array) -> Array:
+        return self._at(multipliers, np.arange(len(multipliers)), np.full((2, len(multipliers)), 0.5))
+
+
+
+class Growing:
+    """Unbounded counts, summed over the smallest of some boxes whose rim holds no mass."""
+
+    starts = 16
+
+    def __init__(self, boxes: Sequence[Callable[[], tuple[Array, Array, Array]]]) -> None:
+        """Each box gives its outcomes, their columns, and which of them are on the rim."""
+        self._boxes = boxes
+        self._tables: dict[int, tuple[Table, Table]] = {}
+        self.count = self._table(0)[0].count
+        self.ranges = np.array([[-np.inf], [np.inf]]).repeat(self.count, axis=1)
+
+    def _table(self, level: int) -> tuple[Table, Table]:
+        if level not in self._tables:
+            outcomes, columns, rim = self._boxes[level]()
+            self._tables[level] = Table(outcomes, columns), Table(outcomes[rim], columns[rim])
+        return self._tables[level]
+
+    def _shared_out(self, multipliers: Array) -> Iterator[tuple[Table, Array]]:
+        """Each table with the rows that it is the first to hold."""
+        rows = np.arange(len(multipliers))
+        for level in range(len(self._boxes)):
+            if not rows.size:
+                return
+            whole, rim = self._table(level)
+            share = rim.moments(multipliers[rows], 2).cumulants[0] - whole.moments(multipliers[rows], 2).cumulants[0]
+            yield whole, rows[share < np.log(RIM)]
+            rows = rows[~(share < np.log(RIM))]
+
+    def moments(self, multipliers: Array, order: int) -> Moments:
+        result = Moments.unknown(len(multipliers), self.count, order)
+        for table, rows in self._shared_out(multipliers):
+            result.put(rows, table.moments(multipliers[rows], order))
+        return result
+
+    def draw(self, multipliers: Array, rows: Array, rng: np.random.Generator) -> Array:
+        result = np.zeros((len(rows), *self._table(0)[0].outcomes.shape[1:]))
+        for table, own in self._shared_out(multipliers):
+            chosen = np.isin(rows, own)
+            result[chosen] = table.draw(multipliers[own], np.searchsorted(own, rows[chosen]), rng)
+        return result
+
+    def centre(self, multipliers: Array) -> Array:
+        return self._table(0)[0].centre(multipliers)

@@ -1,0 +1,68 @@
+"""`Canonical`: the family base(x) exp(multipliers . features(x)) / Z."""
+
+from collections.abc import Callable
+from typing import Any
+
+from pymc_razor.compat import Tensor
+from pymc_razor.priors.maxent.family import Family
+
+
+class Canonical:
+    """The distributions of most entropy, relative to a base, for given means of some features.
+
+    Each is base(x) exp(multipliers . features(x)) / Z (Brewer 2026, Eq. 3). The methods take numbers or
+    tensors whose last axis runs over the features, and return differentiable tensors. Numbers that no
+    distribution has raise an error. Such values of a tensor give NaN, or ``inf`` for ln Z.
+
+    Parameters
+    ----------
+    features
+        A function of a tensor that returns one feature or a list of them.
+    base
+        An unnamed PyMC distribution with fixed parameters. It may be ``Flat`` or ``HalfFlat``. If it is a
+        vector the features see all of it. It must then be discrete with at most 2^20 outcomes, or have
+        independent entries and features that are sums over them, or have at most three entries.
+
+    Raises
+    ------
+    RazorError
+        If the features are linearly dependent, or Z is never finite.
+    UnsupportedModelError
+        If the base is too large.
+
+    Examples
+    --------
+    >>> die = Canonical(lambda k: k, base=pm.DiscreteUniform.dist(1, 6))
+    >>> die.multipliers([4.5]).eval().round(4)
+    array([0.371])
+    """
+
+    def __init__(self, features: Callable[[Tensor], Any], base: Tensor) -> None:
+        self._family = Family(features, base)
+
+    def log_partition(self, multipliers: Any) -> Tensor:
+        """ln Z."""
+        return self._family.formulas.log_partition(self._family.checked("multipliers", multipliers))
+
+    def means(self, multipliers: Any) -> Tensor:
+        """The expected features, which are the gradient of ln Z."""
+        return self._family.formulas.means(self._family.checked("multipliers", multipliers))
+
+    def fisher(self, multipliers: Any) -> Tensor:
+        """The Fisher information about the multipliers in one draw, which is the features' covariance."""
+        return self._family.formulas.fisher(self._family.checked("multipliers", multipliers))
+
+    def multipliers(self, means: Any) -> Tensor:
+        """The multipliers for which the features have these means."""
+        return self._family.formulas.multipliers(self._family.checked("means", means))
+
+    def __repr__(self) -> str:
+        family = self._family
+        kind = "discrete" if family.is_discrete else "continuous"
+        return f"<Canonical: {family.count} feature(s) on a {kind} base of shape {family.shape}>"
+
+
+def family_of(given: object) -> Family:
+    if not isinstance(given, Canonical):
+        raise TypeError(f"`family` must be a Canonical, not {type(given).__name__}.")
+    return given._family

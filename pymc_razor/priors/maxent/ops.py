@@ -1,0 +1,104 @@
+"""A family's cumulants and its convex solve as differentiable Ops. Leading axes are a batch."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph.basic import Apply
+
+from pymc_razor.compat import Array, PullbackOp, Tensor, register_vectorize, run_in_python
+from pymc_razor.numerics.tilting.dual import Dual
+from pymc_razor.numerics.tilting.measure import HIGHEST_ORDER, whitener
+
+
+class RowOp(PullbackOp):
+    """A function of the last axis, whose result has `order` axes of the same length."""
+
+    takes_batches = True
+    order: int
+
+    def rows(self, rows: Array) -> Array:
+        raise NotImplementedError
+
+    def make_node(self, argument: Tensor) -> Apply:
+        run_in_python(RowOp)
+        argument = pt.as_tensor(argument).astype("float64")
+        shape = argument.type.shape
+        return Apply(self, [argument], [pt.tensor(dtype="float64", shape=shape[:-1] + shape[-1:] * self.order)])
+
+    def perform(self, node: Apply, inputs: Sequence[Array], outputs: Any) -> None:
+        shape = inputs[0].shape
+        with np.errstate(all="ignore"):
+            result = self.rows(np.array(inputs[0], float).reshape(-1, shape[-1]))
+        # A copy, because the graph may overwrite it.
+        outputs[0][0] = np.array(result, order="C").reshape(shape[:-1] + shape[-1:] * self.order)
+
+    def infer_shape(self, *arguments: Any) -> list[tuple[Any, ...]]:
+        shape = tuple(arguments[-1][0])
+        return [shape[:-1] + shape[-1:] * self.order]
+
+    def __str__(self) -> str:
+        return f"{type(self).__name__}{self.order}"
+
+
+@register_vectorize(RowOp)
+def _vectorize(op: RowOp, node: Apply, argument: Tensor) -> Apply:
+    return op.make_node(argument)
+
+
+def _contracted(weights: Tensor, derivative: Tensor, order: int) -> Tensor:
+    product = weights[..., None] * derivative
+    return product.sum(axis=tuple(range(-order - 1, -1))) if order else product
+
+
+class Cumulant(RowOp):
+    """A derivative of ln Z in the multipliers, which is a cumulant of the features."""
+
+    __props__ = ("dual", "order")
+
+    def __init__(self, dual: Dual, order: int) -> None:
+        self.dual, self.order = dual, order
+
+    def rows(self, rows: Array) -> Array:
+        return self.dual.moments(rows, self.order).cumulants[self.order]
+
+    def pullback(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], cotangents: Sequence[Tensor]) -> Any:
+        if self.order == HIGHEST_ORDER:
+            raise NotImplementedError(f"ln Z has derivatives up to order {HIGHEST_ORDER}.")
+        return [_contracted(cotangents[0], Cumulant(self.dual, self.order + 1)(inputs[0]), self.order)]
+
+
+class Precision(RowOp):
+    """The inverse of the features' covariance."""
+
+    __props__ = ("dual",)
+    order = 2
+
+    def __init__(self, dual: Dual) -> None:
+        self.dual = dual
+
+    def rows(self, rows: Array) -> Array:
+        root = whitener(self.dual.moments(rows).cumulants[2])[0]
+        return np.swapaxes(root, 1, 2) @ root
+
+    def pullback(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], cotangents: Sequence[Tensor]) -> Any:
+        inner = (outputs[0][..., None] * cotangents[0][..., None, :, :]).sum(axis=-2)
+        outer = (inner[..., None] * outputs[0][..., None, :, :]).sum(axis=-2)
+        return [-_contracted(outer, Cumulant(self.dual, 3)(inputs[0]), 2)]
+
+
+class Solve(RowOp):
+    """The multipliers for some means. By the inverse function theorem their Jacobian is the precision."""
+
+    __props__ = ("dual",)
+    order = 1
+
+    def __init__(self, dual: Dual) -> None:
+        self.dual = dual
+
+    def rows(self, rows: Array) -> Array:
+        return self.dual.solve(rows)
+
+    def pullback(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], cotangents: Sequence[Tensor]) -> Any:
+        return [_contracted(cotangents[0], Precision(self.dual)(outputs[0]), 1)]

@@ -1,0 +1,29 @@
+"""Draws of a model's graphs under its prior."""
+
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+import pymc as pm
+from pytensor.graph.traversal import ancestors
+
+from pymc_razor.compat import Array, Tensor, is_kind
+from pymc_razor.graph.batched.program import Program
+from pymc_razor.graph.batched.rule import Unbatchable
+
+
+def is_improper(variable: Tensor) -> bool:
+    return variable.owner is not None and is_kind(variable.owner.op, "FlatRV", "HalfFlatRV")
+
+
+def draws_of(graphs: Sequence[Tensor], size: int, rng: np.random.Generator) -> list[Array]:
+    """In batches. Loops, and a user's own `random`, which may not broadcast, are left to PyMC."""
+    if not any(v.owner and is_kind(v.owner.op, "CustomDistRV", "SimulatorRV") for v in ancestors(graphs)):
+        try:
+            return Program({}, graphs, rng)(size=size)
+        except Unbatchable:
+            pass
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Numba will use object mode")
+        found = pm.draw(list(graphs), draws=size, random_seed=rng)
+    return [np.asarray(draws) if size > 1 else np.asarray(draws)[None] for draws in found]

@@ -1,0 +1,122 @@
+"""`log_tilt`: the constraint that a hierarchy imposes."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+
+from pymc_razor.arguments import as_model, as_names
+from pymc_razor.compat import Array, Tensor
+from pymc_razor.errors import RazorError, ReliabilityWarning, UnsupportedModelError
+from pymc_razor.graph.batched.program import evaluate
+from pymc_razor.graph.constants import constant_of, mass
+from pymc_razor.graph.coordinates import Coordinates
+from pymc_razor.graph.reading import Reading
+from pymc_razor.graph.staleness import refuse_infinite
+from pymc_razor.graph.surgery import depends, substitute, total
+from pymc_razor.graph.swapped import JeffreysRV
+from pymc_razor.numerics.quiet import quietly
+from pymc_razor.priors.maxent.distribution import MaxEntRV
+from pymc_razor.priors.maxent.family import as_rows, shown
+from pymc_razor.priors.maxent.marginal import MatchedRV
+
+# The standard error to aim for where several hyperparameters need sampling, and the one to warn at.
+PRECISION, LARGEST_ERROR = 5e-4, 5e-3
+
+
+def _hyperparameters(reading: Reading, multipliers: Tensor) -> list[str]:
+    found = {name for name, free in reading.free.items() if depends(multipliers, {free.symbol})}
+    while True:
+        more = {parent for name in found for parent in reading.parents(name)}
+        for op in (reading.free[name].rv.owner.op for name in found):
+            if isinstance(op, JeffreysRV):
+                refuse_infinite(op.record)
+                more |= set(op.record.supports)
+        if more <= found:
+            return [name for name in reading.free if name in found]
+        found |= more
+
+
+def _mixed(model: pm.Model, name: str, rows: Array) -> tuple[Array, Array]:
+    """The integral of Brewer (2026), Eq. 17, for each row of mean features, and its error."""
+    reading, rv = Reading(model), model[name]
+    family = rv.owner.op.family
+    (multipliers,) = reading.close([rv.owner.inputs[2]])
+    if evaluate([multipliers], reading.examples)[0].size != family.count:
+        raise UnsupportedModelError(
+            f"The entries of {name!r} have different multipliers, so its density is no function of the mean features. "
+            "Give each group its own variable."
+        )
+    data = {seen.name: seen.data for seen in reading.observed}
+    count = (data[name] if name in data else reading.free[name].initial).size / np.prod(family.shape)
+    multipliers, means = multipliers.reshape((family.count,)), [pt.dscalar() for _ in range(family.count)]
+    tilt = count * family.formulas.log_tilt(means, multipliers)
+    tilt = pt.switch(family.formulas.exists(multipliers), tilt, np.float64(-np.inf))
+    tilts = [substitute([tilt], dict(zip(means, row, strict=True)))[0] for row in rows]
+    if not (names := _hyperparameters(reading, multipliers)):
+        return np.array(evaluate(tilts)), np.zeros(len(rows))
+    constants = [constant_of(reading, reading.free[other]) for other in names]
+    prior = [reading.terms[other] for other in names] + [constant.value for constant in constants]
+    coordinates = Coordinates(reading, names)
+    coordinates = Coordinates(reading, names, window_centre=np.zeros(coordinates.dim))
+    graphs = [total([*coordinates.express([*prior, tilt]), *coordinates.log_jacobians.values()]) for tilt in tilts]
+    masses = [mass(coordinates, graph, PRECISION) for graph in graphs]
+    errors = np.hypot([found.error for found in masses], np.linalg.norm([constant.error for constant in constants]))
+    return np.array([found.log_value for found in masses]), errors
+
+
+def log_tilt(model: pm.Model | None, name: str, mean_features: Any) -> float | Array:
+    """ln g, where the marginal prior of a variable is base(x) g(T) (Brewer 2026, Eq. 13).
+
+    It is ln p(x) - ln base(x) at any x whose features have the means T over its entries. The
+    hyperparameters are integrated out under their prior, so observations and Potentials play no part.
+
+    Parameters
+    ----------
+    model
+        A model, or None for the one in context.
+    name
+        A variable from `MaxEnt` or `hierarchical_maxent`. For one from `match_marginal`, T is its statistic.
+    mean_features
+        A number for each feature, or an array of such rows.
+
+    Returns
+    -------
+    float or numpy.ndarray
+        One value for each row. A `ReliabilityWarning` is issued if its error exceeds 0.005.
+
+    Examples
+    --------
+    >>> positive = Canonical(lambda x: x, base=pm.HalfFlat.dist())
+    >>> with pm.Model() as model:
+    ...     x = hierarchical_maxent("x", positive, multipliers=-pm.Exponential.dist(1), shape=3)
+    >>> round(float(np.exp(log_tilt(model, "x", [1 / 3]))), 6)  # 3! / 2^4
+    0.375
+    """
+    model = as_model(model)
+    names = [rv.name for rv in model.basic_RVs if isinstance(rv.owner.op, MaxEntRV | MatchedRV)]
+    as_names("name", [name], names, "a maximum-entropy variable of the model")
+    op = model[name].owner.op
+    count = op.family.count if isinstance(op, MaxEntRV) else op.matched.count
+    (given,) = evaluate([as_rows("mean_features", mean_features, count)])
+    rows = np.array(given, float).reshape(-1, count)
+    if not np.isfinite(rows).all():
+        raise RazorError(f"`mean_features` must be finite, not {shown(rows)}.")
+    with quietly():
+        if isinstance(op, MatchedRV):
+            values, errors = op.matched.log_tilt(rows), np.zeros(len(rows))
+        else:
+            lower, upper = op.family.dual.measure.ranges
+            if (outside := np.any((rows < lower) | (rows > upper), axis=1)).any():
+                raise RazorError(op.family.explain("means", rows[outside][0]))
+            values, errors = _mixed(model, name, rows)
+    if not np.all(errors <= LARGEST_ERROR):
+        warnings.warn(
+            f"The integral over the hyperparameters of {name!r} has an error of {errors.max():.2g} at the mean "
+            f"features {shown(rows[np.argmax(errors)])}. Use fewer hyperparameters, or less extreme mean features.",
+            ReliabilityWarning,
+            stacklevel=2,
+        )
+    return float(values[0]) if given.ndim == 1 else values.reshape(given.shape[:-1])
