@@ -226,6 +226,9 @@ def constant_of(reading: Reading, variable: Free) -> Constant:
     graph = _closed_form(reading, variable)
     if graph is None:
         return _numerical(reading, variable)
+    # An Op that was normalised numerically says how well. Its draws are approximate too.
+    if (error := getattr(variable.rv.owner.op, "normaliser_error", None)) is not None:
+        return Constant(reading.close([graph])[0], error)
     # Sorting makes draws ordered, but nothing cuts them. The LKJ samplers vary with the release.
     uncut = variable.is_discrete or all(is_kind(step, "Ordered") for step in _added_steps(variable))
     exact = uncut and not is_kind(variable.rv.owner.op, "_LKJCholeskyCovRV", "LKJCorrRV", "InterpolatedRV")
