@@ -18,6 +18,7 @@ from pymc_razor.priors.maxent.canonical import Canonical
 from pymc_razor.priors.maxent.distribution import MaxEnt
 from pymc_razor.priors.maxent.hierarchy import hierarchical_maxent
 from pymc_razor.priors.maxent.implied import implied_prior
+from pymc_razor.priors.maxent.matching import match_marginal
 from pymc_razor.priors.maxent.tilt import log_tilt
 from pymc_razor.priors.volume import volume
 from pymc_razor.reporting.bayes_factor import bayes_factor
@@ -30,10 +31,12 @@ __version__ = "0.1.0"
 __all__ = [
     "BayesFactor",
     "BoundsWarning",
+    "Canonical",
     "DataMismatchError",
     "Diagnostic",
     "Evidence",
     "ImproperPriorError",
+    "MaxEnt",
     "RazorError",
     "ReliabilityWarning",
     "SingularFisherError",
@@ -44,8 +47,11 @@ __all__ = [
     "compare",
     "evidence",
     "fisher_information",
+    "hierarchical_maxent",
+    "implied_prior",
     "jeffreys",
+    "log_tilt",
+    "match_marginal",
     "register_information",
     "volume",
-    "Canonical", "MaxEnt", "hierarchical_maxent", "implied_prior", "log_tilt",
 ]

@@ -59,14 +59,14 @@ class Dual:
     @cached_property
     def anchors(self) -> tuple[Array, Moments]:
         """Fixed multipliers with a finite covariance. Starting from these, no solve depends on an earlier one."""
-        candidates, kept = _candidates(self.count), []
+        candidates, kept = _candidates(self.count), np.zeros(0, int)
         found = Moments.unknown(len(candidates), self.count, 2)
         for some in chunks(len(candidates), self.measure.starts):
             found.put(some, self._computed(candidates[some], 2))
             kept = np.flatnonzero(np.isfinite(found.cumulants[2]).all(axis=(1, 2)))
             if len(kept) >= self.measure.starts:
                 break
-        return candidates[kept], found.take(np.array(kept, int))
+        return candidates[kept], found.take(kept)
 
     def edge(self, inside: Array, outside: Array) -> Array:
         """The multipliers between these two at which Z begins to diverge."""
@@ -110,7 +110,9 @@ class Dual:
             return None
         slopes = 1 / found.cumulants[2][first, 0, 0]
         steady = slopes < 1e100
-        return interpolate.CubicHermiteSpline(means[steady], multipliers[first[steady], 0], slopes[steady], extrapolate=False)
+        return interpolate.CubicHermiteSpline(
+            means[steady], multipliers[first[steady], 0], slopes[steady], extrapolate=False
+        )
 
     def solve(self, means: Array) -> Array:
         """The multipliers for each row of means, or NaN where there are none."""

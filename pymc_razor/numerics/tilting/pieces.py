@@ -82,7 +82,7 @@ class Stretch:
         reached = v[usable.all(axis=1) & (values[:, 0] < np.inf)]
         low, high = (reached[0], reached[-1]) if len(reached) > 1 else (low, high)
         step = min(5.0, (high - low) / 8)
-        self.ends = self._end(low, step), self._end(high, -step)
+        self.ends = self._end(float(low), step), self._end(float(high), -step)
 
     def _end(self, limit: float, step: float) -> _End:
         x = self.outcome(limit + step * np.arange(3))

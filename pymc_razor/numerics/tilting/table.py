@@ -68,7 +68,6 @@ class Table:
         return self._at(multipliers, np.arange(len(multipliers)), np.full((2, len(multipliers)), 0.5))
 
 
-
 class Growing:
     """Unbounded counts, summed over the smallest of some boxes whose rim holds no mass."""
 

@@ -163,6 +163,14 @@ def _run(graphs: Sequence[Tensor], x: Tensor) -> list[Array]:
     return [_forms(value(graph)) for graph in graphs]
 
 
+def form_of(graph: Tensor, x: Tensor) -> Form:
+    """The terms of a graph that holds one number."""
+    (forms,) = _run([graph], x)
+    if forms.size != 1:
+        raise NotAdditive
+    return forms.item()
+
+
 @dataclass(frozen=True)
 class Kind:
     """The entries that share a base, and the functions of which their terms are linear combinations."""

@@ -104,7 +104,8 @@ def sized(op: RandomVariable, parameters: Sequence[Tensor], core: tuple[int, ...
     pairs = zip(lengths[::-1], core[::-1], strict=False)
     if 0 < len(lengths) < len(core) or any(isinstance(a, int | np.integer) and a != b for a, b in pairs):
         raise RazorError(f"The base has shape {core}, so the variable's shape must end in that, not be {lengths}.")
-    return type(op.name, (pm.Distribution,), {"rv_op": staticmethod(op)}).dist(parameters, **options)
+    distribution: Any = type(op.name, (pm.Distribution,), {"rv_op": staticmethod(op)})
+    return distribution.dist(parameters, **options)
 
 
 class MaxEnt(pm.Distribution):

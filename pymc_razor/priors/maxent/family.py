@@ -75,7 +75,10 @@ class Family:
         self.is_discrete = law.is_discrete
         with defined("features"):
             if closed := closed_forms(law, graphs):
-                self.formulas, self.support = closed, Support(*closed.dual.measure.ranges[:, :1].reshape(2, *self.shape))
+                self.formulas, self.support = (
+                    closed,
+                    Support(*closed.dual.measure.ranges[:, :1].reshape(2, *self.shape)),
+                )
             else:
                 measured = measure_of(law, graphs)
                 self.formulas, self.support = Formulas(Dual(measured.measure)), measured.support
@@ -163,5 +166,7 @@ class Family:
     def centre(self, multipliers: Array) -> Array:
         """A typical outcome for each row, and any one of the base's where there is no distribution."""
         usable = np.isfinite(self.dual.moments(multipliers).cumulants[0])
-        distinct, which = np.unique(np.where(usable[:, None], multipliers, self.dual.anchors[0][0]), axis=0, return_inverse=True)
+        distinct, which = np.unique(
+            np.where(usable[:, None], multipliers, self.dual.anchors[0][0]), axis=0, return_inverse=True
+        )
         return self.dual.measure.centre(distinct)[which.ravel()].reshape(-1, *self.shape)

@@ -29,6 +29,10 @@ def is_random(variable: Tensor) -> bool:
     return is_drawn and isinstance(variable.type, pt.TensorType)
 
 
+def is_improper(variable: Tensor) -> bool:
+    return variable.owner is not None and is_kind(variable.owner.op, "FlatRV", "HalfFlatRV")
+
+
 def is_fixed(graphs: Sequence[Tensor], *symbols: Tensor) -> bool:
     """Whether the graphs are functions of these symbols alone."""
     inputs_are_known = all(isinstance(v, Constant) or v in symbols for v in graph_inputs(graphs))
@@ -48,7 +52,7 @@ def _widened(graphs: Sequence[Tensor]) -> list[Tensor]:
 
 
 class Function:
-    """Scalar graphs of one outcome `x`, which is always a float."""
+    """Graphs of one outcome `x`, which is always a float."""
 
     def __init__(self, x: Tensor, graphs: Sequence[Tensor]) -> None:
         self.x, self.graphs = x, list(graphs)
@@ -61,10 +65,11 @@ class Function:
         return Program({self.x: np.zeros(self.x.type.shape)}, stabilised(self.graphs))
 
     def __call__(self, outcomes: Array) -> Array:
-        """A row for each outcome, and a column for each graph."""
+        """A row for each outcome, and a column for each graph, or for each entry of one that is a vector."""
         if not len(outcomes):
             return np.empty((0, len(self.graphs)))
-        return np.stack(self._program(np.asarray(outcomes, float).reshape(-1, *self.x.type.shape)), axis=1, dtype=float)
+        columns = self._program(np.asarray(outcomes, float).reshape(-1, *self.x.type.shape))
+        return np.column_stack(columns).astype(float, copy=False)
 
     def of(self, value: Tensor) -> list[Tensor]:
         """The graphs at a tensor of outcomes, whose leading axes are a batch."""
@@ -95,6 +100,10 @@ class Law:
     @property
     def size(self) -> int:
         return int(np.prod(self.shape))
+
+    @property
+    def is_proper(self) -> bool:
+        return not any(map(is_improper, ancestors([self.rv])))
 
     def columns(self, graphs: Sequence[Tensor] = ()) -> Function:
         """The log density, and then the graphs."""

@@ -14,9 +14,9 @@ from pymc_razor.numerics.quiet import quietly
 from pymc_razor.priors.maxent.canonical import Canonical, family_of
 from pymc_razor.priors.maxent.distribution import MaxEnt, chosen_parameter
 from pymc_razor.priors.maxent.family import Family, Parameter, as_rows
-from pymc_razor.priors.maxent.functions import is_random
+from pymc_razor.priors.maxent.functions import is_improper, is_random
 from pymc_razor.priors.maxent.hyperpriors import jeffreys_hyperprior, registered
-from pymc_razor.priors.maxent.sampling import draws_of, is_improper
+from pymc_razor.priors.maxent.sampling import draws_of
 
 # Rows of parameters at which a hyperprior is tried.
 TRIALS = 256

@@ -98,7 +98,9 @@ def _ends(family: Family, kind: Parameter, bounds: Any) -> Array:
         raise TypeError(f"`bounds` must be a pair (lower, upper), not {bounds!r}.")
     try:
         pairs = zip(bounds, limits, strict=True)
-        ends = np.array([own if end is None else np.broadcast_to(np.asarray(end, float), own.shape) for end, own in pairs])
+        ends = np.array(
+            [own if end is None else np.broadcast_to(np.asarray(end, float), own.shape) for end, own in pairs]
+        )
     except (TypeError, ValueError) as error:
         raise RazorError(f"Each end of `bounds` must be a number, or {family.count} of them.") from error
     if not np.all(ends[0] < ends[1]):

@@ -15,8 +15,8 @@ from pymc_razor.compat import Tensor, default_transform, is_kind
 from pymc_razor.errors import ImproperPriorError, RazorError, quoted
 from pymc_razor.graph.coordinates import steps_of
 from pymc_razor.graph.swapped import JeffreysRV
-from pymc_razor.priors.maxent.functions import scalars
-from pymc_razor.priors.maxent.sampling import draws_of, is_improper
+from pymc_razor.priors.maxent.functions import is_improper, scalars
+from pymc_razor.priors.maxent.sampling import draws_of
 
 
 def _warn_of_ignored(model: pm.Model, used: set[Tensor]) -> None:

@@ -1,1 +1,163 @@
-class MatchedRV: ...
+"""The distribution base(x) q(T) / base_T(T), under which the statistic T has the density q."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.tensor.random.op import RandomVariable
+
+from pymc_razor.compat import Array, Tensor, register_default_transform, register_logp, register_support_point
+from pymc_razor.errors import RazorError
+from pymc_razor.graph.support import Support
+from pymc_razor.priors.maxent.distribution import filled
+from pymc_razor.priors.maxent.functions import Function
+from pymc_razor.priors.maxent.ops import RowOp
+from pymc_razor.priors.maxent.targets import Target
+from pymc_razor.priors.maxent.transforms import transform_for
+
+MOST_ATTEMPTS = 200
+
+
+class _Lookup(RowOp):
+    """A log density that is computed from arrays, or its gradient."""
+
+    __props__ = ("function", "order")
+
+    def __init__(self, function: Callable[[Array, bool], Array], order: int = 0) -> None:
+        self.function, self.order = function, order
+
+    def rows(self, rows: Array) -> Array:
+        return self.function(rows, self.order == 1)
+
+    def pullback(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], cotangents: Sequence[Tensor]) -> Any:
+        if self.order:
+            raise NotImplementedError("The density of a statistic has only a first derivative.")
+        return [cotangents[0][..., None] * _Lookup(self.function, 1)(inputs[0])]
+
+
+@dataclass(frozen=True)
+class Solution:
+    """What is known of the statistic under the base."""
+
+    method: str
+    support: Support
+    log_density: Callable[[Array, bool], Array]
+    """Or its gradient, if the flag is set. NaN where the statistic cannot go."""
+    given: Callable[[Array, np.random.Generator], Array]
+    """Raveled outcomes with about these statistics. NaN where that fails."""
+    error: float
+    cut: float
+    """The share of the target that is cut off."""
+    inverse: Function | None = None
+    """From the statistics to the arguments of `log_density` and the log Jacobian, if they are not the same."""
+
+
+@dataclass(frozen=True, eq=False)
+class Matched:
+    columns: Function
+    """The base's log density, and the statistics."""
+    target: Target
+    solution: Solution
+    is_discrete: bool
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.solution.support.shape
+
+    @property
+    def count(self) -> int:
+        return len(self.columns.graphs) - 1
+
+    def _log_tilt(self, statistics: Sequence[Tensor]) -> Tensor:
+        """ln g = ln q - ln base_T (Brewer 2026, Eq. 13 and 14)."""
+        solution, arguments, log_jacobian = self.solution, statistics, 0.0
+        if solution.inverse is not None:
+            *arguments, log_jacobian = solution.inverse.of(pt.stack(statistics, axis=-1))
+        under_base = _Lookup(solution.log_density)(pt.stack(arguments, axis=-1)) + log_jacobian
+        wanted = self.target.log_density(statistics) - np.log1p(-solution.cut)
+        return pt.switch((under_base > -np.inf) & (wanted > -np.inf), wanted - under_base, np.float64(-np.inf))
+
+    @cached_property
+    def _tilt(self) -> Function:
+        t = pt.tensor(dtype="float64", shape=(self.count,))
+        return Function(t, [self._log_tilt([t[i] for i in range(self.count)])])
+
+    def log_tilt(self, t: Array) -> Array:
+        return self._tilt(t)[:, 0]
+
+    def log_density(self, value: Tensor) -> Tensor:
+        log_base, *statistics = self.columns.of(value)
+        return pt.switch(log_base > -np.inf, log_base + self._log_tilt(statistics), np.float64(-np.inf))
+
+    def at(self, t: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Outcomes with about these statistics, and which of them will do."""
+        x = self.solution.given(t, rng)
+        good = np.isfinite(x).all(axis=1)
+        found = self.columns(x[good])[:, 1:]
+        hits = np.isclose(found, t[good], rtol=0, atol=1e-6).all(axis=1) if self.target.is_discrete else True
+        good[good] = hits & (self.target.log_densities(found) > -np.inf)
+        return x, good
+
+    def draw(self, size: int, rng: np.random.Generator) -> Array:
+        """The statistic from its target, and then the outcome from the base given that."""
+        t, waiting = self.target.draw(size, rng), np.arange(size)
+        result = np.empty((size, int(np.prod(self.shape))))
+        for _ in range(MOST_ATTEMPTS):
+            result[waiting], good = self.at(t[waiting], rng)
+            if not (waiting := waiting[~good]).size:
+                return result
+            if (cut_off := waiting[self.log_tilt(t[waiting]) == -np.inf]).size:
+                t[cut_off] = self.target.draw(len(cut_off), rng)
+        raise RazorError(f"No outcome was found at which the statistic is {t[waiting[0]]}. Use a less extreme target.")
+
+    @cached_property
+    def start(self) -> Array:
+        """A draw whose statistic is near the middle of the target."""
+        rng = np.random.default_rng(0)
+        with np.errstate(all="ignore"):
+            x = self.draw(15, rng)
+            ranks = self.columns(x)[:, 1:].argsort(axis=0).argsort(axis=0)
+        return x[np.abs(ranks - 7).max(axis=1).argmin()].reshape(self.shape)
+
+
+class MatchedRV(RandomVariable):
+    """It has no parameters."""
+
+    __props__ = ("name", "signature", "dtype", "inplace", "matched")
+    _print_name = ("MatchedMarginal", "\\operatorname{MatchedMarginal}")
+
+    def __init__(self, matched: Matched, **props: Any) -> None:
+        self.matched = matched
+        signature, dtype = f"->({','.join(map(str, matched.shape))})", "int64" if matched.is_discrete else "float64"
+        super().__init__(**{"name": "matched_marginal", "signature": signature, "dtype": dtype} | props)
+
+    @property
+    def normaliser_error(self) -> float:
+        return self.matched.solution.error
+
+    def rng_fn(self, rng: np.random.Generator, size: Sequence[int] | None) -> Array:
+        size = () if size is None else tuple(size)
+        with np.errstate(all="ignore"):
+            draws = self.matched.draw(int(np.prod(size)), rng)
+        return np.asarray(draws, self.dtype).reshape((*size, *self.matched.shape))
+
+    def __str__(self) -> str:
+        return "MatchedMarginal"
+
+
+@register_logp(MatchedRV)
+def _logp(op: MatchedRV, values: Sequence[Tensor], *inputs: Tensor, **_: Any) -> Tensor:
+    return op.matched.log_density(values[0])
+
+
+@register_support_point(MatchedRV)
+def _start(op: MatchedRV, rv: Tensor, rng: Tensor, size: Tensor) -> Tensor:
+    return filled(pt.constant(op.matched.start), size, op.matched.shape)
+
+
+@register_default_transform(MatchedRV)
+def _transform(op: MatchedRV, rv: Tensor) -> Any:
+    return None if op.matched.is_discrete else transform_for(op.matched.solution.support)

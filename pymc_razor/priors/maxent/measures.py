@@ -91,14 +91,9 @@ def enumerated(columns: Function, support: Support) -> Table:
     return Table(*_box(columns, support, np.max(support.upper - support.lower) + 1)[:2])
 
 
-class _Natural:
-    """The outcomes at points in unconstrained coordinates."""
-
-    def __init__(self, v: Tensor, x: Tensor) -> None:
-        self._entries = Function(v, [x.ravel()[i] for i in range(int(np.prod(x.type.shape)))])
-
-    def __call__(self, v: Array) -> Array:
-        return self._entries(v)
+def entries_of(argument: Tensor, result: Tensor) -> Function:
+    """A function of arrays that gives `result` raveled."""
+    return Function(argument, [result.ravel()])
 
 
 def unconstrained(columns: Function, support: Support) -> tuple[Function, Tensor]:
@@ -123,7 +118,7 @@ def measure_of(law: Law, features: Sequence[Tensor]) -> Measured:
     if is_small and not law.is_discrete:
         support = support_of(law)
         in_space, x = unconstrained(columns, support)
-        return Measured(Space(in_space, _Natural(in_space.x, x), np.zeros(support.size)), support)
+        return Measured(Space(in_space, entries_of(in_space.x, x), np.zeros(support.size)), support)
     if law.is_discrete and law.size <= np.log2(MOST_OUTCOMES):
         support = support_of(law)
         if count_outcomes(support) <= MOST_OUTCOMES:

@@ -12,10 +12,6 @@ from pymc_razor.graph.batched.program import Program
 from pymc_razor.graph.batched.rule import Unbatchable
 
 
-def is_improper(variable: Tensor) -> bool:
-    return variable.owner is not None and is_kind(variable.owner.op, "FlatRV", "HalfFlatRV")
-
-
 def draws_of(graphs: Sequence[Tensor], size: int, rng: np.random.Generator) -> list[Array]:
     """In batches. Loops, and a user's own `random`, which may not broadcast, are left to PyMC."""
     if not any(v.owner and is_kind(v.owner.op, "CustomDistRV", "SimulatorRV") for v in ancestors(graphs)):

@@ -1,5 +1,7 @@
 """The measure of one scalar: its support and its kinks are read from the graphs."""
 
+import itertools
+
 import numpy as np
 from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import ancestors
@@ -72,7 +74,7 @@ def integer_ends(columns: Function) -> tuple[float, float]:
     found = np.flatnonzero(columns(grid)[:, 0] > -np.inf)
     if not found.size:
         raise _no_mass()
-    inside, outside = found[[0, -1]], np.clip(found[[0, -1]] + [-1, 1], 0, len(grid) - 1)
+    inside, outside = found[[0, -1]], np.array([max(found[0] - 1, 0), min(found[-1] + 1, len(grid) - 1)])
     ends = np.round(bisect(lambda x: columns(np.round(x))[:, 0] > -np.inf, grid[inside], grid[outside])[0])
     lower, upper = np.where(inside == outside, [-np.inf, np.inf], ends + 0.0)
     return lower, upper
@@ -89,7 +91,7 @@ def scalar_measure(columns: Function, is_discrete: bool) -> tuple[Line | Table, 
         tails = [Tail(int(np.sign(end)), columns) for end in (lower, upper) if np.isinf(end)]
         return Line([Integers(lower, upper, columns), *tails], marks[:MOST_MARKS]), lower, upper
     edges = np.r_[-np.inf, _breaks(columns, marks), np.inf]
-    pieces = [Stretch(lower, upper, columns) for lower, upper in zip(edges[:-1], edges[1:], strict=True)]
+    pieces = [Stretch(lower, upper, columns) for lower, upper in itertools.pairwise(edges)]
     if not (pieces := [piece for piece in pieces if not piece.is_empty]):
         raise _no_mass()
     return Line(pieces, marks[:MOST_MARKS]), pieces[0].lower, pieces[-1].upper
