@@ -24,6 +24,7 @@ from pymc_razor.priors.volume import volume
 from pymc_razor.reporting.bayes_factor import bayes_factor
 from pymc_razor.reporting.bounds import bounds_sensitivity
 from pymc_razor.reporting.compare import compare
+from pymc_razor.reporting.plots.implied import plot_implied_prior
 from pymc_razor.results import BayesFactor, Evidence, Volume
 
 __version__ = "0.1.0"
@@ -52,6 +53,7 @@ __all__ = [
     "jeffreys",
     "log_tilt",
     "match_marginal",
+    "plot_implied_prior",
     "register_information",
     "volume",
 ]

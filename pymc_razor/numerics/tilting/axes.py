@@ -74,7 +74,7 @@ class Surface:
         return result
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Tabulated:
     """The log density of some statistics, from that of their coordinates."""
 
