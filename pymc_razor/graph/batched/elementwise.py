@@ -9,7 +9,7 @@ from pytensor.graph.basic import Constant
 from scipy import special
 
 from pymc_razor.compat import Array, is_kind, kind_names
-from pymc_razor.graph.batched.rule import Slot, Step, rule
+from pymc_razor.graph.batched.rule import Slot, Step, constants, rule
 
 # NumPy reduces an axis this short several times faster slice by slice.
 SHORT_AXIS = 6
@@ -203,6 +203,13 @@ def _accumulate(node: Any, slots: Sequence[Slot]) -> Step:
     ufunc = np.add if node.op.mode == "add" else np.multiply
     (axis,) = _axes(node.op, node.inputs[0].ndim)
     return lambda x: ufunc.accumulate(x, axis=axis)
+
+
+@rule("SortOp", "ArgSortOp")
+def _sort(node: Any, slots: Sequence[Slot]) -> Step:
+    function = np.argsort if is_kind(node.op, "ArgSortOp") else np.sort
+    axis = int(constants(slots[1:])[0] if len(slots) > 1 else node.op.axis) % node.inputs[0].ndim
+    return lambda x, *_: function(x, axis=axis + 1, kind=node.op.kind)
 
 
 @rule("Softmax", "LogSoftmax")

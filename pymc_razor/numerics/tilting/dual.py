@@ -16,6 +16,8 @@ TOLERANCE = 1e-10
 MOST_EVALUATIONS = 400
 # A smallest eigenvalue of the features' correlations that rounding alone does not reach.
 INDEPENDENT = 1e-14
+# The share of a step past zero at which a multiplier's other sign is tried.
+JUST_BEYOND = 1e-9
 
 
 def _candidates(count: int) -> Array:
@@ -172,22 +174,26 @@ class Dual:
             blocked = (trial.cumulants[0] == np.inf) & ~deflected[rows]
             if blocked.any():
                 own = rows[blocked]
-                turned, helps = _deflected(multipliers[own], steps[own], matrix[blocked])
+                turned, helps = self._deflected(multipliers[own], steps[own], matrix[blocked])
                 steps[own[helps]], length[own[helps]], deflected[own] = turned[helps], 1, True
         return result, at_result
 
+    def _deflected(self, multipliers: Array, steps: Array, matrix: Array) -> tuple[Array, Array]:
+        """Newton's steps when a multiplier that must keep its sign may only shrink, and whether there is one.
 
-def _deflected(multipliers: Array, steps: Array, matrix: Array) -> tuple[Array, Array]:
-    """Newton's steps when the first multiplier to change sign may only shrink, and whether there is one.
-
-    Z nearly always diverges because a leading multiplier has crossed zero. Shortening the whole step would
-    then stall against that wall, whereas this moves along it.
-    """
-    rows = np.arange(len(steps))
-    crossing = np.where(multipliers * (multipliers + steps) <= 0, np.abs(multipliers / steps), np.inf)
-    first = np.argmin(np.nan_to_num(crossing, nan=np.inf, posinf=np.inf), axis=1)
-    column = np.einsum("rij,ri->rj", matrix, matrix[rows, :, first])
-    excess = steps[rows, first] + 0.75 * multipliers[rows, first]
-    turned = steps - column * (excess / column[rows, first])[:, None]
-    turned[rows, first] = -0.75 * multipliers[rows, first]
-    return turned, np.isfinite(crossing[rows, first])
+        Z often diverges because a leading multiplier has crossed zero. Shortening the whole step would then
+        stall against that wall, whereas this moves along it.
+        """
+        rows, crossing = np.arange(len(steps)), np.full(steps.shape, np.inf)
+        row, k = np.nonzero(multipliers * (multipliers + steps) <= 0)
+        # Zero is a wall only if Z diverges just beyond it.
+        beyond = multipliers[row]
+        beyond[np.arange(len(row)), k] = JUST_BEYOND * (multipliers + steps)[row, k]
+        is_wall = self._computed(beyond, 2).cumulants[0] == np.inf
+        crossing[row, k] = np.where(is_wall, np.abs(multipliers / steps)[row, k], np.inf)
+        first = np.argmin(np.nan_to_num(crossing, nan=np.inf, posinf=np.inf), axis=1)
+        column = np.einsum("rij,ri->rj", matrix, matrix[rows, :, first])
+        excess = steps[rows, first] + 0.75 * multipliers[rows, first]
+        turned = steps - column * (excess / column[rows, first])[:, None]
+        turned[rows, first] = -0.75 * multipliers[rows, first]
+        return turned, np.isfinite(crossing[rows, first])

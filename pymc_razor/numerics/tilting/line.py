@@ -95,9 +95,12 @@ class Line:
 
     starts = 512
 
-    def __init__(self, pieces: Sequence[Stretch | Integers], marks: Array) -> None:
-        """`marks` are outcomes at which the integrand may have a spike."""
-        self.pieces = pieces
+    def __init__(self, pieces: Sequence[Stretch | Integers], marks: Array, is_rough: bool = False) -> None:
+        """`marks` are outcomes at which the integrand may have a spike.
+
+        If it is rough, as k % 7 is, then a few integers say nothing of the others, so all that matter are summed.
+        """
+        self.pieces, self._is_rough = pieces, is_rough
         self._roots = roots = _Panels.joined([self._laid(i, piece.roots(marks)) for i, piece in enumerate(pieces)])
         self._tree = roots.take(np.arange(len(roots.piece)))
         self.count = roots.features.shape[1]
@@ -118,13 +121,16 @@ class Line:
         possible = np.isfinite(values).all(axis=-1)
         blur = 4 * EPSILON * (1 + np.abs(edges).max(axis=1)) / (edges[:, 1] - edges[:, 0])
         distinct, which = np.unique(lengths, return_inverse=True)
+        weights = np.array([rule(length)[1] for length in distinct])[which]
+        if self._is_rough:
+            weights[lengths > NODES, :, 1:] = weights[lengths > NODES, :, :1]
         return _Panels(
             piece=np.full(len(edges), index),
             edges=edges,
             outcomes=outcomes.reshape(v.shape)[:, 1:-1],
             base=np.where(possible, values[..., 0] + log_unit[:, None], -np.inf),
             features=np.where(possible[:, None], values[..., 1:].transpose(0, 2, 1), 0),
-            weights=np.array([rule(length)[1] for length in distinct])[which],
+            weights=weights,
             blur=np.where((lengths == NODES) | (blur > 0.01) & (lengths == 0), np.inf, blur * (lengths == 0)),
             guessed=np.broadcast_to(piece.guessed(edges), (len(edges), values.shape[-1])),
             child=np.full(len(edges), -1),

@@ -103,6 +103,16 @@ def pick(shares: Array, owners: Array, rows: Array, levels: Array) -> Array:
     return np.clip(found, first, last)
 
 
+def rises(rays: Array, multipliers: Array) -> bool:
+    """Whether the integrand fails to fall at the last usable point of some ray, so that Z diverges.
+
+    `rays` holds columns, with shape (distances, directions, 1 + count).
+    """
+    heights = rays[..., 0] + rays[..., 1:] @ multipliers
+    last, every = len(heights) - 1 - np.argmax(heights[::-1] > -np.inf, axis=0), np.arange(heights.shape[1])
+    return bool(np.any((last > 1) & (heights[last, every] >= heights[last - 1, every]) & (heights[last, every] > -np.inf)))
+
+
 def spectrum(covariance: Array) -> tuple[Array, Array, Array]:
     """The standard deviations, and the eigenvalues and vectors of the correlations. NaN where there are none."""
     spread = np.sqrt(np.einsum("...ii->...i", covariance))

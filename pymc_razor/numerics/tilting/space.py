@@ -13,7 +13,7 @@ import numpy as np
 from scipy import linalg, special
 
 from pymc_razor.compat import Array
-from pymc_razor.numerics.tilting.measure import EPSILON, LARGEST_FEATURE, Moments, Undefined, cumulants_of
+from pymc_razor.numerics.tilting.measure import EPSILON, LARGEST_FEATURE, Moments, Undefined, cumulants_of, rises
 
 # The radius in t: 45 standard deviations, and 11,000 where that leaves mass out.
 RADII = (4.5, 10.0)
@@ -21,7 +21,7 @@ COARSEST, REFINEMENT = 0.4, 1.5
 MOST_NODES = 2**21
 # Two lattices must agree to this with a thousand nodes. The demand relaxes as they grow, as kinks need.
 TOLERANCE = 1e-8
-MOST_RELOCATIONS = 120
+MOST_RELOCATIONS, UNSETTLED = 120, 40
 # Nodes that must share the weight for their mean and covariance to be trusted.
 FEWEST_EFFECTIVE = 6.0
 METROPOLIS_STEPS = 24
@@ -99,6 +99,7 @@ class Space:
         """The mean and a root of the covariance, by matching tempered weights until they need no tempering."""
         centre, root = self._start, np.eye(self.dim)
         _, z, log_volumes = _lattice(self.dim, COARSEST, RADII[0])
+        untempered = 0
         for _ in range(MOST_RELOCATIONS):
             heights = self._heights(multipliers, centre + z @ root.T)[0]
             if not np.isfinite(heights.max()):
@@ -113,21 +114,16 @@ class Space:
             centre, root = centre + root @ mean, root @ (vectors * spreads) @ vectors.T
             if not np.all(np.abs(root) < 1e100):
                 return None
-            if power == 1 and np.all(np.abs(np.log(spreads)) < 0.4) and mean @ mean < 0.5:
+            # Along a kink the coarse lattice is too noisy to settle, though any of its frames would do.
+            untempered += power >= 0.25
+            if (power == 1 and np.all(np.abs(np.log(spreads)) < 0.4) and mean @ mean < 0.5) or untempered > UNSETTLED:
                 # A triangular root keeps the edges of a box along the axes of the lattice's stretching.
                 return centre, np.linalg.qr(root.T, mode="r").T
         return None
 
-    def _diverges(self, multipliers: Array) -> bool:
-        """Whether the integrand fails to fall at the last usable point of some ray."""
-        heights = self._far[..., 0] + self._far[..., 1:] @ multipliers
-        last = len(heights) - 1 - np.argmax(heights[::-1] > -np.inf, axis=0)
-        rays = np.arange(heights.shape[1])
-        return bool(np.any((last > 1) & (heights[last, rays] >= heights[last - 1, rays])))
-
     def rule(self, multipliers: Array) -> tuple[_Rule | None, float]:
         """The finest rule that is needed and its error. Without a rule, ln Z in place of the error."""
-        if self._diverges(multipliers):
+        if rises(self._far, multipliers):
             return None, np.inf
         if (frame := self._located(multipliers)) is None:
             return None, np.nan

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from pymc_razor.compat import Array
-from pymc_razor.numerics.tilting.measure import EPSILON, Moments, Undefined, chunks, cumulants_of, pick
+from pymc_razor.numerics.tilting.measure import EPSILON, Moments, Undefined, chunks, cumulants_of, pick, rises
 
 # Entries of the largest array in one pass.
 CHUNK = 2**20
@@ -73,9 +73,9 @@ class Growing:
 
     starts = 16
 
-    def __init__(self, boxes: Sequence[Callable[[], tuple[Array, Array, Array]]]) -> None:
-        """Each box gives its outcomes, their columns, and which of them are on the rim."""
-        self._boxes = boxes
+    def __init__(self, boxes: Sequence[Callable[[], tuple[Array, Array, Array]]], rays: Array) -> None:
+        """Each box gives its outcomes, their columns, and which of them are on the rim. `rays` go far beyond."""
+        self._boxes, self._rays = boxes, rays
         self._tables: dict[int, tuple[Table, Table]] = {}
         self.count = self._table(0)[0].count
         self.ranges = np.array([[-np.inf], [np.inf]]).repeat(self.count, axis=1)
@@ -101,6 +101,9 @@ class Growing:
         result = Moments.unknown(len(multipliers), self.count, order)
         for table, rows in self._shared_out(multipliers):
             result.put(rows, table.moments(multipliers[rows], order))
+        diverges = np.array([rises(self._rays, row) for row in multipliers])
+        for r, cumulant in enumerate(result.cumulants):
+            cumulant[diverges] = np.nan if r else np.inf
         return result
 
     def draw(self, multipliers: Array, rows: Array, rng: np.random.Generator) -> Array:

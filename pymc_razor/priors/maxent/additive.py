@@ -22,7 +22,7 @@ from pymc_razor.priors.maxent.functions import Function, Law
 Atom: TypeAlias = tuple[Any, ...]
 """A function of one entry: () for the entry itself, or a kind and its arguments."""
 
-_MOVES = ("DimShuffle", "Reshape", "Subtensor", "AdvancedSubtensor", "AdvancedSubtensor1", "Alloc")
+_MOVES = ("DimShuffle", "Reshape", "Subtensor", "AdvancedSubtensor", "AdvancedSubtensor1", "Alloc", "JoinDims", "SplitDims")
 _PASSES = ("SpecifyShape", "ViewOp", "CheckAndRaise")
 
 
@@ -134,7 +134,7 @@ def _step(node: Any, values: list[Array]) -> Array:
         return _each(functools.partial(_applied, op.scalar_op), *values)
     if is_kind(op, "CAReduce"):
         return _reduced(op.scalar_op, first, range(first.ndim) if op.axis is None else op.axis)
-    if is_kind(op, "Dot") and first.ndim == values[1].ndim == 2:
+    if is_kind(getattr(op, "core_op", op), "Dot") and first.ndim == values[1].ndim == 2:
         products = _each(functools.partial(_applied, pt.mul.scalar_op), first[:, :, None], values[1][None])
         return _reduced(pt.add.scalar_op, products, [1])
     if is_kind(op, *_MOVES[2:5]) and first.dtype != object and first.ndim == len(values) - 1 == 1:

@@ -18,9 +18,8 @@ from pymc_razor.numerics.tilting.sums import Part, Sums
 from pymc_razor.numerics.tilting.table import Growing, Table
 from pymc_razor.priors.maxent.additive import Kind, NotAdditive, kinds_of
 from pymc_razor.priors.maxent.functions import Function, Law
-from pymc_razor.priors.maxent.scalars import integer_ends, scalar_measure
+from pymc_razor.priors.maxent.scalars import MOST_OUTCOMES, integer_ends, scalar_measure
 
-MOST_OUTCOMES = 2**20
 MOST_JOINT_ENTRIES = 3
 # Each kind of entry in a sum has its own quadrature.
 MOST_KINDS = 200
@@ -87,6 +86,16 @@ def _box(columns: Function, support: Support, side: float) -> tuple[Array, Array
     return outcomes, np.vstack([columns(part) for part in np.array_split(outcomes, len(outcomes) // 2**15 + 1)]), rim
 
 
+def _rays(columns: Function, support: Support) -> Array:
+    """The columns far out along the axes and diagonals on which counts have no end."""
+    lower, upper = support.lower.ravel(), support.upper.ravel()
+    directions = np.indices([3] * len(lower)).reshape(len(lower), -1).T - 1.0
+    is_open = np.where(directions > 0, np.isinf(upper), np.isinf(lower) | (directions == 0))
+    directions = directions[is_open.all(axis=1) & directions.any(axis=1)]
+    far = np.clip(1, lower, upper) + np.multiply.outer(2.0 ** np.arange(20, 53, 8), directions)
+    return columns(far.reshape(-1, len(lower))).reshape(*far.shape[:2], len(columns.graphs))
+
+
 def enumerated(columns: Function, support: Support) -> Table:
     return Table(*_box(columns, support, np.max(support.upper - support.lower) + 1)[:2])
 
@@ -125,7 +134,8 @@ def measure_of(law: Law, features: Sequence[Tensor]) -> Measured:
             return Measured(enumerated(columns, support), support)
         if is_small:
             sides = [np.floor((MOST_OUTCOMES / share) ** (1 / law.size) + 1e-9) for share in (256, 16, 1)]
-            return Measured(Growing([functools.partial(_box, columns, support, side) for side in sides]), support)
+            boxes = [functools.partial(_box, columns, support, side) for side in sides]
+            return Measured(Growing(boxes, _rays(columns, support)), support)
     raise UnsupportedModelError(
         f"`base` has {law.size} entries, too many to sum or integrate jointly. The limit is {MOST_OUTCOMES:,} "
         f"outcomes for a discrete base, and otherwise {MOST_JOINT_ENTRIES} entries. Beyond that the entries must be "

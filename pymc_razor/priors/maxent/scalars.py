@@ -17,12 +17,15 @@ from pymc_razor.priors.maxent.functions import Function
 
 # A longer run of integers is summed through panels.
 LONGEST_TABLE = 2048
+MOST_OUTCOMES = 2**20
+"""Of any table."""
 # A condition that changes more often than this, as a periodic one does, is left to the adaptive rule.
 MOST_BREAKS = 24
 MOST_MARKS = 32
 _SIZES = np.unique(np.r_[np.geomspace(1e-100, 1e100, 201), np.geomspace(1e-6, 1e9, 1501)])
 _ROUGH_AT_ZERO = ("Abs", "Sign", "Log", "Log2", "Log10", "Sqrt", "Pow", "Sqr", "Reciprocal")
-_ROUGH_AT_A_TIE = ("LT", "GT", "LE", "GE", "Maximum", "Minimum", "Clip")
+_ROUGH_AT_A_TIE = ("LT", "GT", "LE", "GE", "EQ", "NEQ", "Maximum", "Minimum", "Clip")
+_PERIODIC = ("Mod", "IntDiv", "Floor", "Ceil", "Trunc", "RoundHalfToEven", "RoundHalfAwayFromZero", "Sin", "Cos", "Tan")
 
 
 def _marks(columns: Function) -> Array:
@@ -63,6 +66,20 @@ def _breaks(columns: Function, marks: Array) -> Array:
     return found[np.r_[True, np.diff(found) > 1e-12 * np.abs(found[1:])]]
 
 
+def _is_rough(columns: Function) -> bool:
+    """Whether the columns may differ from one integer to the next in a way that no polynomial follows."""
+    for node in (v.owner for v in ancestors(columns.graphs) if v.owner):
+        op = getattr(node.op, "scalar_op", None) if is_kind(node.op, "Elemwise") else None
+        is_bitwise = is_kind(op, "BinaryBitOp") and all(v.dtype != "bool" for v in node.inputs)
+        if (is_bitwise or is_kind(op, *_PERIODIC)) and depends(node.outputs[0], {columns.x}):
+            return True
+        if is_kind(node.op, "Subtensor", "AdvancedSubtensor", "AdvancedSubtensor1") and any(
+            depends(index, {columns.x}) for index in node.inputs[1:]
+        ):
+            return True
+    return False
+
+
 def _no_mass() -> RazorError:
     return RazorError("The distribution has no mass anywhere. Check that its parameters are valid.")
 
@@ -84,12 +101,13 @@ def scalar_measure(columns: Function, is_discrete: bool) -> tuple[Line | Table, 
     """The measure, and the ends of its support."""
     marks = _marks(columns)
     if is_discrete:
-        lower, upper = integer_ends(columns)
-        if upper - lower < LONGEST_TABLE:
+        (lower, upper), is_rough = integer_ends(columns), _is_rough(columns)
+        if upper - lower < (MOST_OUTCOMES if is_rough else LONGEST_TABLE):
             outcomes = np.arange(lower, upper + 1)
             return Table(outcomes, columns(outcomes)), lower, upper
         tails = [Tail(int(np.sign(end)), columns) for end in (lower, upper) if np.isinf(end)]
-        return Line([Integers(lower, upper, columns), *tails], marks[:MOST_MARKS]), lower, upper
+        marks = np.r_[marks[:MOST_MARKS], [] if is_rough else np.round(_breaks(columns, marks))]
+        return Line([Integers(lower, upper, columns), *tails], marks, is_rough), lower, upper
     edges = np.r_[-np.inf, _breaks(columns, marks), np.inf]
     pieces = [Stretch(lower, upper, columns) for lower, upper in itertools.pairwise(edges)]
     if not (pieces := [piece for piece in pieces if not piece.is_empty]):

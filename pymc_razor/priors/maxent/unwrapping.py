@@ -9,7 +9,7 @@ from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import toposort
 
 from pymc_razor.compat import Tensor, is_kind
-from pymc_razor.graph.batched.program import fold
+from pymc_razor.graph.batched.program import evaluate, fold
 from pymc_razor.graph.surgery import depends, substitute
 from pymc_razor.priors.maxent.additive import Form, NotAdditive, form_of
 from pymc_razor.priors.maxent.functions import Function
@@ -23,6 +23,7 @@ _INVERSES: dict[str, Callable[[Tensor, int, Sequence[Tensor]], Tensor]] = {
     "Log1p": lambda t, i, others: pt.expm1(t),
     "Exp": lambda t, i, others: pt.log(t),
     "Sqrt": lambda t, i, others: pt.switch(t >= 0, t**2, _NAN),
+    "Pow": lambda t, i, others: pt.log(t) / pt.log(others[0]) if i else pt.switch(t >= 0, t ** (1 / others[0]), _NAN),
     "Neg": lambda t, i, others: -t,
     "Cast": lambda t, i, others: t,
     "Add": lambda t, i, others: t - sum(others),
@@ -113,7 +114,10 @@ class _Reader:
         unknown = [i for i, argument in enumerate(arguments) if argument is None]
         others = [argument for argument in arguments if argument is not None]
         # A factor that varies could change sign.
-        if len(unknown) != 1 or (is_kind(op, "Mul", "TrueDiv") and any(depends(v, self.s) for v in others)):
+        if len(unknown) != 1 or (is_kind(op, "Mul", "TrueDiv", "Pow") and any(depends(v, self.s) for v in others)):
+            raise NotAdditive
+        # Only a fractional power rules out a negative sum.
+        if is_kind(op, "Pow") and unknown == [0] and float(evaluate(others)[0]).is_integer():
             raise NotAdditive
         return self.unwrap(graph.owner.inputs[unknown[0]], _INVERSES[type(op).__name__](t, unknown[0], others))
 
