@@ -11,6 +11,9 @@ from pymc_razor.errors import (
     UnsupportedModelError,
 )
 from pymc_razor.estimators.evidence import evidence
+from pymc_razor.geometry.cells import count_distinguishable, indistinguishable_volume
+from pymc_razor.geometry.crossover import crossover
+from pymc_razor.geometry.razor import razor
 from pymc_razor.information.fisher import fisher_information
 from pymc_razor.information.registry import register_information
 from pymc_razor.priors.jeffreys import jeffreys
@@ -37,9 +40,13 @@ __all__ = [
     "bayes_factor",
     "bounds_sensitivity",
     "compare",
+    "count_distinguishable",
+    "crossover",
     "evidence",
     "fisher_information",
+    "indistinguishable_volume",
     "jeffreys",
+    "razor",
     "register_information",
     "volume",
 ]

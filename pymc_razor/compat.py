@@ -49,6 +49,11 @@ def is_kind(op: object, *names: str) -> bool:
     )
 
 
+def scipy_kind(value: object, *names: str) -> bool:
+    """Whether `value` derives from one of SciPy's classes of these names, many of which are private."""
+    return any(cls.__name__ in names and cls.__module__.partition(".")[0] == "scipy" for cls in type(value).__mro__)
+
+
 def default_transform(rv: Tensor) -> Any:
     """The transform that PyMC gives a free variable of this distribution, or None."""
     return _default_transform(rv.owner.op, rv)

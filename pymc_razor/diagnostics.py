@@ -56,6 +56,10 @@ REMEDIES = {
     "reach, and that mass is lost. Use a less extreme prior, or write the model in terms of the logarithm.",
     "normaliser": "The prior's normalising constant could not be computed accurately. Give finite `bounds`, "
     "or narrower ones.",
+    "expectation": "The expected log likelihood has too few correct digits for so many observations. Use a smaller "
+    "sample size, or a truth with lighter tails and no spike.",
+    "unresolved": "The razors are within their errors of the threshold, so a crossing may be missed or misplaced. "
+    "Lower `precision` if a model is sampled, or choose another `log_bf`.",
 }
 
 

@@ -1,5 +1,6 @@
 """The named terms of the series, for each kind of maximum. `docs/mathematics.md` defines them."""
 
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -15,7 +16,7 @@ from pymc_razor.graph.view import View
 from pymc_razor.numerics.modes import Mode, Search, polish, slope
 from pymc_razor.numerics.ridge import along_ridge
 from pymc_razor.numerics.saddle import correction
-from pymc_razor.numerics.target import Effort, log_sum_exp
+from pymc_razor.numerics.target import Effort, Target, log_sum_exp
 
 # A boundary counts when it cuts off more than this share of the peak.
 CUT_SHARE = 5e-4
@@ -26,17 +27,44 @@ RIDGE_SHARE = 0.02
 Terms = dict[str, float]
 
 
+@dataclass(frozen=True)
+class Saddle:
+    """The expansion about one maximum."""
+
+    terms: Terms
+    place: dict[str, Array]
+    """The natural values of the variables there."""
+
+
+def _place(view: View, point: Array) -> dict[str, Array]:
+    return {name: values[0] for name, values in view.coordinates.natural(point[None]).items()}
+
+
+def summed(saddles: list[Saddle]) -> Terms:
+    """The terms of the first saddle, and one more for all the others."""
+    sums = np.array([sum(saddle.terms.values()) for saddle in saddles])
+    return saddles[0].terms | ({"other_maxima": float(log_sum_exp(sums) - sums[0])} if len(saddles) > 1 else {})
+
+
 class Expansion:
+    """The series of the evidence. A subclass with its own `likelihood` and `posterior` expands another energy."""
+
     def __init__(self, density: Density, effort: Effort, rng: np.random.Generator) -> None:
         self.density, self.effort, self.rng = density, effort, rng
         self.view, self.record = density.own, density.record
         self.dim = self.view.coordinates.dim
         self.log_count = np.log(self.record.n_obs if self.record else max(density.reading.n_obs, 1))
-        self.posterior = effort.metered(self.view.target)
+
+    def likelihood(self, view: View) -> Target:
+        return view.likelihood.target()
+
+    @property
+    def posterior(self) -> Target:
+        return self.effort.metered(self.view.target)
 
     def leading_terms(self, point: Array) -> Terms:
         return {
-            "fit": float(self.view.likelihood.value(point[None])[0]),
+            "fit": float(self.likelihood(self.view).value(point[None])[0]),
             "dimension": -self.dim / 2 * self.log_count,
         }
 
@@ -53,7 +81,7 @@ class Expansion:
             "dimension": -self.dim / 2 * self.log_count,
             "robustness": log_root_det_j + top.shape.log_det + self.dim / 2 * self.log_count,
             "volume": self.dim / 2 * np.log(2 * np.pi) - self.record.log_volume,
-            "curvature": correction(self.effort.metered(view.likelihood.target()), top, prior),
+            "curvature": correction(self.effort.metered(self.likelihood(view)), top, prior),
         }
 
     @cached_property
@@ -69,27 +97,28 @@ class Expansion:
             coordinates, total(coordinates.express(inside))
         )
 
-    def _jeffreys(self, peak: Mode, cut_value: float) -> Terms | None:
+    def _jeffreys(self, peak: Mode, cut_value: float) -> Saddle | None:
         """About the maximum of the likelihood next to `peak`. `cut_value` allows for the bounds."""
         view, inside = self._unbounded
         step = 1e-4
         near = peak.shape.centre + np.vstack([np.zeros(self.dim), step * peak.shape.factor.T])
         start, *others = view.coordinates.unconstrained(self.view.coordinates.natural(near), self.rng)
-        top = polish(self.effort.metered(view.likelihood.target()), start, (others - start).T / step)
+        top = polish(self.effort.metered(self.likelihood(view)), start, (others - start).T / step)
         if top is None or not np.isfinite(view.prior.value(top.shape.centre[None])[0]):
             return None
         x = top.shape.centre + np.random.default_rng(0).standard_normal((CUT_DRAWS, self.dim)) @ top.shape.factor.T
         outside = x[inside.value(x) < 0]
         # Past the family's own edge, such as p = 0, there is nothing to cut off.
         some = outside[:256]
-        if len(some) and len(outside) * np.isfinite(view.joint.value(some)).mean() > CUT_SHARE * CUT_DRAWS:
+        in_family = np.isfinite(view.prior.value(some) + self.likelihood(view).value(some)).mean() if len(some) else 0
+        if len(outside) * in_family > CUT_SHARE * CUT_DRAWS:
             terms = self._about_likelihood(view, top)
-            return terms | {"boundary": cut_value - sum(terms.values())}
+            return Saddle(terms | {"boundary": cut_value - sum(terms.values())}, _place(view, top.shape.centre))
         # The terms are the same in any coordinates, and their differences are more exact in unconstrained ones.
-        top = polish(self.effort.metered(self.view.likelihood.target()), peak.shape.centre, peak.shape.factor)
-        return self._about_likelihood(self.view, top) if top else None
+        top = polish(self.effort.metered(self.likelihood(self.view)), peak.shape.centre, peak.shape.factor)
+        return Saddle(self._about_likelihood(self.view, top), _place(self.view, top.shape.centre)) if top else None
 
-    def _at_peak(self, peak: Mode) -> Terms:
+    def at_peak(self, peak: Mode) -> Saddle:
         general = self._about_posterior(peak.shape.centre, peak.log_mass, correction(self.posterior, peak))
         record = self.record
         if (
@@ -98,21 +127,22 @@ class Expansion:
             and record.dim == self.dim
             and not (self.density.prior_potentials or self.density.shared)
         ):
-            terms = self._jeffreys(peak, sum(general.values()))
+            saddle = self._jeffreys(peak, sum(general.values()))
             # A correction as large as this belongs to a maximum that is not quadratic, or is at infinity.
-            if terms and np.isfinite(list(terms.values())).all() and abs(terms["curvature"]) < self.dim:
-                return terms
-        return general | {"curvature": np.nan_to_num(general["curvature"])}
+            if saddle and np.isfinite(list(saddle.terms.values())).all() and abs(saddle.terms["curvature"]) < self.dim:
+                return saddle
+        terms = general | {"curvature": np.nan_to_num(general["curvature"])}
+        return Saddle(terms, _place(self.view, peak.shape.centre))
 
     def _is_ridge(self, peak: Mode) -> bool:
         """Whether the likelihood is flat in exactly one direction."""
         offsets = 1e-3 * peak.shape.factor.T
-        likelihood = self.effort.metered(self.view.likelihood.target())
+        likelihood = self.effort.metered(self.likelihood(self.view))
         gradients = slope(likelihood, peak.shape.factor, 1e-4)(peak.shape.centre + np.vstack([-offsets, offsets]))[1]
         hessian = (gradients[: self.dim] - gradients[self.dim :]) / 2e-3
         return bool(np.sum(np.abs(np.linalg.eigvalsh(hessian + hessian.T)) / 2 < RIDGE_SHARE) == 1)
 
-    def _on_ridge(self, point: Array) -> Terms | None:
+    def _on_ridge(self, point: Array) -> Saddle | None:
         found = along_ridge(self.posterior, point, self.view.wide.scale)
         if found is None:
             return None
@@ -120,19 +150,19 @@ class Expansion:
         terms = self._about_posterior(point, log_section - self.log_count / 2, curvature)
         # The data do not narrow the direction along the ridge, so it is not counted as a dimension.
         terms["dimension"] += self.log_count / 2
-        return terms | {"ridge": log_length}
+        return Saddle(terms | {"ridge": log_length}, _place(self.view, point))
+
+    def saddles(self, search: Search) -> list[Saddle]:
+        """One for each of the search's peaks, or one for a ridge."""
+        modes = search.modes
+        may_be_ridge = self.dim > 1 and self.density.reading.n_obs
+        if may_be_ridge and (not modes or (len(modes) == 1 and self._is_ridge(modes[0]))):
+            ridge = self._on_ridge(modes[0].shape.centre if modes else search.highest)
+            if ridge is not None:
+                return [ridge]
+        return [self.at_peak(mode) for mode in modes]
 
     def terms(self, search: Search) -> Terms | None:
         """None if there is nothing smooth to expand about."""
-        modes, terms = search.modes, None
-        if (
-            self.dim > 1
-            and self.density.reading.n_obs
-            and (not modes or (len(modes) == 1 and self._is_ridge(modes[0])))
-        ):
-            terms = self._on_ridge(modes[0].shape.centre if modes else search.highest)
-        if terms is None and modes:
-            expansions = [self._at_peak(mode) for mode in modes]
-            sums = np.array([sum(expansion.values()) for expansion in expansions])
-            terms = expansions[0] | ({"other_maxima": float(log_sum_exp(sums) - sums[0])} if len(modes) > 1 else {})
-        return terms and {name: float(value) for name, value in terms.items()}
+        saddles = self.saddles(search)
+        return {name: float(value) for name, value in summed(saddles).items()} if saddles else None

@@ -44,6 +44,8 @@ class JeffreysRecord:
     data: Mapping[str, str]
     """Digests of the data containers that the information was computed from."""
     observed_shapes: Mapping[str, tuple[int, ...]]
+    latent: tuple[str, ...] = ()
+    outcomes: tuple[str, ...] = ()
 
     @property
     def dim(self) -> int:

@@ -225,6 +225,8 @@ def jeffreys(
         constraints=tuple(cuts),
         data={name: digest(v.get_value()) for name, v in containers_of(model).items() if v in read},
         observed_shapes={seen.name: seen.data.shape for seen in reading.observed},
+        latent=tuple(as_names("latent", latent, list(reading.free), "a free variable")),
+        outcomes=tuple(as_names("outcomes", outcomes, list(reading.free), "a free variable")),
     )
     _log.info("Swapped the priors of %s for Jeffreys' prior.", quoted(names))
     if record.divergent:

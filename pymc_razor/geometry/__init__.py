@@ -1,0 +1,1 @@
+"""The razor, and the cells of distributions that cannot be told apart."""

@@ -1,0 +1,240 @@
+"""ln R at any sample sizes: by cubature in few dimensions, and otherwise by sampling."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from pymc_razor.compat import Array
+from pymc_razor.diagnostics import Diagnostic, failed
+from pymc_razor.estimators.job import BUDGET
+from pymc_razor.estimators.undefined import judge_range, judge_undefined
+from pymc_razor.geometry.system import System, nowhere
+from pymc_razor.numerics.cubature import DRAWS, MOST_DIMENSIONS, Estimate
+from pymc_razor.numerics.integrate import Integrator
+from pymc_razor.numerics.normalise import LARGEST_ERROR
+from pymc_razor.numerics.proposals import Wide
+from pymc_razor.numerics.smc import NoMass
+from pymc_razor.numerics.sweep import by_cubature, by_importance, reweighted
+from pymc_razor.numerics.target import Effort, log_sum_exp, normalised, resample
+from pymc_razor.numerics.tempered import Landscape
+
+# What the cubature aims at. The other errors must fit beside it within the 1e-3 that is promised.
+TOLERANCE = 7e-4
+# Values of the discrete variables that are summed one by one, with and without continuous ones beside them.
+MOST_BRANCHES = 128
+MOST_TERMS = 4096
+REFINEMENTS = 3
+# The divergence's digits are checked at sample sizes this ratio apart, on so many points each.
+CHECK_RATIO = 10.0
+CHECKED = 8
+# Of N D, for each observation.
+ROUNDING = 4e-15
+
+
+@dataclass(frozen=True)
+class Value:
+    """ln R at one sample size."""
+
+    log_value: float
+    error: float
+    method: str
+    diagnostics: tuple[Diagnostic, ...] = ()
+    is_bounded: bool = False
+    """Whether `error` is a bound, and not a standard error."""
+
+
+def _rungs(sizes: Array) -> Array:
+    """The first and last of the ascending `sizes`, and enough between them."""
+    steps = np.floor(np.log(sizes / sizes[0]) / np.log(CHECK_RATIO))
+    return np.union1d(sizes[np.unique(steps, return_index=True)[1]], sizes[-1:])
+
+
+class Curve:
+    """One system's razor, for sample sizes within the range of the ascending `sizes`.
+
+    Errors beyond `precision` are flagged. Sampling goes on to the smaller error `aim`, if that is given.
+    """
+
+    def __init__(
+        self, system: System, sizes: Array, precision: float, rng: np.random.Generator, aim: float | None = None
+    ) -> None:
+        self.system, self.precision = system, precision
+        self._aim = aim or np.sqrt(precision**2 - min(system.density.error, 0.8 * precision) ** 2)
+        self._sizes, self._hints = sizes, system.coordinates.initial[None]
+        self._smooth = np.setdiff1d(np.arange(system.dim), system.coordinates.rough)
+        self._most = MOST_BRANCHES if self._smooth.size else MOST_TERMS
+        self._is_small = len(self._smooth) <= MOST_DIMENSIONS and system.branches(self._most) is not None
+        # In few dimensions the result never depends on the seed, even if the cubature has to give up.
+        self.rng = np.random.default_rng(0) if self._is_small else rng
+        self._refinements = 0
+        while not system.coordinates.rough and self._refine(*self._about_peaks()):
+            pass
+
+    @cached_property
+    def landscape(self) -> Landscape:
+        return Landscape(self.system.family, self.system.view.wide, self._hints, self._sizes, self.rng)
+
+    @cached_property
+    def _branches(self) -> list[tuple[Landscape | None, Array, float]]:
+        """Without a landscape where nothing is left to integrate."""
+        system, axes = self.system, self._smooth
+        if axes.size and not system.coordinates.rough:
+            return [(self.landscape, system.coordinates.initial, 0.0)]
+        branches = system.branches(self._most) or []
+        if not axes.size:
+            return [(None, point, log_weight) for _, point, log_weight in branches]
+        wide = Wide(system.view.wide.centre[axes], system.view.wide.scale[axes])
+        return [
+            (Landscape(family, wide, self._hints[:, axes], self._sizes, self.rng), point, log_weight)
+            for family, point, log_weight in branches
+        ]
+
+    def _about_peaks(self) -> tuple[Array, Array]:
+        """Points at which the divergence matters, and the sample size at which each does."""
+        if not self.system.dim:
+            return self._hints[:1], self._sizes[-1:]
+        offsets = np.vstack([np.zeros(self.system.dim), np.random.default_rng(0).normal(0, 1.5, (3, self.system.dim))])
+        found = [
+            (shape.centre + offsets @ shape.factor.T, np.full(len(offsets), n))
+            for n in _rungs(self._sizes)[::-2]
+            for shape in list(self.landscape.shapes(float(n)).values())[:4]
+        ]
+        x, sizes = map(np.concatenate, zip(*found, strict=True))
+        # Where there is no mass, an error in the divergence is harmless.
+        heights = np.array([self.landscape.target(n).value(point[None])[0] for point, n in zip(x, sizes, strict=True)])
+        tops = heights[:: len(offsets)].repeat(len(offsets))
+        if not np.isfinite(tops).any():
+            raise nowhere(self.system)
+        matters = heights > tops - 10 - 3 * self.system.dim
+        return x[matters], sizes[matters]
+
+    def _refine(self, x: Array, sizes: Array) -> bool:
+        if self._refinements == REFINEMENTS or not self.system.refine(x, sizes):
+            return False
+        self._refinements += 1
+        self._hints = np.vstack([self._hints[:1], x[:: max(1, len(x) // 8)]])
+        for name in ("landscape", "_branches"):
+            vars(self).pop(name, None)
+        return True
+
+    def _by_cubature(self, sizes: Array) -> dict[float, Estimate]:
+        """Summed over the values of the discrete variables. Sizes at which it falls short are left out."""
+        parts: dict[float, list[Estimate]] = {float(n): [] for n in sizes}
+        for landscape, point, log_weight in self._branches:
+            if landscape is None:
+                prior, fits = self.system.family.parts(point[None])
+                loads, empty = self.system.family.loads(sizes), np.empty((1, 0))
+                heights = prior + np.where(loads > 0, loads * fits[:, 0], 0).sum(axis=1)
+                found = {n: Estimate(h, 0.0, empty, empty[:0]) for n, h in zip(parts, heights, strict=True)}
+            else:
+                found = by_cubature(landscape, sizes, min(TOLERANCE, 0.7 * self._aim))
+            for n, part in found.items():
+                x = np.tile(point, (len(part.draws) + len(part.undefined), 1))
+                x[:, self._smooth] = np.vstack([part.draws, part.undefined])
+                parts[n].append(Estimate(part.log_value + log_weight, part.error, *np.split(x, [len(part.draws)])))
+        results = {n: _summed(some) for n, some in parts.items()}
+        return {n: result for n, result in results.items() if result and result.error <= self.precision}
+
+    def _integrate(self, n: float, precision: float) -> tuple[Estimate, Value, Array]:
+        """As the evidence is estimated. The last result is its chains."""
+        system, density = self.system, self.system.density_at(n)
+        view, effort = density.sampling, Effort(BUDGET)
+        peaks = [] if system.coordinates.rough else [mode.shape.centre for mode in self.landscape.massive(n).values()]
+        hints = view.coordinates.unconstrained(system.coordinates.natural(np.vstack([self._hints, *peaks])), self.rng)
+        hints = np.where(np.isfinite(hints), hints, view.coordinates.initial)
+        integrator = Integrator(view.target, view.wide, hints, effort, self.rng, density.prior_start)
+        try:
+            result = integrator.within_budget(lambda: integrator.auto(precision), "smc")
+        except NoMass:
+            raise nowhere(system) from None
+        flags = (*judge_undefined(view, effort.nan_points, result.draws), *judge_range(view, result.draws))
+        draws = hints[None] if result.draws is None else result.draws[:, :: max(1, result.draws[..., 0].size // 8192)]
+        x = system.coordinates.unconstrained(view.coordinates.natural(draws.reshape(-1, system.dim)), self.rng)
+        estimate = Estimate(result.log_value, result.error, self.rng.permutation(x)[:DRAWS], x[:0])
+        value = Value(result.log_value, result.error, result.method, result.diagnostics + flags)
+        return estimate, value, x.reshape(draws.shape)
+
+    def _by_sampling(self, sizes: Array) -> dict[float, tuple[Estimate, Value]]:
+        """Importance sampling, if the evidence's estimators confirm it at both ends, and those estimators elsewhere."""
+        system, precision = self.system, self._aim
+        quick: dict[float, Estimate] = {}
+        if len(sizes) > 2 and not system.coordinates.rough and self.landscape.is_complete:
+            quick = by_importance(self.landscape, sizes, min(precision, 0.02), self.rng)
+        full = {n: self._integrate(n, precision) for n in dict.fromkeys([*quick][:1] + [*quick][-1:])}
+        results = {}
+        if all(
+            not check.diagnostics
+            and abs(check.log_value - quick[n].log_value) < 4 * np.hypot(check.error, quick[n].error)
+            for n, (_, check, _) in full.items()
+        ):
+            results = {
+                n: self._judged(n, found, "importance") for n, found in quick.items() if found.error <= precision
+            }
+        home = None
+        for n in (n for n in map(float, sizes) if n not in results):
+            if home is not None and n not in full and not full[home][1].diagnostics:
+                estimate, value, chains = full[home]
+                steps = system.family.loads(n) - system.family.loads(home)
+                x = chains.reshape(-1, system.dim)
+                ratios = sum(step * fit.value(x) for step, fit in zip(steps, system.family.fits, strict=True) if step)
+                near = reweighted(estimate, chains, np.where(np.isnan(ratios), -np.inf, ratios), self.rng)
+                if near and near.error <= precision and n < 2 * home:
+                    results[n] = near, replace(value, log_value=near.log_value, error=near.error)
+                    continue
+            has_neighbour = np.any((sizes > n) & (sizes < 2 * n))
+            home, full[n] = n, full.get(n) or self._integrate(n, precision * (0.6 if has_neighbour else 1))
+            results[n] = full[n][:2]
+        return results
+
+    def _judged(self, n: float, found: Estimate, method: str) -> tuple[Estimate, Value]:
+        view, draws = self.system.view_at(n), found.draws[None]
+        flags = [*judge_undefined(view, list(found.undefined), draws), *judge_range(view, draws)] if draws.size else []
+        return found, Value(found.log_value, found.error, method, tuple(flags))
+
+    def _slips(self, x: Array, at: Array, sizes: Array) -> Array:
+        """The error in N D at `sizes`, from points `x` that are typical of the sizes `at`."""
+        rungs, errors = np.unique(at), self.system.errors(x)
+        means = np.array([errors[at == n].mean(axis=0) for n in rungs])
+        above = np.searchsorted(rungs, sizes)
+        nearby = np.maximum(means[above], means[np.where(rungs[above] == sizes, above, above - 1)])
+        loads = self.system.family.loads(sizes)
+        return np.where(loads > 0, loads * (nearby + ROUNDING), 0).sum(axis=1)
+
+    def __call__(self, sizes: Array) -> list[Value]:
+        """At the ascending `sizes`."""
+        exact = self._by_cubature(sizes) if self._is_small else {}
+        if self._is_small and not self._smooth.size and not exact:
+            raise nowhere(self.system)
+        found = {n: self._judged(n, estimate, "cubature") for n, estimate in exact.items()}
+        found |= self._by_sampling(np.array([n for n in sizes if n not in exact]))
+        typical = {n: found[n][0].draws[:CHECKED] for n in _rungs(sizes)}
+        x, at = np.vstack(list(typical.values())), np.repeat(list(typical), [len(x) for x in typical.values()])
+        slips = self._slips(x, at, sizes)
+        wanted = np.array([max(found[n][1].error / 3, 1e-4) for n in sizes])
+        if not np.all(slips <= wanted + ROUNDING * sizes) and self._refine(x, at):
+            return self(sizes)
+        return [self._completed(found[n][1], slip) for n, slip in zip(sizes, slips, strict=True)]
+
+    def _completed(self, value: Value, slip: float) -> Value:
+        """With the errors of the divergence and of the prior's constant."""
+        constant, flags = self.system.density.error, value.diagnostics
+        if not slip <= self.precision:
+            flags += (failed("expectation", slip, self.precision),)
+        if not constant <= (limit := min(0.8 * self.precision, LARGEST_ERROR)):
+            flags += (failed("normaliser", constant, limit),)
+        error = np.hypot(value.error, constant) + slip + ROUNDING * abs(value.log_value)
+        is_bounded = value.method == "cubature" and constant < TOLERANCE / 10
+        return Value(value.log_value, float(error) if error >= 0 else np.inf, value.method, flags, is_bounded)
+
+
+def _summed(parts: list[Estimate]) -> Estimate | None:
+    parts = [part for part in parts if part.log_value > -np.inf]
+    if len(parts) < 2:
+        return next(iter(parts), None)
+    logs, rng = np.array([part.log_value for part in parts]), np.random.default_rng(0)
+    shares = normalised(logs)
+    chosen = rng.permutation(resample(shares, DRAWS, rng))
+    draws = np.array([parts[i].draws[k % len(parts[i].draws)] for k, i in enumerate(chosen)])
+    error = sum(share * part.error for share, part in zip(shares, parts, strict=True) if share > 1e-12)
+    return Estimate(float(log_sum_exp(logs)), float(error), draws, parts[int(shares.argmax())].undefined)

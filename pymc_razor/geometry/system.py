@@ -1,0 +1,174 @@
+"""A model and a truth as a system with energy D(truth || theta) at temperature 1 / N."""
+
+import copy
+import itertools
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from scipy import stats
+
+from pymc_razor.compat import Array
+from pymc_razor.errors import DataMismatchError, quoted
+from pymc_razor.geometry.design import design_size, refuse_data_in_prior, refuse_soft_potentials
+from pymc_razor.geometry.divergence import Divergence
+from pymc_razor.geometry.truths import as_stages
+from pymc_razor.graph.batched.program import evaluate
+from pymc_razor.graph.compiled import Compiled
+from pymc_razor.graph.density import Density, density_of
+from pymc_razor.graph.surgery import depends, total
+from pymc_razor.graph.view import View
+from pymc_razor.numerics.target import Target
+from pymc_razor.numerics.tempered import Tempered, loads_of
+
+CANDIDATES = 256
+# The error in N D that the rule for the truth aims at.
+TOLERANCE = 1e-5
+
+
+def _target(compiled: Compiled, x: Array) -> Target:
+    """Without its gradient, if that is NaN at all the points `x`."""
+    target = compiled.target()
+    if target.gradient is not None:
+        values, gradients = target.gradient(x)
+        broken = ~np.isfinite(gradients[np.isfinite(values)]).all(axis=1)
+        if broken.size > 2 and broken.all():
+            return compiled.target(gradient=False)
+    return target
+
+
+class _Joint(Compiled):
+    """The prior times exp(-N D), from parts that are compiled already."""
+
+    def __init__(self, system: "System", n: float) -> None:
+        self._parts, self._target = [system.view.prior, *system.compiled(system.view)], system.family.at(n)
+
+    def value(self, x: Array) -> Array:
+        return self._target.value(x)
+
+    def overflows(self, point: Array) -> bool:
+        return any(part.overflows(point) for part in self._parts)
+
+
+class System:
+    """The razor's integrand for every sample size up to `largest`. Points are in the coordinates of `view`.
+
+    Attributes
+    ----------
+    count
+        The number of observations in the design.
+    lengths
+        How many observations each stage of the truth lasts. Stages that are never reached are left out.
+    """
+
+    def __init__(self, model: pm.Model, truth: Any, largest: float, count: float | None = None) -> None:
+        self.density = density = density_of(model)
+        reading, self.view = density.reading, density.own
+        self.coordinates, self.dim = self.view.coordinates, self.view.coordinates.dim
+        self.count = count or design_size(reading, density.record)
+        stages, lengths = as_stages(truth, [seen.name for seen in reading.observed])
+        self.lengths = lengths[loads_of(lengths, largest) > 0]
+        self._x = self.coordinates.initial[None]
+        if self.dim:
+            self._x = np.vstack([self._x, self.view.wide.sample(CANDIDATES, np.random.default_rng(0))])
+        refuse_data_in_prior(density)
+        refuse_soft_potentials(density, self._x)
+        self._cuts = [reading.terms[name] for name in reading.potentials]
+        if self._cuts:
+            self.view = View(self.coordinates, [*density.prior_terms.values(), *self._cuts], [])
+        is_allowed = np.isfinite(self.view.prior.value(self._x))
+        self._x = self._x[is_allowed] if is_allowed.any() else self._x
+        self.divergences = [
+            Divergence(reading, density.names, stage, self.count, self.raveled(self._x), TOLERANCE / largest)
+            for stage in stages[: len(self.lengths)]
+        ]
+        self._build()
+
+    def _build(self) -> None:
+        self._graphs = [-divergence.graph() for divergence in self.divergences]
+        self._compiled: dict[View, list[Compiled]] = {}
+        self.family = Tempered(_target(self.view.prior, self._x[:16]), self.fits(self.view), self.lengths)
+
+    def compiled(self, view: View) -> list[Compiled]:
+        if view not in self._compiled:
+            graphs = view.coordinates.express(self._graphs)
+            self._compiled[view] = [Compiled(view.coordinates, graph) for graph in graphs]
+        return self._compiled[view]
+
+    def fits(self, view: View) -> list[Target]:
+        """Minus the divergence for each observation, in each stage."""
+        x = self._x[:16]
+        if view is not self.view:
+            x = view.coordinates.unconstrained(self.coordinates.natural(x), np.random.default_rng(0))
+        return [_target(compiled, x) for compiled in self.compiled(view)]
+
+    def raveled(self, x: Array) -> Array:
+        """The natural values, as rows."""
+        values = self.coordinates.natural(x).values() if self.dim else []
+        return np.hstack([np.zeros((len(x), 0)), *(value.reshape(len(x), -1) for value in values)])
+
+    def view_at(self, n: float) -> View:
+        """For judging points at which the integrand is undefined."""
+        view = copy.copy(self.view)
+        view.joint = _Joint(self, n)
+        return view
+
+    def density_at(self, n: float) -> Density:
+        """The model with -N D as its log likelihood, which the evidence's machinery can take. It compiles afresh."""
+        density, reading = copy.copy(self.density), copy.copy(self.density.reading)
+        energy = total([load * graph for load, graph in zip(self.family.loads(n), self._graphs, strict=True) if load])
+        observed = [seen.name for seen in reading.observed]
+        reading.terms = {name: term for name, term in reading.terms.items() if name not in observed}
+        reading.terms[observed[0]] = energy
+        density.reading, density.likelihood_terms = reading, [energy, *self._cuts]
+        vars(density).pop("sampling", None)
+        density.own = density.view({})
+        return density
+
+    def errors(self, x: Array) -> Array:
+        """The error of each stage's divergence, on a last axis, at each point."""
+        points = self.raveled(x)
+        return np.column_stack([divergence.errors(points) for divergence in self.divergences])
+
+    def refine(self, x: Array, sizes: Array) -> bool:
+        """Make N D exact at these points, each with its sample size. Returns whether anything had to change."""
+        loads = self.family.loads(sizes)
+        excess = np.where(loads > 0, self.errors(x) * loads, 0) / TOLERANCE
+        for divergence, load, over in zip(self.divergences, loads.T, excess.T, strict=True):
+            if worst := [i for i in np.argsort(-over)[:12] if not over[i] <= 10]:
+                divergence.refine(self.raveled(x[worst]), TOLERANCE / load[worst])
+        if is_changed := not np.all(excess <= 10):
+            self._build()
+        return is_changed
+
+    def branches(self, most: int) -> list[tuple[Tempered, Array, float]] | None:
+        """For each value of the discrete variables, the others' family, a point with that value and a log weight.
+
+        None if there are more than `most`, or if a range is endless or not fixed.
+        """
+        coordinates, reading, counts = self.coordinates, self.density.reading, []
+        if not coordinates.rough:
+            return [(self.family, coordinates.initial, 0.0)]
+        for variable in (v for v in coordinates.variables if v.is_discrete):
+            count = coordinates.transforms[variable.name].count
+            if count is None or depends(count := reading.close([count])[0], reading.examples):
+                return None
+            counts += list(np.broadcast_to(evaluate([count])[0], variable.initial.shape).ravel())
+        if np.prod(counts, dtype=float) > most:
+            return None
+        smooth, found = np.setdiff1d(np.arange(self.dim), coordinates.rough), []
+        for cell in itertools.product(*(range(int(count)) for count in counts)):
+            point = coordinates.initial.copy()
+            point[list(coordinates.rough)] = z = stats.norm.ppf((np.array(cell) + 0.5) / counts)
+            # Each value's mass is spread over its share of a standard normal.
+            spread = float(np.sum(np.log(counts) + stats.norm.logpdf(z)))
+            found.append((self.family.restricted(smooth, point), point, -spread))
+        return found
+
+
+def nowhere(system: System) -> DataMismatchError:
+    return DataMismatchError(
+        "No point was found that the prior allows and at which the divergence from the truth is finite. Check that "
+        f"the supports of {quoted(seen.name for seen in system.density.reading.observed)} can cover the "
+        "truth's within the bounds and constraints."
+    )

@@ -1,0 +1,214 @@
+"""Adaptive cubature of a tempered family in up to three dimensions, for many sample sizes on the same cells.
+
+Each peak has a frame: a cube that z = sinh(a atanh(s)) maps onto all of space, in the peak's own standard
+deviations. Broader peaks about the same place are then as easy as the narrowest. The frames share the
+integrand by a smooth partition of unity. Cells have Lobatto's nodes, so a wall cannot hide beside an edge.
+"""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from pymc_razor.compat import Array
+from pymc_razor.numerics.proposals import Student
+from pymc_razor.numerics.target import log_sum_exp, normalised, resample
+from pymc_razor.numerics.tempered import Tempered, log_heights
+
+MOST_DIMENSIONS = 3
+NODES = 9
+STRETCH = 3.0
+MOST_ROUNDS = 400
+# A node that stands this many nats above a neighbour may have a far higher peak beside it.
+STEEP = 8.0
+# Each zoom narrows a line's peak fourfold.
+ZOOMS = 9
+DRAWS = 512
+
+_X = np.r_[-1, special.roots_jacobi(NODES - 2, 1, 1)[0], 1]
+_LAST = special.eval_legendre(NODES - 1, _X)
+_W = 2 / (NODES * (NODES - 1) * _LAST**2)
+# The last Legendre coefficient. For a step it is about the error, and for a smooth function far more.
+_NULL = 2 * _W * _LAST
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """The integral at one sample size."""
+
+    log_value: float
+    error: float
+    draws: Array
+    """From the normalised integrand, as rows."""
+    undefined: Array
+    """Points next to its mass at which it was NaN, as rows."""
+
+
+@dataclass
+class _Cells:
+    frame: Array
+    centre: Array
+    half: Array
+    base: Array
+    """At each node, the log of the prior times the Jacobian and the frame's share."""
+    fits: Array
+    log_mass: Array
+    """For each cell and sample size."""
+    log_errors: Array
+    """For each cell, sample size and axis."""
+    is_probed: Array
+
+    def __getitem__(self, index: Array) -> "_Cells":
+        return _Cells(*(field[index] for field in vars(self).values()))
+
+    def __add__(self, other: "_Cells") -> "_Cells":
+        return _Cells(*map(np.concatenate, zip(vars(self).values(), vars(other).values(), strict=True)))
+
+
+class _Cubature:
+    def __init__(self, family: Tempered, sizes: Array, frames: Sequence[Student], stretch: float) -> None:
+        self.family, self.loads, self.frames, self.stretch = family, family.loads(sizes), frames, stretch
+        self.dim = dim = family.prior.dim
+        self.grid = np.stack(np.meshgrid(*[_X] * dim, indexing="ij"), axis=-1).reshape(-1, dim)
+        self.weights = functools.reduce(np.kron, [_W] * dim)
+        self.across = self.weights.reshape(-1, NODES).sum(axis=1) / 2
+        self.spent = 0
+
+    def place(self, frame: Array, s: Array) -> tuple[Array, Array]:
+        """The points for `s` of shape (cells, nodes, dim), and their log weights."""
+        t = self.stretch * np.arctanh(np.clip(s, -1, 1))
+        z, x = np.sinh(t), np.empty(s.shape)
+        log_weights = np.log(self.stretch * np.cosh(t) / (1 - s * s)).sum(axis=-1)
+        for i in np.unique(frame):
+            x[frame == i] = self.frames[i].centre + z[frame == i] @ self.frames[i].factor.T
+            log_weights[frame == i] += self.frames[i].log_det
+        if len(self.frames) > 1:
+            flat = x.reshape(-1, self.dim)
+            claims = np.array([f.at_distance(f.squared_distance(flat)) for f in self.frames]).reshape(-1, *s.shape[:2])
+            log_weights += claims[frame, np.arange(len(frame))] - log_sum_exp(claims, axis=0)
+        return x, log_weights
+
+    def evaluate(self, frame: Array, s: Array) -> tuple[Array, Array]:
+        x, base = self.place(frame, s)
+        inside = np.isfinite(base)
+        fits = np.zeros((len(s), len(self.family.fits), s.shape[1]))
+        prior, found = self.family.parts(x[inside])
+        base[~inside] = -np.inf
+        base[inside] += prior
+        np.moveaxis(fits, 1, 0)[:, inside] = np.where(prior > -np.inf, found, 0)
+        self.spent += len(prior)
+        return base, fits
+
+    def heights(self, base: Array, fits: Array, loads: Array) -> Array:
+        heights = log_heights(base, np.moveaxis(fits, 1, 0), loads)
+        return np.where(heights < np.inf, heights, -np.inf)
+
+    def cells(self, frame: Array, centre: Array, half: Array) -> _Cells:
+        base, fits = self.evaluate(frame, centre[:, None] + half[:, None] * self.grid)
+        heights = self.heights(base, fits, self.loads)
+        top = np.maximum(heights.max(axis=2), -1e300)
+        # Underflow is slow, and nothing so small matters.
+        values = np.exp(np.maximum(heights - top[..., None], -60))
+        cube = values.reshape(*top.shape, *[NODES] * self.dim)
+        lines = [np.moveaxis(cube, 2 + axis, -1).reshape(*top.shape, -1, NODES) for axis in range(self.dim)]
+        errors = np.stack([np.abs(line @ _NULL) @ self.across for line in lines], axis=-1)
+        scale = top.T + np.log(half).sum(axis=1)[:, None]
+        log_mass, log_errors = scale + np.log(values @ self.weights).T, scale[..., None] + np.log(errors).swapaxes(0, 1)
+        return _Cells(frame, centre, half, base, fits, log_mass, log_errors, np.zeros(len(frame), bool))
+
+    def probe(self, cells: _Cells) -> None:
+        """Look between the nodes for a ridge or a peak, and count what is there as the cell's error."""
+        new = np.flatnonzero(~cells.is_probed)
+        cells.is_probed[:] = True
+        for size in {0, len(self.loads) - 1} if new.size else ():
+            loads = self.loads[[size]]
+            heights = self.heights(cells.base[new], cells.fits[new], loads).reshape(-1, *[NODES] * self.dim)
+            floor = log_sum_exp(cells.log_mass[:, size]) - 12 - np.log(cells.half[new]).sum(axis=1)
+            found = []
+            for axis in range(self.dim):
+                line = np.moveaxis(heights, 1 + axis, -1).reshape(len(new), -1, NODES)
+                left, middle, right = line[..., :-2], line[..., 1:-1], line[..., 2:]
+                drop = middle - np.minimum(left, right)
+                # A parabola's top is less than half the larger drop above the highest of three nodes.
+                steep = (middle >= np.maximum(left, right)) & (drop > STEEP) & (middle + drop > floor[:, None, None])
+                scores = np.where(steep, middle, -np.inf).reshape(len(new), -1)
+                some = np.flatnonzero(steep.any(axis=(1, 2)))
+                which, node = np.divmod(scores[some].argmax(axis=1), NODES - 2)
+                index = np.moveaxis(np.arange(len(self.grid)).reshape(heights.shape[1:]), axis, -1).reshape(-1, NODES)
+                found.append((new[some], np.full(len(some), axis), index[which, node], index[which, node + 2]))
+            cell, axes, *ends = map(np.concatenate, zip(*found, strict=True))
+            if not cell.size:
+                continue
+            low, high = (cells.centre[cell] + cells.half[cell] * self.grid[end] for end in ends)
+            rows, steps = np.arange(len(cell)), np.linspace(0, 1, 9)[:, None]
+            for _ in range(ZOOMS):
+                s = low[:, None] + (high - low)[:, None] * steps
+                along = self.heights(*self.evaluate(cells.frame[cell], s), loads)[0]
+                best = np.clip(along.argmax(axis=1), 1, 7)
+                low, high = s[rows, best - 1], s[rows, best + 1]
+            seen = self.heights(cells.base[cell], cells.fits[cell], loads)[0].max(axis=1)
+            top = along.max(axis=1)
+            hidden = np.where(top > seen + 1, top + np.log(cells.half[cell]).sum(axis=1), -np.inf)
+            cells.log_errors[cell, size, axes] = np.maximum(cells.log_errors[cell, size, axes], hidden)
+
+    def split(self, cells: _Cells, axes: Array) -> _Cells:
+        shift = cells.half * np.eye(self.dim)[axes] / 2
+        centre = np.concatenate([cells.centre - shift, cells.centre + shift])
+        return self.cells(np.tile(cells.frame, 2), centre, np.tile(cells.half - shift, (2, 1)))
+
+    def estimate(self, cells: _Cells, size: int, error: float, rng: np.random.Generator) -> Estimate:
+        log_value = float(log_sum_exp(cells.log_mass[:, size]))
+        shares = np.exp(cells.log_mass[:, size] - log_value)
+        loads = self.loads[[size]]
+
+        def points(cell: Array, node: Array) -> Array:
+            s = cells.centre[cell] + cells.half[cell] * self.grid[node]
+            return self.place(cells.frame[cell], s[:, None])[0][:, 0]
+
+        heavy = np.flatnonzero(shares > 1e-6)
+        raw = log_heights(cells.base[heavy], np.moveaxis(cells.fits[heavy], 1, 0), loads)[0]
+        masses = np.where(raw < np.inf, raw, -np.inf) + np.log(self.weights * cells.half[heavy].prod(axis=1)[:, None])
+        cell, node = np.divmod(rng.permutation(resample(normalised(masses.ravel()), DRAWS, rng)), len(self.grid))
+        bad_cell, bad_node = np.nonzero(~(raw < np.inf))
+        worst = np.argsort(-shares[heavy][bad_cell], kind="stable")[:16]
+        return Estimate(log_value, error, points(heavy[cell], node), points(heavy[bad_cell[worst]], bad_node[worst]))
+
+
+def cubature(
+    family: Tempered, sizes: Array, frames: Sequence[Student], tolerance: float, budget: float
+) -> list[Estimate] | None:
+    """The integrals at ascending `sizes`, or None if no mass was found.
+
+    Cells are halved until the errors are below `tolerance`, or `budget` evaluations are spent.
+    """
+    dim, reach = family.prior.dim, np.log(max(sizes[-1], 1) / max(sizes[0], 1)) / 4
+    run = _Cubature(family, sizes, frames, STRETCH + reach)
+    # In one dimension a fine start costs nothing, and is a second search for peaks.
+    count = (64, 4, 2)[dim - 1]
+    line = (2 * np.arange(count) + 1) / count - 1
+    corners = np.stack(np.meshgrid(*[line] * dim), axis=-1).reshape(-1, dim)
+    centre = np.tile(corners, (len(frames), 1))
+    cells = run.cells(np.arange(len(frames)).repeat(len(corners)), centre, np.full(centre.shape, 1 / count))
+    is_wary = False
+    for round_ in range(MOST_ROUNDS + 1):
+        if is_wary:
+            run.probe(cells)
+        totals = log_sum_exp(cells.log_mass, axis=0)
+        if not np.all(totals > -1e299):
+            return None
+        errors = np.exp(np.minimum(cells.log_errors - totals[:, None], 10))
+        sums = errors.sum(axis=(0, 2))
+        if np.all(sums <= tolerance) and not is_wary:
+            is_wary = True
+            continue
+        if np.all(sums <= tolerance) or run.spent > budget or round_ == MOST_ROUNDS:
+            break
+        errors = errors[:, sums > tolerance].max(axis=1)
+        order = np.argsort(-errors.sum(axis=1))
+        left = np.cumsum(errors.sum(axis=1)[order][::-1])[::-1]
+        worst = min(max(1, int(np.sum(left > max(tolerance / 2, min(left[0], 1) / 8)))), 200_000 // len(run.grid))
+        cells = cells[order[worst:]] + run.split(cells[order[:worst]], errors[order[:worst]].argmax(axis=1))
+    rng = np.random.default_rng(0)
+    return [run.estimate(cells, i, float(error) if is_wary else np.inf, rng) for i, error in enumerate(sums)]

@@ -1,0 +1,209 @@
+"""A prior times exp(-n D), for every n: the densities, and their peaks as n changes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pymc_razor.compat import Array
+from pymc_razor.numerics.fitting import tail_dof
+from pymc_razor.numerics.modes import Mode, climb, find_modes, polish
+from pymc_razor.numerics.proposals import Student, Wide
+from pymc_razor.numerics.target import Effort, Target
+
+# Global searches are at most this ratio of sample sizes apart, once there is more than one peak.
+SEARCH_RATIO = 30.0
+SCREENED = 2048
+SCOUTS = 24
+# A peak with e^-16 of the best one's mass cannot move an integral by 1e-6.
+NEGLIGIBLE = 16.0
+# Within this squared distance, in standard deviations, two peaks are one.
+SAME_PEAK = 0.1
+COMPASS_ROUNDS = 120
+_DISTANCES = np.geomspace(1e-13, 1e6, 58)
+
+
+def weighted_sum(targets: Sequence[Target], weights: Sequence[float]) -> Target:
+    """Targets of weight zero are left out, since they may be infinite."""
+    used = [(target, weight) for target, weight in zip(targets, weights, strict=True) if weight]
+
+    def value(x: Array) -> Array:
+        return sum((weight * target.value(x) for target, weight in used), np.zeros(len(x)))
+
+    def gradient(x: Array) -> tuple[Array, Array]:
+        values, gradients = np.zeros(len(x)), np.zeros(x.shape)
+        for target, weight in used:
+            assert target.gradient is not None
+            part, slopes = target.gradient(x)
+            values, gradients = values + weight * part, gradients + weight * slopes
+        return values, gradients
+
+    return replace(targets[0], value=value, gradient=gradient if all(t.gradient for t, _ in used) else None)
+
+
+def loads_of(counts: Array, n: Array | float) -> Array:
+    """How many of n observations fall in each stage, on a last axis. The last stage never ends."""
+    return np.clip(np.asarray(n)[..., None] - np.r_[0, np.cumsum(counts[:-1])], 0, np.r_[counts[:-1], np.inf])
+
+
+def log_heights(prior: Array, fits: Array, loads: Array) -> Array:
+    """The log density for each row of `loads`, on a first axis. `fits` has the stages on its first."""
+    heights = np.broadcast_to(prior, (len(loads), *prior.shape)).copy()
+    for fit, load in zip(fits, loads.T, strict=True):
+        heights[load > 0] += np.multiply.outer(load[load > 0], fit)
+    return heights
+
+
+@dataclass(frozen=True)
+class Tempered:
+    """The densities prior + sum_s load_s(n) fit_s, where each stage s lasts for `counts[s]` observations."""
+
+    prior: Target
+    fits: Sequence[Target]
+    """Minus the divergence per observation, for each stage."""
+    counts: Array
+
+    def loads(self, n: Array | float) -> Array:
+        return loads_of(self.counts, n)
+
+    def at(self, n: float) -> Target:
+        return weighted_sum([self.prior, *self.fits], [1.0, *self.loads(n)])
+
+    def parts(self, x: Array) -> tuple[Array, Array]:
+        return self.prior.value(x), np.array([fit.value(x) for fit in self.fits])
+
+    def restricted(self, axes: Array, point: Array) -> "Tempered":
+        fits = [fit.restricted(axes, point) for fit in self.fits]
+        return Tempered(self.prior.restricted(axes, point), fits, self.counts)
+
+
+def _widths(target: Target, point: Array) -> Array:
+    """How far along each axis the density takes to fall by a factor of e, on its slower side."""
+    steps = np.r_[_DISTANCES, -_DISTANCES][None, :, None] * np.eye(target.dim)[:, None]
+    heights = target.value((point + steps).reshape(-1, target.dim)).reshape(target.dim, 2, -1)
+    high = np.logical_and.accumulate(heights > target.value(point[None])[0] - 1, axis=2).any(axis=1)
+    return _DISTANCES[np.minimum(high.sum(axis=1), len(_DISTANCES) - 1)]
+
+
+def corner(target: Target, point: Array) -> Student:
+    """The place and widths of a peak that is not smooth, by a search along the axes, which follows walls."""
+    steps = _widths(target, point)
+    moves = np.r_[8.0, 1, 1 / 8, -8, -1, -1 / 8][None, :, None] * np.eye(target.dim)[:, None]
+    height = target.value(point[None])[0]
+    for _ in range(COMPASS_ROUNDS):
+        trials = (point + moves * steps).reshape(-1, target.dim)
+        heights = target.value(trials)
+        if heights.max() > height + 0.01:
+            point, height = trials[heights.argmax()], heights.max()
+        elif np.array_equal(steps, steps := _widths(target, point)):
+            break
+    return Student(point, np.diag(steps), tail_dof(target.dim))
+
+
+class Landscape:
+    """The peaks of a tempered family. Each is found by a global search at some n, and followed to the others."""
+
+    def __init__(self, family: Tempered, wide: Wide, hints: Array, sizes: Array, rng: np.random.Generator) -> None:
+        self.family, self.wide, self.hints, self.rng = family, wide, hints, rng
+        self._tracks: list[dict[float, Mode | None]] = []
+        self._rough: dict[float, Array | None] = {}
+        """For each search, its highest point if that is not a smooth peak."""
+        self.is_complete = True
+        """Whether no search left a doubt that there are more peaks."""
+        low, high = float(sizes.min()), float(sizes.max())
+        self._search(high)
+        ends = [float(end) for end in np.cumsum(family.counts[:-1]) if low < end < high]
+        rungs = np.geomspace(high, low, 1 + int(np.ceil(np.log(high / low) / np.log(SEARCH_RATIO))))
+        if len(self._tracks) == 1 and self.is_smooth and not ends and self._scouts_agree(rungs):
+            return
+        for n in [*rungs[1:], *ends]:
+            self._search(float(n))
+
+    def target(self, n: float) -> Target:
+        return Effort().metered(self.family.at(n))
+
+    @property
+    def is_smooth(self) -> bool:
+        return all(point is None for point in self._rough.values())
+
+    @property
+    def is_simple(self) -> bool:
+        return len(self._tracks) == 1 and self.is_smooth
+
+    def _scouts_agree(self, rungs: Array) -> bool:
+        """Whether climbs from all over end on the one known peak, at the middle and the last of `rungs`."""
+        for n in dict.fromkeys(map(float, rungs[[len(rungs) // 2, -1]] if len(rungs) > 1 else [])):
+            peak = self._follow(self._tracks[0], n)
+            if peak is None:
+                return False
+            points, heights, _ = climb(self.target(n), self.wide.sample(SCOUTS, self.rng), self.wide.scale)
+            # A peak that matters at any size between the rungs is no lower than this here.
+            matters = heights > peak.height - 3 * NEGLIGIBLE * n / rungs[-1]
+            if np.any(matters & (peak.shape.squared_distance(points) > 1)):
+                return False
+        return True
+
+    def _search(self, n: float) -> None:
+        target = self.target(n)
+        draws = self.wide.sample(SCREENED // target.dim, self.rng)
+        known = [mode.shape.centre for mode in self.peaks(n).values()]
+        hints = np.vstack([self.hints, *known, draws[np.argsort(-target.value(draws))[:2]]])
+        search = find_modes(target, self.wide, hints, Effort(), self.rng)
+        self.is_complete &= search.complete
+        for mode in search.modes:
+            if not any(_same(mode, other) for other in self.peaks(n).values()):
+                self._tracks.append({n: mode})
+        top = max((mode.height for mode in self.peaks(n).values()), default=-np.inf)
+        is_smooth = target.value(search.highest[None])[0] < top + 0.1
+        self._rough[n] = None if is_smooth else search.highest
+
+    def _follow(self, track: dict[float, Mode | None], n: float) -> Mode | None:
+        if n not in track:
+            known = [(m, mode) for m, mode in track.items() if mode]
+            m, mode = min(known, key=lambda pair: abs(np.log((pair[0] + 1e-9) / (n + 1e-9))))
+            target, start = self.target(n), mode.shape.centre
+            factor = mode.shape.factor * np.sqrt((m + 1) / (n + 1))
+            track[n] = polish(target, start, factor)
+            if track[n] is None:
+                white = climb(target.mapped(start, factor), np.zeros((1, target.dim)), np.ones(target.dim))[0][0]
+                track[n] = polish(target, start + factor @ white, factor)
+        return track[n]
+
+    def peaks(self, n: float) -> dict[int, Mode]:
+        """The distinct smooth peaks at n, each under a number that it keeps for all n."""
+        found: dict[int, Mode] = {}
+        # Where two tracks meet, the peak belongs to the one that has moved less.
+        modes = [(i, mode) for i, track in enumerate(self._tracks) if (mode := self._follow(track, n))]
+        for i, mode in sorted(modes, key=lambda pair: self._shift(*pair)):
+            if not any(_same(mode, other) for other in found.values()):
+                found[i] = mode
+        return found
+
+    def _shift(self, track: int, mode: Mode) -> float:
+        first = next(iter(self._tracks[track].values()))
+        assert first is not None
+        return float(mode.shape.squared_distance(first.shape.centre[None])[0])
+
+    def massive(self, n: float) -> dict[int, Mode]:
+        """The peaks that matter at n, the most massive first."""
+        ordered = sorted(self.peaks(n).items(), key=lambda pair: -pair[1].log_mass)
+        return {i: mode for i, mode in ordered if mode.log_mass > ordered[0][1].log_mass - NEGLIGIBLE}
+
+    def shapes(self, n: float) -> dict[int, Student]:
+        """Where the mass lies at n. A highest point that is not a smooth peak has the number -1."""
+        modes, target = self.massive(n), self.target(n)
+        shapes = {i: mode.shape for i, mode in modes.items()}
+        points = [point for point in self._rough.values() if point is not None]
+        points += [] if modes else [mode.shape.centre for track in self._tracks for mode in track.values() if mode]
+        if points:
+            start = np.array(points)[np.argmax(target.value(np.array(points)))]
+            rough = corner(target, climb(target, start[None], self.wide.scale)[0][0])
+            top = max((mode.height for mode in modes.values()), default=-np.inf)
+            is_new = all(shape.squared_distance(rough.centre[None])[0] > 1 for shape in shapes.values())
+            if not modes or (is_new and target.value(rough.centre[None])[0] > top - NEGLIGIBLE):
+                shapes[-1] = rough
+        return shapes
+
+
+def _same(first: Mode, second: Mode) -> bool:
+    return bool(second.shape.squared_distance(first.shape.centre[None])[0] < SAME_PEAK)
