@@ -30,6 +30,8 @@ CHECK_RATIO = 10.0
 CHECKED = 8
 # Of N D, for each observation.
 ROUNDING = 4e-15
+# A point has run out of digits if moving a coordinate by this share of itself changes nothing.
+FRAYED = 3e-3
 
 
 @dataclass(frozen=True)
@@ -118,6 +120,18 @@ class Curve:
             vars(self).pop(name, None)
         return True
 
+    def _embedded(self, x: Array, point: Array) -> Array:
+        full = np.tile(point, (len(x), 1))
+        full[:, self._smooth] = x
+        return full
+
+    def _frayed(self, x: Array, shares: Array, point: Array) -> float:
+        """The mass so near a bound that the natural values have few digits left. About as much is lost beyond it."""
+        x = self._embedded(x, point)
+        steps = FRAYED * np.eye(self.system.dim)[self._smooth, None] * np.maximum(np.abs(x), 1)
+        values = self.system.raveled(np.vstack([x, *(x + steps)])).reshape(1 + len(steps), len(x), -1)
+        return float(shares @ (values[1:] == values[0]).all(axis=2).any(axis=0))
+
     def _by_cubature(self, sizes: Array) -> dict[float, Estimate]:
         """Summed over the values of the discrete variables. Sizes at which it falls short are left out."""
         parts: dict[float, list[Estimate]] = {float(n): [] for n in sizes}
@@ -130,9 +144,9 @@ class Curve:
             else:
                 found = by_cubature(landscape, sizes, min(TOLERANCE, 0.7 * self._aim))
             for n, part in found.items():
-                x = np.tile(point, (len(part.draws) + len(part.undefined), 1))
-                x[:, self._smooth] = np.vstack([part.draws, part.undefined])
-                parts[n].append(Estimate(part.log_value + log_weight, part.error, *np.split(x, [len(part.draws)])))
+                draws, undefined = (self._embedded(x, point) for x in (part.draws, part.undefined))
+                error = part.error + (self._frayed(*part.fringe, point) if part.fringe else 0.0)
+                parts[n].append(Estimate(part.log_value + log_weight, error, draws, undefined))
         results = {n: _summed(some) for n, some in parts.items()}
         return {n: result for n, result in results.items() if result and result.error <= self.precision}
 

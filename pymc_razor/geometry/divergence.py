@@ -16,6 +16,7 @@ from pymc_razor.geometry.truths import ScalarTruth, Shape, Truth
 from pymc_razor.graph.reading import Observed, Reading
 from pymc_razor.graph.surgery import total
 from pymc_razor.numerics.laws import Quadrature, Rule, Scalars
+from pymc_razor.numerics.panels import LARGEST_INTEGER
 from pymc_razor.numerics.thinning import thinned
 from pymc_razor.numerics.vector_laws import MOST_OUTCOMES, NoRule, independent
 
@@ -29,6 +30,8 @@ MOST_STATISTICS = 8
 RELATIVE_TOLERANCE = 1e-6
 # An expectation is infinite if most of it comes from outcomes as rare as this.
 RARE = 1e-30
+# The weight at which a power law's density underflows.
+RAREST = 1e-200
 MASS_TOLERANCE = 1e-3
 
 
@@ -153,13 +156,27 @@ class Part:
             "the truth."
         )
 
-    @staticmethod
-    def _diverges(rule: Rule, values: Array) -> Array:
+    def _diverges(self, rule: Rule, values: Array) -> Array:
         terms, is_rare = np.abs(rule.weights * values), np.abs(rule.weights) < RARE
         is_finite = terms < np.inf
         terms = np.where(is_finite, terms, 0)
         from_rare = 2 * (terms * is_rare).sum(axis=1) > terms.sum(axis=1)
+        from_rare |= np.isinf(self._beyond(rule, terms))
         return (~is_finite & (np.abs(rule.weights) > np.sqrt(RARE))).any(axis=(1, 2)) | from_rare.any(axis=1)
+
+    def _beyond(self, rule: Rule, terms: Array) -> Array:
+        """For each point and row, what lies past floating point's last outcome if the tail goes on as a power."""
+        if rule.nodes.ndim > 2:
+            return np.zeros(terms.shape[::2])
+        if self.likelihood.is_discrete:
+            depth = np.log(np.abs(rule.nodes) + 1) / np.log(LARGEST_INTEGER)
+        else:
+            depth = np.log(np.abs(rule.weights)) / np.log(RAREST)
+        near, far = ((terms * band).sum(axis=1) for band in ((depth > 0.5) & (depth <= 0.75), depth > 0.75))
+        ratio = np.where(near > 0, far / near, 0)
+        return np.where(
+            (ratio < 0.75) | (far < 1e-20), far * np.minimum(ratio, 0.75) / (1 - np.minimum(ratio, 0.75)), np.inf
+        )
 
     def usable(self, points: Array) -> Array:
         """The first few points at which the divergence is finite."""
@@ -244,7 +261,7 @@ class Part:
         return np.concatenate([np.zeros(0), *(v.initial.ravel() for v in self.likelihood.variables)])[None]
 
     def errors(self, points: Array) -> Array:
-        """How far the better rule moves the divergence at each point."""
+        """Of the divergence at each point. The better rule is taken to have at most half the other's error."""
         results = []
         for rule in (self.rule, self.check):
             if self._is_split:
@@ -254,7 +271,9 @@ class Part:
             overflows = ~np.isfinite(values) & (np.abs(rule.weights) < np.sqrt(RARE))
             results.append(rule.divergence(np.where(overflows, 0, values)))
         # A point whose natural values have rounded to the edge of the family says nothing.
-        return self.likelihood.copies * np.where(np.isfinite(results[0]), results[1] - results[0], 0)
+        lost = self._beyond(rule, np.abs(rule.weights * np.where(np.isfinite(values), values, 0))).sum(axis=1)
+        errors = 2 * (np.abs(results[1] - results[0]) + lost)
+        return self.likelihood.copies * np.where(np.isfinite(results[0]), errors, 0)
 
 
 class Divergence:

@@ -39,7 +39,9 @@ def _outside_support(logp: Tensor) -> Tensor | None:
         op, inputs, scalar = v.owner.op, v.owner.inputs, _scalar_op(v)
         if is_kind(op, "Elemwise") and is_kind(scalar, "Switch"):
             branches = [visit(branch) for branch in inputs[1:]]
-            return either(*branches) and pt.switch(inputs[0], *(np.False_ if b is None else b for b in branches))
+            if all(branch is None for branch in branches):
+                return None
+            return pt.switch(inputs[0], *(np.False_ if b is None else b for b in branches))
         if is_kind(op, "Elemwise") and is_kind(scalar, "Add"):
             return either(*map(visit, inputs))
         if is_kind(op, "CheckAndRaise", "SpecifyShape") or is_kind(scalar, "Sub", "Cast", "Identity"):

@@ -64,6 +64,9 @@ def _from_scipy(dist: Any) -> ScalarTruth:
     lower, upper, median = np.broadcast_arrays(*dist.support(), dist.median())
     if np.isnan(lower + median).any():
         raise _invalid()
+    if isinstance(family, type(stats.vonmises)) and np.isinf(lower).all():
+        # SciPy repeats this density along the whole line. One turn, as PyMC places it, holds its mass.
+        lower, upper = np.full(median.shape, -np.pi), np.full(median.shape, np.pi)
     table = [x + lower - family.xk[0] for x in family.xk] if hasattr(family, "xk") else []
 
     def law(shape: Shape) -> Law:

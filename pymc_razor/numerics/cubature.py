@@ -20,7 +20,7 @@ from pymc_razor.numerics.tempered import Tempered, log_heights
 MOST_DIMENSIONS = 3
 NODES = 9
 STRETCH = 3.0
-MOST_ROUNDS = 400
+MOST_ROUNDS = 600
 # A node that stands this many nats above a neighbour may have a far higher peak beside it.
 STEEP = 8.0
 # Each zoom narrows a line's peak fourfold.
@@ -44,6 +44,8 @@ class Estimate:
     """From the normalised integrand, as rows."""
     undefined: Array
     """Points next to its mass at which it was NaN, as rows."""
+    fringe: tuple[Array, Array] | None = None
+    """Points that reach far into its tails, and the share of the mass that each stands for."""
 
 
 @dataclass
@@ -86,7 +88,8 @@ class _Cubature:
             log_weights[frame == i] += self.frames[i].log_det
         if len(self.frames) > 1:
             flat = x.reshape(-1, self.dim)
-            claims = np.array([f.at_distance(f.squared_distance(flat)) for f in self.frames]).reshape(-1, *s.shape[:2])
+            claims = np.array([f.at_distance(f.squared_distance(flat)) for f in self.frames])
+            claims = claims.reshape(len(self.frames), *s.shape[:2])
             log_weights += claims[frame, np.arange(len(frame))] - log_sum_exp(claims, axis=0)
         return x, log_weights
 
@@ -167,24 +170,30 @@ class _Cubature:
             s = cells.centre[cell] + cells.half[cell] * self.grid[node]
             return self.place(cells.frame[cell], s[:, None])[0][:, 0]
 
-        heavy = np.flatnonzero(shares > 1e-6)
+        heavy = np.flatnonzero(shares > 1e-9)
         raw = log_heights(cells.base[heavy], np.moveaxis(cells.fits[heavy], 1, 0), loads)[0]
         masses = np.where(raw < np.inf, raw, -np.inf) + np.log(self.weights * cells.half[heavy].prod(axis=1)[:, None])
         cell, node = np.divmod(rng.permutation(resample(normalised(masses.ravel()), DRAWS, rng)), len(self.grid))
         bad_cell, bad_node = np.nonzero(~(raw < np.inf))
         worst = np.argsort(-shares[heavy][bad_cell], kind="stable")[:16]
-        return Estimate(log_value, error, points(heavy[cell], node), points(heavy[bad_cell[worst]], bad_node[worst]))
+        chances = normalised(masses.ravel() / 4)
+        picked = resample(chances, DRAWS, rng)
+        far_cell, far_node = np.divmod(picked, len(self.grid))
+        fringe = points(heavy[far_cell], far_node), np.exp(masses.ravel()[picked] - log_value) / chances[picked] / DRAWS
+        undefined = points(heavy[bad_cell[worst]], bad_node[worst])
+        return Estimate(log_value, error, points(heavy[cell], node), undefined, fringe)
 
 
 def cubature(
-    family: Tempered, sizes: Array, frames: Sequence[Student], tolerance: float, budget: float
+    family: Tempered, sizes: Array, frames: Sequence[Student], tolerance: float, budget: float, *, anneal: bool
 ) -> list[Estimate] | None:
     """The integrals at ascending `sizes`, or None if no mass was found.
 
-    Cells are halved until the errors are below `tolerance`, or `budget` evaluations are spent.
+    Cells are halved until the errors are below `tolerance`, or `budget` evaluations are spent. To `anneal` is to
+    finish the sizes in order, so that a ridge is found while it is thick and followed as it thins.
     """
     dim, reach = family.prior.dim, np.log(max(sizes[-1], 1) / max(sizes[0], 1)) / 4
-    run = _Cubature(family, sizes, frames, STRETCH + reach)
+    run = _Cubature(family, sizes, frames, STRETCH + (0 if anneal else reach))
     # In one dimension a fine start costs nothing, and is a second search for peaks.
     count = (64, 4, 2)[dim - 1]
     line = (2 * np.arange(count) + 1) / count - 1
@@ -193,22 +202,25 @@ def cubature(
     cells = run.cells(np.arange(len(frames)).repeat(len(corners)), centre, np.full(centre.shape, 1 / count))
     is_wary = False
     for round_ in range(MOST_ROUNDS + 1):
-        if is_wary:
+        is_last = run.spent > budget or round_ == MOST_ROUNDS
+        if is_wary or is_last:
             run.probe(cells)
         totals = log_sum_exp(cells.log_mass, axis=0)
         if not np.all(totals > -1e299):
             return None
         errors = np.exp(np.minimum(cells.log_errors - totals[:, None], 10))
         sums = errors.sum(axis=(0, 2))
-        if np.all(sums <= tolerance) and not is_wary:
+        if np.all(sums <= tolerance) and not (is_wary or is_last):
             is_wary = True
             continue
-        if np.all(sums <= tolerance) or run.spent > budget or round_ == MOST_ROUNDS:
+        if np.all(sums <= tolerance) or is_last:
             break
-        errors = errors[:, sums > tolerance].max(axis=1)
+        errors = errors[:, np.flatnonzero(sums > tolerance)[: 1 if anneal else None]].max(axis=1)
         order = np.argsort(-errors.sum(axis=1))
         left = np.cumsum(errors.sum(axis=1)[order][::-1])[::-1]
         worst = min(max(1, int(np.sum(left > max(tolerance / 2, min(left[0], 1) / 8)))), 200_000 // len(run.grid))
         cells = cells[order[worst:]] + run.split(cells[order[:worst]], errors[order[:worst]].argmax(axis=1))
     rng = np.random.default_rng(0)
-    return [run.estimate(cells, i, float(error) if is_wary else np.inf, rng) for i, error in enumerate(sums)]
+    if anneal and np.any(sums > tolerance):
+        sums[np.argmax(sums > tolerance) + 1 :] = np.inf
+    return [run.estimate(cells, i, float(error), rng) for i, error in enumerate(sums)]

@@ -18,6 +18,8 @@ FURTHEST_SHIFT = 6.0
 MOST_SHARING = 40
 # Evaluations for one frame of one cubature.
 BUDGET = 2_000_000
+# A ridge thins by the root of this from one rung of a ladder to the next.
+ANNEALING_RATIO = 10.0
 BATCH = 4096
 MOST_BATCHES = 256
 ADAPTATIONS = 4
@@ -47,10 +49,27 @@ def _groups(landscape: Landscape, sizes: Array) -> Iterator[tuple[Array, list[St
 def by_cubature(landscape: Landscape, sizes: Array, tolerance: float) -> dict[float, Estimate]:
     """The integrals at the ascending `sizes`, except where no mass was found. Their errors may be too large."""
     results: dict[float, Estimate] = {}
+    irregular = []
     for group, frames in _groups(landscape, sizes):
-        found = cubature(landscape.family, group, frames, tolerance, BUDGET * min(len(frames), 3))
-        results |= dict(zip(map(float, group), found, strict=True)) if found else {}
+        if group[-1] > ANNEALING_RATIO and not all(landscape.is_regular(float(n)) for n in group[[0, -1]]):
+            irregular.extend(group)
+        elif found := cubature(landscape.family, group, frames, tolerance, BUDGET * min(len(frames), 3), anneal=False):
+            results |= dict(zip(map(float, group), found, strict=True))
+    for start in range(0, len(irregular), MOST_SHARING):
+        results |= _annealed(landscape, np.array(irregular[start : start + MOST_SHARING]), tolerance)
     return results
+
+
+def _annealed(landscape: Landscape, sizes: Array, tolerance: float) -> dict[float, Estimate]:
+    """On cells that are refined for a ladder of sizes from one observation up."""
+    ladder = np.union1d(sizes, ANNEALING_RATIO ** np.arange(np.log(sizes[-1]) / np.log(ANNEALING_RATIO) - 0.1))
+    frames = list(landscape.shapes(float(ladder[0])).values())
+    # A peak that the first frames would see as a point needs its own.
+    for shape in landscape.shapes(float(sizes[-1])).values():
+        if landscape.is_smooth and all(np.linalg.norm(frame.inverse @ shape.factor, 2) < 0.1 for frame in frames):
+            frames.append(shape)
+    found = cubature(landscape.family, ladder, frames, tolerance, 2 * BUDGET, anneal=True) or []
+    return {float(n): estimate for n, estimate in zip(ladder, found, strict=False) if n in sizes}
 
 
 def _efficiency(log_weights: Array) -> float:

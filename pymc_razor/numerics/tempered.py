@@ -20,6 +20,8 @@ NEGLIGIBLE = 16.0
 # Within this squared distance, in standard deviations, two peaks are one.
 SAME_PEAK = 0.1
 COMPASS_ROUNDS = 120
+# A normal peak falls by 3.1 at 2.5 standard deviations. One that falls by this on both sides has bent away.
+STEEPEST = 12.0
 _DISTANCES = np.geomspace(1e-13, 1e6, 58)
 
 
@@ -188,6 +190,19 @@ class Landscape:
         """The peaks that matter at n, the most massive first."""
         ordered = sorted(self.peaks(n).items(), key=lambda pair: -pair[1].log_mass)
         return {i: mode for i, mode in ordered if mode.log_mass > ordered[0][1].log_mass - NEGLIGIBLE}
+
+    def is_regular(self, n: float) -> bool:
+        """Whether all the mass at n lies in peaks that fall off roughly as normal ones, and not along bent ridges."""
+        modes = self.massive(n).values()
+        if not (modes and self.is_smooth):
+            return False
+        for mode in modes:
+            directions, lengths, _ = np.linalg.svd(mode.shape.factor)
+            steps = 2.5 * np.vstack([(directions * lengths).T, mode.shape.factor.T])
+            drops = mode.height - self.target(n).value(mode.shape.centre + np.vstack([steps, -steps]))
+            if not np.all(np.minimum(*np.split(drops, 2)) < STEEPEST):
+                return False
+        return True
 
     def shapes(self, n: float) -> dict[int, Student]:
         """Where the mass lies at n. A highest point that is not a smooth peak has the number -1."""
