@@ -21,6 +21,8 @@ from pymc_razor.priors.volume import volume
 from pymc_razor.reporting.bayes_factor import bayes_factor
 from pymc_razor.reporting.bounds import bounds_sensitivity
 from pymc_razor.reporting.compare import compare
+from pymc_razor.reporting.plots.cells import plot_cells
+from pymc_razor.reporting.plots.razors import plot_razor
 from pymc_razor.results import BayesFactor, Evidence, Volume
 
 __version__ = "0.1.0"
@@ -46,6 +48,8 @@ __all__ = [
     "fisher_information",
     "indistinguishable_volume",
     "jeffreys",
+    "plot_cells",
+    "plot_razor",
     "razor",
     "register_information",
     "volume",

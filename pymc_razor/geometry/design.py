@@ -37,6 +37,10 @@ def as_sizes(option: str, given: Any) -> Array:
     return sizes
 
 
+def entry_names(name: str, shape: tuple[int, ...]) -> list[str]:
+    return [name + (str(list(index)) if index else "") for index in np.ndindex(shape)]
+
+
 def design_size(reading: Reading, record: JeffreysRecord | None) -> float:
     """The number of observations in the design. With `outcomes`, a Jeffreys prior has counted something else."""
     if not reading.n_obs:

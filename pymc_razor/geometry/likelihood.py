@@ -1,11 +1,13 @@
 """One observed variable's log likelihood as a function of the outcome too."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache, cached_property, reduce
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.distributions.shape_utils import change_dist_size
 from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.traversal import ancestors
 
@@ -92,14 +94,15 @@ class Likelihood:
         self.is_discrete = _is_discrete(seen.rv)
         ndim = seen.data.ndim - (getattr(seen.rv.owner.op, "ndim_supp", None) or 0)
         design, self.core = seen.data.shape[:ndim], seen.data.shape[ndim:]
-        self.rows = np.broadcast_shapes((1,) * ndim, varies)
-        if self.rows != design:
-            try:
-                self.rows = np.broadcast_shapes(self.rows, self._value(self._build(self.rows)).shape)
-            except (ValueError, TypeError, IndexError, AssertionError):
-                # A user's `logp` may need the whole of its value.
-                self.rows = design
-        self.y, self._raw = self._build(self.rows)
+        self.rows, built = design, None
+        for axis, length in enumerate(np.broadcast_shapes((1,) * ndim, varies)):
+            if length < design[axis]:
+                fewer = (*self.rows[:axis], 1, *self.rows[axis + 1 :])
+                # This fails if the parameters vary along the axis, or a user's `logp` needs the whole of its value.
+                with suppress(ValueError, TypeError, IndexError, AssertionError, NotImplementedError):
+                    if self._value(trial := self._build(fewer)).shape == fewer:
+                        self.rows, built = fewer, trial
+        self.y, self._raw = built or self._build(design)
         if is_kind(seen.rv.owner.op, "CustomDistRV", "CustomSymbolicDistRV"):
             self._check_custom(design)
         self.copies = int(np.prod(design)) // int(np.prod(self.rows))
@@ -116,6 +119,8 @@ class Likelihood:
         others = {other: other.rv.type() for other in reading.observed if other is not seen}
         known = {free.rv: free.symbol for free in reading.free.values()} | {o.rv: v for o, v in others.items()}
         (rv,) = frozen(substitute([seen.rv], known))
+        if rows + self.core != seen.data.shape:
+            rv = change_dist_size(rv, rows)
         examples = reading.examples | {y: self._example(rows)} | {v: other.data for other, v in others.items()}
         (logp,) = fold(with_safe_powers(frozen([pm.logp(rv, y, warn_rvs=False)])), examples)
         if parents := [other.name for other, value in others.items() if depends(logp, {value})]:

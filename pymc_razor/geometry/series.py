@@ -9,6 +9,7 @@ from pymc_razor.compat import Array
 from pymc_razor.diagnostics import failed
 from pymc_razor.estimators.expansion import Expansion, Saddle, Terms, summed
 from pymc_razor.geometry.curve import Curve, Value
+from pymc_razor.geometry.design import entry_names
 from pymc_razor.graph.view import View
 from pymc_razor.numerics.modes import Search
 from pymc_razor.numerics.target import Effort, Target, normalised
@@ -89,8 +90,7 @@ def series(curve: Curve, sizes: Array, precision: float) -> Series:
     checks, expansion = curve(sizes), _Expansion(curve)
     terms, saddles = zip(*(expansion.at(float(n)) for n in sizes), strict=True)
     numbers = sorted({i for some in saddles for i in some})
-    variables = curve.system.coordinates.variables
-    labels = [v.name + (str(list(index)) if index else "") for v in variables for index in np.ndindex(v.initial.shape)]
+    labels = [label for v in curve.system.coordinates.variables for label in entry_names(v.name, v.initial.shape)]
     share, place = np.zeros((len(sizes), len(numbers))), np.full((len(sizes), len(numbers), len(labels)), np.nan)
     for row, some in enumerate(saddles):
         if columns := [numbers.index(i) for i in some]:

@@ -49,7 +49,7 @@ def _groups(landscape: Landscape, sizes: Array) -> Iterator[tuple[Array, list[St
 def by_cubature(landscape: Landscape, sizes: Array, tolerance: float) -> dict[float, Estimate]:
     """The integrals at the ascending `sizes`, except where no mass was found. Their errors may be too large."""
     results: dict[float, Estimate] = {}
-    irregular = []
+    irregular: list[float] = []
     for group, frames in _groups(landscape, sizes):
         if group[-1] > ANNEALING_RATIO and not all(landscape.is_regular(float(n)) for n in group[[0, -1]]):
             irregular.extend(group)
@@ -64,6 +64,9 @@ def _annealed(landscape: Landscape, sizes: Array, tolerance: float) -> dict[floa
     """On cells that are refined for a ladder of sizes from one observation up."""
     ladder = np.union1d(sizes, ANNEALING_RATIO ** np.arange(np.log(sizes[-1]) / np.log(ANNEALING_RATIO) - 0.1))
     frames = list(landscape.shapes(float(ladder[0])).values())
+    if not landscape.is_smooth:
+        # A wall usually lies along an axis, where it costs a row of cells and not a staircase.
+        frames = [replace(frame, factor=np.diag(np.linalg.norm(frame.factor, axis=1))) for frame in frames]
     # A peak that the first frames would see as a point needs its own.
     for shape in landscape.shapes(float(sizes[-1])).values():
         if landscape.is_smooth and all(np.linalg.norm(frame.inverse @ shape.factor, 2) < 0.1 for frame in frames):
