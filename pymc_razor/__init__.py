@@ -1,30 +1,7 @@
 """Jeffreys priors, marginal likelihoods with error bars, and model comparison for PyMC."""
 
-from pymc_razor.diagnostics import Diagnostic
-from pymc_razor.errors import (
-    BoundsWarning,
-    DataMismatchError,
-    ImproperPriorError,
-    RazorError,
-    ReliabilityWarning,
-    SingularFisherError,
-    UnsupportedModelError,
-)
-from pymc_razor.estimators.evidence import evidence
-from pymc_razor.information.fisher import fisher_information
-from pymc_razor.information.registry import register_information
-from pymc_razor.priors.jeffreys import jeffreys
-from pymc_razor.priors.volume import volume
-from pymc_razor.reporting.averaging import average
-from pymc_razor.reporting.bayes_factor import bayes_factor
-from pymc_razor.reporting.bounds import bounds_sensitivity
-from pymc_razor.reporting.compare import compare
-from pymc_razor.reporting.cross_check import cross_check
-from pymc_razor.reporting.inclusion import inclusion_bayes_factors
-from pymc_razor.reporting.nested import restriction_bayes_factor, savage_dickey
-from pymc_razor.reporting.plots.estimators import plot_diagnostics
-from pymc_razor.reporting.plots.tables import plot_compare, plot_cross_check, plot_sensitivity, plot_terms
-from pymc_razor.results import Average, BayesFactor, Evidence, Volume
+import importlib
+from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
 
@@ -32,10 +9,12 @@ __all__ = [
     "Average",
     "BayesFactor",
     "BoundsWarning",
+    "Canonical",
     "DataMismatchError",
     "Diagnostic",
     "Evidence",
     "ImproperPriorError",
+    "MaxEnt",
     "RazorError",
     "ReliabilityWarning",
     "SingularFisherError",
@@ -45,18 +24,44 @@ __all__ = [
     "bayes_factor",
     "bounds_sensitivity",
     "compare",
+    "count_distinguishable",
     "cross_check",
+    "crossover",
     "evidence",
     "fisher_information",
+    "hierarchical_maxent",
+    "implied_prior",
     "inclusion_bayes_factors",
+    "indistinguishable_volume",
     "jeffreys",
+    "log_tilt",
+    "match_marginal",
+    "plot_cells",
     "plot_compare",
     "plot_cross_check",
     "plot_diagnostics",
+    "plot_implied_prior",
+    "plot_razor",
     "plot_sensitivity",
     "plot_terms",
+    "razor",
     "register_information",
     "restriction_bayes_factor",
     "savage_dickey",
     "volume",
 ]
+
+if TYPE_CHECKING:
+    from pymc_razor._api import *
+else:
+
+    def __getattr__(name: str) -> Any:
+        """The library loads on first use, because PyMC 6 leaves most of SciPy unimported and we need it."""
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        api = importlib.import_module("pymc_razor._api")
+        globals().update({export: getattr(api, export) for export in __all__})
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

@@ -65,6 +65,11 @@ def _library_ancestors(kind: Any) -> frozenset[str]:
     return frozenset(cls.__name__ for cls in kind.__mro__ if cls.__module__.partition(".")[0] in ("pytensor", "pymc"))
 
 
+def scipy_kind(value: object, *names: str) -> bool:
+    """Whether `value` derives from one of SciPy's classes of these names, many of which are private."""
+    return any(cls.__name__ in names and cls.__module__.partition(".")[0] == "scipy" for cls in type(value).__mro__)
+
+
 def default_transform(rv: Tensor) -> Any:
     """The transform that PyMC gives a free variable of this distribution, or None."""
     return _default_transform(rv.owner.op, rv)

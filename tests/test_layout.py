@@ -3,6 +3,8 @@
 import ast
 import doctest
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +29,7 @@ LAYERS = [
     "estimators",
     "geometry",
     "reporting",
+    "_api",
 ]
 
 
@@ -54,9 +57,23 @@ def test_only_compat_imports_private_names():
 
 @pytest.mark.parametrize("name", [name for name in pmr.__all__ if ">>>" in getattr(pmr, name).__doc__])
 def test_docstring_examples(name):
-    scope = {"np": np, "pm": pm, **vars(pmr)}
+    scope = {"np": np, "pm": pm, **{export: getattr(pmr, export) for export in pmr.__all__}}
     example = doctest.DocTestParser().get_doctest(getattr(pmr, name).__doc__, scope, name, None, 0)
     assert doctest.DocTestRunner().run(example).failed == 0
+
+
+def test_importing_loads_nothing_and_computing_needs_no_extra():
+    code = (
+        "import sys, pymc_razor as pmr; assert 'pymc' not in sys.modules; import pymc as pm\n"
+        "with pm.Model(): pm.Normal('x'); pmr.evidence()\n"
+        "assert not {'bambi', 'distributed'} & set(sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0
+
+
+def test_the_reference_has_every_export():
+    listed = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs" / "api.md").read_text(), re.MULTILINE)
+    assert sorted(listed) == sorted(pmr.__all__)
 
 
 def test_the_glossary_has_every_diagnostic():

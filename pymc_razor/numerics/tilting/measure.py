@@ -110,7 +110,9 @@ def rises(rays: Array, multipliers: Array) -> bool:
     """
     heights = rays[..., 0] + rays[..., 1:] @ multipliers
     last, every = len(heights) - 1 - np.argmax(heights[::-1] > -np.inf, axis=0), np.arange(heights.shape[1])
-    return bool(np.any((last > 1) & (heights[last, every] >= heights[last - 1, every]) & (heights[last, every] > -np.inf)))
+    return bool(
+        np.any((last > 1) & (heights[last, every] >= heights[last - 1, every]) & (heights[last, every] > -np.inf))
+    )
 
 
 def spectrum(covariance: Array) -> tuple[Array, Array, Array]:

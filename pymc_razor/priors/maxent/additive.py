@@ -22,7 +22,16 @@ from pymc_razor.priors.maxent.functions import Function, Law
 Atom: TypeAlias = tuple[Any, ...]
 """A function of one entry: () for the entry itself, or a kind and its arguments."""
 
-_MOVES = ("DimShuffle", "Reshape", "Subtensor", "AdvancedSubtensor", "AdvancedSubtensor1", "Alloc", "JoinDims", "SplitDims")
+_MOVES = (
+    "DimShuffle",
+    "Reshape",
+    "Subtensor",
+    "AdvancedSubtensor",
+    "AdvancedSubtensor1",
+    "Alloc",
+    "JoinDims",
+    "SplitDims",
+)
 _PASSES = ("SpecifyShape", "ViewOp", "CheckAndRaise")
 
 
