@@ -24,6 +24,7 @@ def _overlap(ax: Axes, trace: xr.Dataset) -> None:
     for label, ratios in sides.items():
         ax.hist(np.clip(ratios, edges[0], edges[-1]), edges, alpha=0.6, label=label)
     ax.set(xlabel="ln (posterior / proposal)", ylabel="points")
+    ax.locator_params(axis="x", nbins=5)
     ax.legend()
 
 
