@@ -30,10 +30,11 @@ from pymc_razor.reporting.bounds import bounds_sensitivity
 from pymc_razor.reporting.compare import compare
 from pymc_razor.reporting.cross_check import cross_check
 from pymc_razor.reporting.inclusion import inclusion_bayes_factors
-from pymc_razor.reporting.nested import restriction_bayes_factor, savage_dickey
 from pymc_razor.reporting.plots.cells import plot_cells
 from pymc_razor.reporting.plots.estimators import plot_diagnostics
 from pymc_razor.reporting.plots.implied import plot_implied_prior
 from pymc_razor.reporting.plots.razors import plot_razor
 from pymc_razor.reporting.plots.tables import plot_compare, plot_cross_check, plot_sensitivity, plot_terms
+from pymc_razor.reporting.restriction import restriction_bayes_factor
+from pymc_razor.reporting.savage_dickey import savage_dickey
 from pymc_razor.results import Average, BayesFactor, Evidence, Volume

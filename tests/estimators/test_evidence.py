@@ -246,3 +246,17 @@ def test_bad_models(body, message):
         body(pm.Normal("m"))
     with pytest.raises(pmr.RazorError, match=message):
         pmr.evidence(model, **QUIET)
+
+
+@pytest.mark.parametrize("method", ["auto", "smc"])
+@pytest.mark.parametrize("dim, slab", [(1, 0.5), (3, 0.1), (6, 0.9)])
+def test_a_slab_under_a_spike_is_not_lost(dim, slab, method):
+    """There is one smooth peak, and the slab's mass lies hundreds of its widths away."""
+    with pm.Model() as model:
+        x = pm.Normal("x", 0, 3, shape=dim)
+        parts = [
+            np.log(share) + pm.logp(pm.Normal.dist(0, sd), x).sum() for share, sd in [(1 - slab, 0.003), (slab, 1)]
+        ]
+        pm.Potential("likelihood", pt.logaddexp(*parts))
+    exact = np.log([1 - slab, slab] @ stats.norm.pdf(0, 0, np.hypot(3, [0.003, 1])) ** dim)
+    assert_right(pmr.evidence(model, method=method, **QUIET), exact)
