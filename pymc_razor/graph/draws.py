@@ -26,13 +26,17 @@ DRAWS_CHECKED = 200
 LOG_DENSITY_ROUNDING = 1e-5
 
 
-def _dims(model: pm.Model, name: str, ndim: int) -> list[str]:
-    given = model.named_vars_to_dims.get(name, [None] * ndim)
-    return [dim or f"{name}_dim_{i}" for i, dim in enumerate(given)]
+def _dims(model: pm.Model, name: str, shape: tuple[int, ...]) -> list[str]:
+    """PyMC lets a Deterministic name a dim of another length, as Bambi's often do. Such an axis goes unlabelled."""
+    given = model.named_vars_to_dims.get(name, [None] * len(shape))
+    return [
+        dim if dim and evaluate([model.dim_lengths[dim]])[0] == size else f"{name}_dim_{i}"
+        for i, (dim, size) in enumerate(zip(given, shape, strict=True))
+    ]
 
 
 def _labelled(model: pm.Model, values: Mapping[str, Array], leading: tuple[str, ...]) -> xr.Dataset:
-    dataset = xr.Dataset({n: ([*leading, *_dims(model, n, v.ndim - len(leading))], v) for n, v in values.items()})
+    dataset = xr.Dataset({n: ([*leading, *_dims(model, n, v.shape[len(leading) :])], v) for n, v in values.items()})
     labels = {dim: model.coords.get(str(dim)) for dim in dataset.dims}
     dataset = dataset.assign_coords(
         {dim: np.arange(dataset.sizes[dim]) if given is None else (dim, _index(given)) for dim, given in labels.items()}
@@ -83,7 +87,7 @@ def _aligned(model: pm.Model, variable: Free, posterior: xr.Dataset) -> Array:
             "`var_names`, or call evidence without `idata`."
         )
     draws = posterior[name].transpose("chain", "draw", ...)
-    dims = _dims(model, name, variable.initial.ndim)
+    dims = _dims(model, name, variable.initial.shape)
     if set(dims) == set(draws.dims[2:]):
         draws = draws.transpose("chain", "draw", *dims)
     if draws.shape[2:] != variable.initial.shape:

@@ -69,6 +69,15 @@ def test_the_intercepts_of_a_categorical_response_are_uncentred_one_by_one():
     assert float(sampled["Intercept"].std()) < 1 < float(posterior["Intercept"].std())
 
 
+@pytest.mark.parametrize("formula, family", [("y ~ 1", "gaussian"), ("kind ~ x", "cumulative")])
+def test_models_whose_deterministics_do_not_fit_their_dims(formula, family):
+    model = bmb.Model(formula, DATA.assign(kind=pd.Categorical(DATA["kind"], ordered=True)), family=family)
+    model.build()
+    result = pmr.evidence(model, **QUIET)
+    predicted = model.predict(result.idata, kind="response", inplace=False)["posterior_predictive"][formula.split()[0]]
+    assert float(predicted.mean()) == pytest.approx(DATA["y"].mean() if family == "gaussian" else 1, abs=0.1)
+
+
 def test_jeffreys_takes_flat_priors():
     flat = {"Intercept": bmb.Prior("Flat"), "x": bmb.Prior("Flat"), "sigma": 1}
     swapped = pmr.jeffreys(bmb.Model("y ~ x", DATA, priors=flat), bounds={"Intercept": (-20, 20), "x": (-5, 5)})
