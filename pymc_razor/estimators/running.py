@@ -27,6 +27,8 @@ from pymc_razor.results import TRACE_GROUP, Evidence, stored_form
 
 # Ten in the 4000 draws that pm.sample makes by default.
 DIVERGENT_SHARE = 0.0025
+# Up to this share, chains of our own may stand in for divergent ones, if both give the same answer.
+REDEEMABLE_SHARE = 0.05
 DRAWS_RETURNED = 4096
 
 
@@ -55,7 +57,14 @@ def _integrate(job: Job, precision: float, effort: Effort) -> tuple[Integral, di
         return integrator.within_budget(lambda: estimate(precision), job.method.replace("auto", "smc")), {}
     result = integrator.within_budget(lambda: integrator.bridge_from(draws, precision), "bridge")
     share = divergent_share(job.groups)
-    return (result.flagged(failed("divergences", share, DIVERGENT_SHARE)) if share > DIVERGENT_SHARE else result), {}
+    if share <= DIVERGENT_SHARE:
+        return result, {}
+    if share <= REDEEMABLE_SHARE and not result.diagnostics:
+        effort.best = result
+        own = integrator.within_budget(lambda: integrator.bridge(precision), "bridge")
+        if not own.diagnostics and abs(own.log_value - result.log_value) < 4 * np.hypot(own.error, result.error):
+            return own, {}
+    return result.flagged(failed("divergences", share, DIVERGENT_SHARE)), {}
 
 
 def _thinned(draws: Array) -> Array:

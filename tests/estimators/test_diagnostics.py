@@ -1,5 +1,7 @@
 """Each diagnostic fires on its planted fault, and other people's draws are checked."""
 
+from unittest import mock
+
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -10,6 +12,8 @@ from scipy import stats
 import pymc_razor as pmr
 from pymc_razor.compat import arviz_data
 from pymc_razor.graph.density import density_of
+from pymc_razor.numerics.integrate import Integrator
+from pymc_razor.numerics.target import Integral
 from tests import cases
 from tests.judging import METHODS, QUIET, assert_right, flags
 
@@ -102,7 +106,14 @@ def test_effective_draws(model):
 
 
 def test_divergences(model):
-    assert flags(flagged(model, idata(MEAN + SD * noise(), diverging=noise(size=()) > 2))) == {"divergences"}
+    assert flags(flagged(model, idata(MEAN + SD * noise(), diverging=noise(size=()) > 1))) == {"divergences"}
+
+
+def test_a_few_divergences_are_forgiven_only_if_our_own_chains_confirm_the_estimate(model):
+    draws = idata(MEAN + SD * noise(), diverging=noise(size=()) > 2)
+    assert pmr.evidence(model, draws, **QUIET).reliable
+    with mock.patch.object(Integrator, "bridge", return_value=Integral(0.0, 0.01, "bridge")):
+        assert flags(flagged(model, draws)) == {"divergences"}
 
 
 def test_overlap():
