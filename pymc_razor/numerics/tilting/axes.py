@@ -81,6 +81,11 @@ class Tabulated:
     axes: Sequence[Axis]
     surface: Surface
 
+    def covers(self, t: Array) -> Array:
+        """Which rows are on the grid, beyond which the density is only continued."""
+        y = places(self.axes, t)
+        return np.all((y >= self.surface.lower) & (y <= self.surface.upper), axis=1)
+
     def __call__(self, t: Array, gradient: bool = False) -> Array:
         """The log density, or else its gradient. NaN outside the ends."""
         y, slopes, bends = np.stack([axis.place(column) for axis, column in zip(self.axes, t.T, strict=True)], axis=-1)

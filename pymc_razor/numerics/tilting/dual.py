@@ -14,6 +14,8 @@ LARGEST_ERROR = 1e-2
 # The miss in the means, in standard deviations, at which a solve ends.
 TOLERANCE = 1e-10
 MOST_EVALUATIONS = 400
+# The weights of the barrier on the way to the solution, where Newton's method alone has failed.
+BARRIERS = (1.0, 1e-1, 1e-2, 1e-3, 1e-4, 1e-6, 0.0)
 # A smallest eigenvalue of the features' correlations that rounding alone does not reach.
 INDEPENDENT = 1e-14
 # The share of a step past zero at which a multiplier's other sign is tried.
@@ -31,6 +33,16 @@ def _candidates(count: int) -> Array:
     spans = np.geomspace(0.5, 6, 384)[:, None]
     sizes = 10 ** (spans * (rng.uniform(-1, 1, (384, 1)) + rng.uniform(-0.7, 0.7, (384, count))))
     return np.vstack([simple, patterns, 4 * simple[1:], sizes * rng.choice([-1, -1, 0, 1], sizes.shape)])
+
+
+def _barred(moments: Moments, multipliers: Array, weights: Array) -> Moments:
+    """With -weights . ln |multipliers| added to ln Z, in place."""
+    log_z, mean, covariance = moments.cumulants
+    for k in np.flatnonzero(weights):
+        log_z -= weights[k] * np.log(np.abs(multipliers[:, k]))
+        mean[:, k] -= weights[k] / multipliers[:, k]
+        covariance[:, k, k] += weights[k] / multipliers[:, k] ** 2
+    return moments
 
 
 class Dual:
@@ -126,12 +138,41 @@ class Dual:
             target = means[active]
             nearest = np.argmin(at_anchors.cumulants[0] - target @ anchors.T, axis=1)
             multipliers, moments = self._newton(target, anchors[nearest], at_anchors.take(nearest))
+            if (failed := np.flatnonzero(np.isnan(multipliers[:, 0]))).size and self._walls.any():
+                multipliers[failed], found = self._from_inside(target[failed])
+                moments.put(failed, found)
             result[active] = multipliers
             at_result.put(active, moments)
         self._last = result.tobytes(), at_result
         return result
 
-    def _newton(self, target: Array, multipliers: Array, at: Moments) -> tuple[Array, Moments]:
+    @cached_property
+    def _walls(self) -> Array:
+        """Which of several multipliers were seen with one sign only."""
+        signs = np.sign(self._regular[0])
+        return (np.abs(signs.sum(axis=0)) == np.abs(signs).sum(axis=0)) & signs.any(axis=0) & (self.count > 2)
+
+    def _from_inside(self, target: Array) -> tuple[Array, Moments]:
+        """An interior-point method, for solves that crawl along a wall beyond which a second mode takes over."""
+        result, at_result = np.full(target.shape, np.nan), Moments.unknown(len(target), self.count, 2)
+        anchors, at_anchors = self._regular
+        heights = _barred(at_anchors.take(np.arange(len(anchors))), anchors, self._walls).cumulants[0]
+        rows, multipliers = np.arange(len(target)), anchors[np.argmin(heights - target @ anchors.T, axis=1)]
+        for weight in BARRIERS:
+            barrier = weight * self._walls
+            at = _barred(self._computed(multipliers, 2), multipliers, barrier)
+            multipliers, at = self._newton(target[rows], multipliers, at, barrier)
+            solved = np.isfinite(multipliers[:, 0])
+            if not solved.any():
+                return result, at_result
+            rows, multipliers, at = rows[solved], multipliers[solved], at.take(solved)
+        result[rows] = multipliers
+        at_result.put(rows, at)
+        return result, at_result
+
+    def _newton(
+        self, target: Array, multipliers: Array, at: Moments, barrier: Array | None = None
+    ) -> tuple[Array, Moments]:
         """Newton's method with backtracking. Each round tries one point for each row that is still going."""
         size = len(target)
         result, at_result = np.full(target.shape, np.nan), Moments.unknown(size, self.count, 2)
@@ -160,16 +201,19 @@ class Dual:
             going = ~solved & ~hopeless & (fresh | (gain > 1e-13 * np.minimum(decrement**2, 1)))
             if not going.any():
                 break
-            rows, log_z, gain, decrement, matrix = (a[going] for a in (rows, log_z, gain, decrement, matrix))
+            rows, log_z, gain, matrix = (a[going] for a in (rows, log_z, gain, matrix))
             change = length[rows, None] * steps[rows]
             trial = self._computed(multipliers[rows] + change, 2)
+            if barrier is not None:
+                trial = _barred(trial, multipliers[rows] + change, barrier)
             fall = log_z - trial.cumulants[0] + (change * target[rows]).sum(axis=1)
             slack = 4 * (at.error[rows] + trial.error + EPSILON * (1 + np.abs(log_z)))
             better = (fall > 1e-4 * gain - slack) & np.isfinite(whitener(trial.cumulants[2])[1])
             multipliers[rows[better]] += change[better]
             at.put(rows[better], trial.take(better))
             moved[rows] = better
-            length[rows] = np.where(better, 1, np.minimum(length[rows] / 3, np.maximum(1 / (1 + decrement), 1e-3)))
+            # The first cuts are gentle, since a step that is far too short makes the solve crawl.
+            length[rows] = np.where(better, 1, length[rows] / np.where(length[rows] > 1e-2, 3, 10))
             deflected[rows[better]] = False
             blocked = (trial.cumulants[0] == np.inf) & ~deflected[rows]
             if blocked.any():

@@ -28,7 +28,8 @@ SMALL_CORRECTION = 1e-3
 CHECKED_POINTS = 7
 # The saddlepoint gives way to sampling if it is further off than this, by the number of statistics.
 LARGEST_MISFIT = {1: 0.01, 2: 0.05}
-MOST_HULLS = 8
+# A sample shows a large share of the target that is out of reach, and peeling hulls a small one.
+SAMPLE, MOST_HULLS, MOST_VERTICES = 128, 4, 64
 
 
 class _Sums:
@@ -118,19 +119,26 @@ def _by_convolution(sums: _Sums, target: Target, draws: Array) -> Solution | Non
     return Solution("convolution", sums.support, masses, functools.partial(sums.given, 0.25), 0.0, cut)
 
 
-def _untilted(dual: Dual, sums: Array) -> float:
+def _outermost(points: Array) -> Array:
+    """Some rows on the convex hull, from all round it."""
+    if points.shape[1] == 1:
+        return np.array([points.argmin(), points.argmax()])
+    vertices = spatial.ConvexHull(points / np.abs(points).max(axis=0), qhull_options="QJ").vertices
+    return vertices[:: 1 + len(vertices) // MOST_VERTICES]
+
+
+def _untilted(dual: Dual, sums: Array, statistics: Array) -> float:
     """The share of these sums that no tilt has as its mean. The means form a convex set, so hulls decide."""
-    possible = np.all((sums > dual.measure.ranges[0]) & (sums < dual.measure.ranges[1]), axis=1)
-    left, lacking = sums[possible], 0
+    left = np.flatnonzero(np.all((sums > dual.measure.ranges[0]) & (sums < dual.measure.ranges[1]), axis=1))
+    if (failed := np.isnan(dual.solve(sums[left[:SAMPLE]])[:, 0])).sum() > 2:
+        return float(failed.mean())
+    lacking = 0
     for _ in range(MOST_HULLS):
-        if sums.shape[1] == 1:
-            outer = np.array([left.argmin(), left.argmax()])
-        else:
-            outer = spatial.ConvexHull(left / np.abs(left).max(axis=0), qhull_options="QJ").vertices
-        if not (failed := outer[np.isnan(dual.solve(left[outer])[:, 0])]).size:
-            return lacking / len(sums)
-        left, lacking = np.delete(left, failed, axis=0), lacking + len(failed)
-    return max(lacking / len(sums), float(np.isnan(dual.solve(left[:256])[:, 0]).mean()))
+        outer = np.union1d(_outermost(sums[left]), _outermost(statistics[left]))
+        if not (failed := outer[np.isnan(dual.solve(sums[left[outer]])[:, 0])]).size:
+            break
+        left, lacking = np.delete(left, failed), lacking + len(failed)
+    return lacking / len(sums)
 
 
 def _error(saddlepoint: Saddlepoint, sums: _Sums, draws: Array, rng: np.random.Generator) -> tuple[float, bool]:
@@ -162,11 +170,11 @@ def by_sums(law: Law, statistics: Sequence[Tensor], target: Target, draws: Array
     inside = np.all((wanted > sums.measure.ranges[0]) & (wanted < sums.measure.ranges[1]), axis=1)
     where = "The base rules out those values, or those combinations of them, or makes them too rare to tilt towards."
     # A few draws can fall outside by chance.
-    refuse_lost((np.sum(~inside) - 3) / len(draws) - cut, where)
-    if lacking := _untilted(sums.dual, wanted):
+    refuse_lost((np.sum(~inside) - 3) / len(draws) - cut, where, is_partial=True)
+    if lacking := _untilted(sums.dual, wanted, draws):
         if count == 1 and law.is_proper:
             raise NotAdditive
-        refuse_lost(lacking - 1 / len(draws), where)
+        refuse_lost(lacking - 1 / len(draws), where, is_partial=lacking < 1 / SAMPLE)
     saddlepoint = Saddlepoint(sums.dual)
     if count == 1:
         saddlepoint.tabulate(wanted[inside, 0])

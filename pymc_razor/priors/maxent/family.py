@@ -14,7 +14,10 @@ from pymc_razor.graph.support import Support
 from pymc_razor.graph.surgery import frozen
 from pymc_razor.numerics.quiet import quietly
 from pymc_razor.numerics.tilting.dual import Dual
+from pymc_razor.numerics.tilting.interpolation import Interpolated
 from pymc_razor.numerics.tilting.measure import Undefined
+from pymc_razor.numerics.tilting.space import Space
+from pymc_razor.numerics.tilting.table import Growing
 from pymc_razor.priors.maxent.formulas import Formulas, closed_forms
 from pymc_razor.priors.maxent.functions import is_fixed, read_function, read_law
 from pymc_razor.priors.maxent.measures import measure_of
@@ -81,7 +84,9 @@ class Family:
                 )
             else:
                 measured = measure_of(law, graphs)
-                self.formulas, self.support = Formulas(Dual(measured.measure)), measured.support
+                is_quick = self.count == 1 and not isinstance(measured.measure, Space | Growing)
+                self.formulas = Formulas((Interpolated if is_quick else Dual)(measured.measure))
+                self.support = measured.support
             self.dual = self.formulas.dual
             self._refuse_degenerate()
 

@@ -1,6 +1,10 @@
 """Putting a hyperprior into a model: a random expression, or Jeffreys' prior of the family."""
 
-from collections.abc import Sequence
+import itertools
+import logging
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -32,6 +36,8 @@ from pymc_razor.priors.maxent.transforms import transform_for
 
 # The distributions among these Ops' inputs are their parts, and not their parameters.
 _COMPOUNDS = ("_BaseMixtureRV", "CensoredRV", "RandomWalkRV", "AutoRegressiveRV", "_LKJCholeskyCovRV")
+# The corners of `bounds` are tried this share of its width inside, since an end itself may be open.
+INSET = 1e-3
 
 
 def registered(model: pm.Model, name: str, expression: Tensor) -> Tensor:
@@ -125,11 +131,40 @@ def _inside(family: Family, kind: Parameter, ends: Array) -> Array:
     return points[~lacking][0]
 
 
+def _refuse_overhang(family: Family, kind: Parameter, ends: Array) -> None:
+    """A continuous family ends where it becomes a point or infinitely wide, and that is infinitely far away."""
+    if family.count == 1 or family.is_discrete or not np.isfinite(ends).all():
+        return
+    sides = np.array(list(itertools.islice(itertools.product([INSET, 1 - INSET], repeat=family.count), 64)))
+    corners = ends[0] + sides * (ends[1] - ends[0])
+    if (lacking := family.lacks(kind, corners)).any():
+        raise ImproperPriorError(
+            f"A corner of `bounds` lies outside the family. {family.explain(kind, corners[lacking][0])} Jeffreys' "
+            "prior may have infinite volume where a family ends, so narrow `bounds`, or give an explicit hyperprior."
+        )
+
+
+@contextmanager
+def _unlogged() -> Iterator[None]:
+    """What `jeffreys` logs is advice about a model that the user never sees."""
+    logger, thread = logging.getLogger("pymc_razor"), threading.get_ident()
+
+    def is_from_elsewhere(record: logging.LogRecord) -> bool:
+        return record.thread != thread
+
+    logger.addFilter(is_from_elsewhere)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_from_elsewhere)
+
+
 def jeffreys_hyperprior(family: Family, kind: Parameter, bounds: Any, name: str) -> Tensor:
     """sqrt(det J) / V for the family's own parameters, as an unnamed variable."""
     shape = () if family.count == 1 else (family.count,)
     with quietly():
         ends = _ends(family, kind, bounds)
+        _refuse_overhang(family, kind, ends)
         start = _inside(family, kind, ends)
     with pm.Model(model=None) as layer:
         rows = pt.atleast_1d(pm.Flat(name, shape=shape, initval=start.reshape(shape)))
@@ -137,7 +172,10 @@ def jeffreys_hyperprior(family: Family, kind: Parameter, bounds: Any, name: str)
         layer.register_rv(sized(MaxEntRV(family), [multipliers], family.shape), "outcome")
         pm.Potential("exists", pt.switch(family.formulas.exists(multipliers), 0.0, -np.inf))
     cut = {name: tuple(ends.reshape(2, *shape))}
-    swapped = jeffreys(layer, var_names=[name], bounds=cut, constraints=["exists"], outcomes=["outcome"], random_seed=0)
+    with _unlogged():
+        swapped = jeffreys(
+            layer, var_names=[name], bounds=cut, constraints=["exists"], outcomes=["outcome"], random_seed=0
+        )
     record, draw = swapped[name].owner.op.record, swapped[name].owner.inputs[0]
     if record.divergent:
         sides = " and ".join("upper" if side > 0 else "lower" for _, side in record.divergent)

@@ -21,7 +21,8 @@ from pymc_razor.priors.maxent.distribution import sized
 from pymc_razor.priors.maxent.family import defined
 from pymc_razor.priors.maxent.functions import Law, read_function, read_law
 from pymc_razor.priors.maxent.marginal import Matched, MatchedRV, Solution
-from pymc_razor.priors.maxent.measures import MOST_OUTCOMES, count_outcomes, enumerated, support_of
+from pymc_razor.priors.maxent.measures import count_outcomes, enumerated, support_of
+from pymc_razor.priors.maxent.scalars import MOST_OUTCOMES
 from pymc_razor.priors.maxent.targets import Target
 
 _log = logging.getLogger("pymc_razor")

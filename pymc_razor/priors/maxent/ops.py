@@ -1,5 +1,6 @@
 """A family's cumulants and its convex solve as differentiable Ops. Leading axes are a batch."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,8 +9,12 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Apply
 
 from pymc_razor.compat import Array, PullbackOp, Tensor, register_vectorize, run_in_python
+from pymc_razor.errors import ReliabilityWarning
 from pymc_razor.numerics.tilting.dual import Dual
-from pymc_razor.numerics.tilting.measure import HIGHEST_ORDER, whitener
+from pymc_razor.numerics.tilting.measure import HIGHEST_ORDER, Moments, whitener
+
+# An error of ln Z above this draws a warning.
+ACCURATE = 1e-4
 
 
 class RowOp(PullbackOp):
@@ -52,6 +57,18 @@ def _contracted(weights: Tensor, derivative: Tensor, order: int) -> Tensor:
     return product.sum(axis=tuple(range(-order - 1, -1))) if order else product
 
 
+def _warn_if_inaccurate(found: Moments) -> None:
+    """A few rows of a batch may be a sampler's strays, so it takes half of them."""
+    errors = found.error[np.isfinite(found.cumulants[0])]
+    if errors.size and (error := np.median(errors)) > ACCURATE:
+        warnings.warn(
+            f"ln Z has an error of up to {10 ** np.ceil(np.log10(error)):g}, which each entry adds to the log density "
+            "and to the log evidence. Use smoother features, or centre and scale them.",
+            ReliabilityWarning,
+            stacklevel=1,
+        )
+
+
 class Cumulant(RowOp):
     """A derivative of ln Z in the multipliers, which is a cumulant of the features."""
 
@@ -61,7 +78,10 @@ class Cumulant(RowOp):
         self.dual, self.order = dual, order
 
     def rows(self, rows: Array) -> Array:
-        return self.dual.moments(rows, self.order).cumulants[self.order]
+        found = self.dual.moments(rows, self.order)
+        if self.order == 0 and found.error.max(initial=0) > ACCURATE:
+            _warn_if_inaccurate(found)
+        return found.cumulants[self.order]
 
     def pullback(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], cotangents: Sequence[Tensor]) -> Any:
         if self.order == HIGHEST_ORDER:

@@ -19,11 +19,11 @@ LARGEST_CUT = 1e-6
 NORMALISED = 1e-4
 
 
-def refuse_lost(share: float, where: str) -> None:
+def refuse_lost(share: float, where: str, is_partial: bool = False) -> None:
     if share > LARGEST_CUT:
         raise RazorError(
-            f"`target` has {share:.3g} of its mass where the statistic cannot go, and the limit is {LARGEST_CUT:g}. "
-            f"{where} Truncate the target to that, or widen the base."
+            f"`target` has {'at least ' * is_partial}{share:.3g} of its mass where the statistic cannot go, "
+            f"and the limit is {LARGEST_CUT:g}. {where} Truncate the target to that, or widen the base."
         )
 
 

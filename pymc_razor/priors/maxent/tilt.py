@@ -18,9 +18,10 @@ from pymc_razor.graph.staleness import refuse_infinite
 from pymc_razor.graph.surgery import depends, substitute, total
 from pymc_razor.graph.swapped import JeffreysRV
 from pymc_razor.numerics.quiet import quietly
+from pymc_razor.numerics.tilting.axes import Tabulated
 from pymc_razor.priors.maxent.distribution import MaxEntRV
 from pymc_razor.priors.maxent.family import as_rows, shown
-from pymc_razor.priors.maxent.marginal import MatchedRV
+from pymc_razor.priors.maxent.marginal import Matched, MatchedRV
 
 # The standard error to aim for where several hyperparameters need sampling, and the one to warn at.
 PRECISION, LARGEST_ERROR = 5e-4, 5e-3
@@ -67,6 +68,28 @@ def _mixed(model: pm.Model, name: str, rows: Array) -> tuple[Array, Array]:
     return np.array([found.log_value for found in masses]), errors
 
 
+def _hierarchical(model: pm.Model, name: str, rows: Array) -> tuple[Array, str]:
+    """The values, and what is in doubt about them."""
+    family = model[name].owner.op.family
+    lower, upper = family.dual.measure.ranges
+    if (outside := np.any((rows < lower) | (rows > upper), axis=1)).any():
+        raise RazorError(family.explain("means", rows[outside][0]))
+    values, errors = _mixed(model, name, rows)
+    if np.all(errors <= LARGEST_ERROR):
+        return values, ""
+    return values, (
+        f"has an error of {errors.max():.2g} at the mean features {shown(rows[np.argmax(errors)])}, from the integral "
+        "over the hyperparameters. Use fewer hyperparameters, or less extreme mean features."
+    )
+
+
+def _matched(matched: Matched, rows: Array) -> tuple[Array, str]:
+    values, table = matched.log_tilt(rows), matched.solution.log_density
+    if not isinstance(table, Tabulated) or not (beyond := np.isfinite(values) & ~table.covers(rows)).any():
+        return values, ""
+    return values, f"is extrapolated at {shown(rows[beyond][0])}, which sampling did not cover. Widen the target."
+
+
 def log_tilt(model: pm.Model | None, name: str, mean_features: Any) -> float | Array:
     """ln g, where the marginal prior of a variable is base(x) g(T) (Brewer 2026, Eq. 13).
 
@@ -85,7 +108,8 @@ def log_tilt(model: pm.Model | None, name: str, mean_features: Any) -> float | A
     Returns
     -------
     float or numpy.ndarray
-        One value for each row. A `ReliabilityWarning` is issued if its error exceeds 0.005.
+        One value for each row. A `ReliabilityWarning` is issued if the integral's error exceeds 0.005,
+        or if a sampled density had to be extrapolated.
 
     Examples
     --------
@@ -105,18 +129,7 @@ def log_tilt(model: pm.Model | None, name: str, mean_features: Any) -> float | A
     if not np.isfinite(rows).all():
         raise RazorError(f"`mean_features` must be finite, not {shown(rows)}.")
     with quietly():
-        if isinstance(op, MatchedRV):
-            values, errors = op.matched.log_tilt(rows), np.zeros(len(rows))
-        else:
-            lower, upper = op.family.dual.measure.ranges
-            if (outside := np.any((rows < lower) | (rows > upper), axis=1)).any():
-                raise RazorError(op.family.explain("means", rows[outside][0]))
-            values, errors = _mixed(model, name, rows)
-    if not np.all(errors <= LARGEST_ERROR):
-        warnings.warn(
-            f"The integral over the hyperparameters of {name!r} has an error of {errors.max():.2g} at the mean "
-            f"features {shown(rows[np.argmax(errors)])}. Use fewer hyperparameters, or less extreme mean features.",
-            ReliabilityWarning,
-            stacklevel=2,
-        )
+        values, doubt = _matched(op.matched, rows) if isinstance(op, MatchedRV) else _hierarchical(model, name, rows)
+    if doubt:
+        warnings.warn(f"ln g of {name!r} {doubt}", ReliabilityWarning, stacklevel=2)
     return float(values[0]) if given.ndim == 1 else values.reshape(given.shape[:-1])

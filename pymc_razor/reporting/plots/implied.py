@@ -12,29 +12,25 @@ from pymc_razor.errors import RazorError
 from pymc_razor.priors.maxent.implied import implied_prior
 from pymc_razor.reporting.plots.canvas import Axes, canvas, literal
 
-# A positive statistic gets a log axis if the middle 90% of the draws span this ratio, and are more even in logs.
-LOG_RATIO = 50.0
+# A positive statistic gets a log axis if the middle 90% of a model's draws span this ratio, and their median
+# lies within this share of a linear axis.
+LOG_RATIO, LOW_MEDIAN = 50.0, 0.125
 # Draws further than this many times the span of the middle 90% beyond it would squeeze the rest out of sight.
 OUTLYING = 2.0
 MOST_BINS = 60
 
 
-def _suits_log(values: Array) -> bool:
-    if values.min() <= 0:
-        return False
-    low, middle, high = np.quantile(values, [0.05, 0.5, 0.95])
-    return bool(high > LOG_RATIO * low and middle < (low + high) / 8)
-
-
-def _log_axes(log: Any, pooled: Array) -> list[bool]:
-    count = pooled.shape[1]
+def _log_axes(log: Any, samples: Sequence[Array]) -> list[bool]:
+    lowest, count = np.vstack(samples).min(axis=0), samples[0].shape[1]
     flags = list(log) if isinstance(log, list | tuple) else [log] * count
     if len(flags) != count or not all(flag is None or isinstance(flag, bool | np.bool_) for flag in flags):
         raise RazorError(f"`log` must be True, False or None, or one of those for each of {count} axes, not {log!r}.")
-    for flag, column in zip(flags, pooled.T, strict=True):
-        if flag and column.min() <= 0:
-            raise RazorError(f"A statistic goes down to {column.min():.3g}, so it has no log axis. Pass log=False.")
-    return [_suits_log(column) if flag is None else bool(flag) for flag, column in zip(flags, pooled.T, strict=True)]
+    for flag, least in zip(flags, lowest, strict=True):
+        if flag and least <= 0:
+            raise RazorError(f"A statistic goes down to {least:.3g}, so it has no log axis. Pass log=False.")
+    low, middle, high = np.stack([np.quantile(sample, [0.05, 0.5, 0.95], axis=0) for sample in samples], axis=1)
+    suits = (lowest > 0) & np.any((high > LOG_RATIO * low) & (middle < LOW_MEDIAN * high), axis=0)
+    return [bool(suited if flag is None else flag) for flag, suited in zip(flags, suits, strict=True)]
 
 
 def _in_view(samples: Sequence[Array]) -> list[Array]:
@@ -125,7 +121,7 @@ def plot_implied_prior(
             )
         if not len(samples[-1]):
             raise RazorError(f"`statistic` is never finite in model {label!r}. Use one that is defined there.")
-    logs = _log_axes(log, np.vstack(samples))
+    logs = _log_axes(log, samples)
     places = [np.log(sample, out=sample.copy(), where=logs) for sample in samples]
     ax = canvas(ax)
     for label, sample, y, shown in zip(named, samples, places, _in_view(places), strict=True):
