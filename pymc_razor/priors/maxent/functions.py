@@ -16,6 +16,7 @@ from pytensor.graph.traversal import ancestors, graph_inputs, toposort
 from pymc_razor.compat import Array, Tensor, default_transform, is_kind
 from pymc_razor.errors import RazorError, UnsupportedModelError
 from pymc_razor.graph.batched.program import Program, fold
+from pymc_razor.graph.integers import without_overflow
 from pymc_razor.graph.refusals import own_ops
 from pymc_razor.graph.surgery import frozen, stabilised, substitute
 
@@ -141,7 +142,7 @@ def read_law(option: str, given: Any) -> Law:
             f"The parameters of `{option}` depend on other variables. Give it fixed ones, and put what varies in "
             "the means or the multipliers."
         )
-    (log_densities,) = fold(_widened([log_densities]), {x: np.zeros(shape)})
+    (log_densities,) = fold(_widened(without_overflow([log_densities])), {x: np.zeros(shape)})
     return Law(rv, x, log_densities.astype("float64"), is_discrete, transform is not None)
 
 

@@ -168,3 +168,12 @@ def test_parameters_outside_the_family_have_no_density():
         (gamma(), "multipliers", [np.nan, 1.0]),
     ]:
         assert evaluate([pm.logp(pmr.MaxEnt.dist(family, **{kind: given}), 2)], {given: np.array(bad)})[0] == -np.inf
+
+
+def test_whole_parameters_whose_sum_overflows_a_byte():
+    """PyMC 5 stores these in eight bits, and its own log densities are then NaN or infinite."""
+    for base in (pm.Uniform.dist(-100, 100), pm.Beta.dist(100, 100)):
+        assert evaluate([pmr.Canonical(lambda x: x, base).log_partition([0.0])])[0] == pytest.approx(0, abs=1e-9)
+    with pm.Model() as model:
+        pm.Normal("y", pm.Uniform("mu", -100, 100), 1, observed=[1.0])
+    assert_right(pmr.evidence(model, **QUIET), -np.log(200))
