@@ -21,7 +21,8 @@ def refuse_unexpandable(density: Density) -> None:
     coordinates = density.own.coordinates
     if discrete := [v.name for v in coordinates.variables if v.is_discrete]:
         raise UnsupportedModelError(
-            f'The series expands about a peak, which the discrete {quoted(discrete)} lacks. Use method="smc".'
+            f"The series expands about a peak, which the discrete {quoted(discrete)} lacks. "
+            'Use method="auto", or "smc" for an evidence.'
         )
     if coordinates.dim > MOST_PARAMETERS:
         raise UnsupportedModelError(

@@ -112,8 +112,9 @@ def indistinguishable_volume(model: pm.Model | None, point: Mapping[str, Any], n
     eigenvalues = np.linalg.eigvalsh(metric / np.outer(scales, scales)) if np.all(scales > 0) else np.zeros(1)
     if eigenvalues[0] < SMALLEST_EIGENVALUE:
         raise SingularFisherError(
-            f"The information is singular at {dict(point)}: some change of the parameters leaves the distribution as "
-            "it is, so the cell has infinite volume. Choose another point, or drop the redundant parameter."
+            f"The information is singular at {dict(point)}. Either that is on the edge of the family, or some change "
+            "of the parameters leaves the distribution as it is, so that the cell has infinite volume. Choose another "
+            "point, or drop the redundant parameter."
         )
     log_root_det = np.log(eigenvalues).sum() / 2 + np.log(scales).sum()
     return _exp(_log_ball(len(metric), sizes, kappa) - log_root_det, "The volume")

@@ -9,15 +9,17 @@ from pymc_razor.compat import Array
 from pymc_razor.diagnostics import Diagnostic, failed
 from pymc_razor.estimators.job import BUDGET
 from pymc_razor.estimators.undefined import judge_range, judge_undefined
+from pymc_razor.geometry.constant import prior_mass
 from pymc_razor.geometry.system import System, nowhere
-from pymc_razor.numerics.cubature import DRAWS, MOST_DIMENSIONS, Estimate
+from pymc_razor.numerics.cubature import MOST_DIMENSIONS
+from pymc_razor.numerics.estimates import DRAWS, Estimate, Points
 from pymc_razor.numerics.integrate import Integrator
 from pymc_razor.numerics.normalise import LARGEST_ERROR
 from pymc_razor.numerics.proposals import Wide
 from pymc_razor.numerics.smc import NoMass
 from pymc_razor.numerics.sweep import by_cubature, by_importance, reweighted
 from pymc_razor.numerics.target import Effort, log_sum_exp, normalised, resample
-from pymc_razor.numerics.tempered import Landscape
+from pymc_razor.numerics.tempered import Landscape, log_heights
 
 # What the cubature aims at. The other errors must fit beside it within the 1e-3 that is promised.
 TOLERANCE = 7e-4
@@ -62,7 +64,8 @@ class Curve:
         self, system: System, sizes: Array, precision: float, rng: np.random.Generator, aim: float | None = None
     ) -> None:
         self.system, self.precision = system, precision
-        self._aim = aim or np.sqrt(precision**2 - min(system.density.error, 0.8 * precision) ** 2)
+        self._log_mass, self._mass_error, self._is_mass_bounded = prior_mass(system.density)
+        self._aim = aim or np.sqrt(precision**2 - min(self._mass_error, 0.8 * precision) ** 2)
         self._sizes, self._hints = sizes, system.coordinates.initial[None]
         self._smooth = np.setdiff1d(np.arange(system.dim), system.coordinates.rough)
         self._most = MOST_BRANCHES if self._smooth.size else MOST_TERMS
@@ -120,17 +123,24 @@ class Curve:
             vars(self).pop(name, None)
         return True
 
-    def _embedded(self, x: Array, point: Array) -> Array:
-        full = np.tile(point, (len(x), 1))
-        full[:, self._smooth] = x
-        return full
+    def _in_full(self, points: Points, branch: Array) -> tuple[Points, float]:
+        """With the discrete variables' values in `branch`, and the mass so near a bound that few digits are left.
 
-    def _frayed(self, x: Array, shares: Array, point: Array) -> float:
-        """The mass so near a bound that the natural values have few digits left. About as much is lost beyond it."""
-        x = self._embedded(x, point)
-        steps = FRAYED * np.eye(self.system.dim)[self._smooth, None] * np.maximum(np.abs(x), 1)
-        values = self.system.raveled(np.vstack([x, *(x + steps)])).reshape(1 + len(steps), len(x), -1)
-        return float(shares @ (values[1:] == values[0]).all(axis=2).any(axis=0))
+        About as much as that is lost beyond it.
+        """
+
+        def embedded(x: Array) -> Array:
+            full = np.tile(branch, (len(x), 1))
+            full[:, self._smooth] = x
+            return full
+
+        frayed = 0.0
+        if points.fringe:
+            x, shares = embedded(points.fringe[0]), points.fringe[1]
+            steps = FRAYED * np.eye(self.system.dim)[self._smooth, None] * np.maximum(np.abs(x), 1)
+            values = self.system.raveled(np.vstack([x, *(x + steps)])).reshape(1 + len(steps), len(x), -1)
+            frayed = float(shares @ (values[1:] == values[0]).all(axis=2).any(axis=0))
+        return Points(embedded(points.draws), embedded(points.undefined)), frayed
 
     def _by_cubature(self, sizes: Array) -> dict[float, Estimate]:
         """Summed over the values of the discrete variables. Sizes at which it falls short are left out."""
@@ -138,15 +148,15 @@ class Curve:
         for landscape, point, log_weight in self._branches:
             if landscape is None:
                 prior, fits = self.system.family.parts(point[None])
-                loads, empty = self.system.family.loads(sizes), np.empty((1, 0))
-                heights = prior + np.where(loads > 0, loads * fits[:, 0], 0).sum(axis=1)
-                found = {n: Estimate(h, 0.0, empty, empty[:0]) for n, h in zip(parts, heights, strict=True)}
+                heights = log_heights(prior, fits, self.system.family.loads(sizes))[:, 0]
+                only = Points(np.empty((1, 0)), np.empty((0, 0)))
+                found = {n: Estimate(float(h), 0.0, only) for n, h in zip(parts, heights, strict=True)}
             else:
                 found = by_cubature(landscape, sizes, min(TOLERANCE, 0.7 * self._aim))
+            shared = {points: self._in_full(points, point) for points in {part.points for part in found.values()}}
             for n, part in found.items():
-                draws, undefined = (self._embedded(x, point) for x in (part.draws, part.undefined))
-                error = part.error + (self._frayed(*part.fringe, point) if part.fringe else 0.0)
-                parts[n].append(Estimate(part.log_value + log_weight, error, draws, undefined))
+                points, frayed = shared[part.points]
+                parts[n].append(Estimate(part.log_value + log_weight, part.error + frayed, points))
         results = {n: _summed(some) for n, some in parts.items()}
         return {n: result for n, result in results.items() if result and result.error <= self.precision}
 
@@ -165,7 +175,7 @@ class Curve:
         flags = (*judge_undefined(view, effort.nan_points, result.draws), *judge_range(view, result.draws))
         draws = hints[None] if result.draws is None else result.draws[:, :: max(1, result.draws[..., 0].size // 8192)]
         x = system.coordinates.unconstrained(view.coordinates.natural(draws.reshape(-1, system.dim)), self.rng)
-        estimate = Estimate(result.log_value, result.error, self.rng.permutation(x)[:DRAWS], x[:0])
+        estimate = Estimate(result.log_value, result.error, Points(self.rng.permutation(x)[:DRAWS], x[:0]))
         value = Value(result.log_value, result.error, result.method, result.diagnostics + flags)
         return estimate, value, x.reshape(draws.shape)
 
@@ -182,9 +192,7 @@ class Curve:
             and abs(check.log_value - quick[n].log_value) < 4 * np.hypot(check.error, quick[n].error)
             for n, (_, check, _) in full.items()
         ):
-            results = {
-                n: self._judged(n, found, "importance") for n, found in quick.items() if found.error <= precision
-            }
+            results = self._judged({n: found for n, found in quick.items() if found.error <= precision}, "importance")
         home = None
         for n in (n for n in map(float, sizes) if n not in results):
             if home is not None and n not in full and not full[home][1].diagnostics:
@@ -201,10 +209,16 @@ class Curve:
             results[n] = full[n][:2]
         return results
 
-    def _judged(self, n: float, found: Estimate, method: str) -> tuple[Estimate, Value]:
-        view, draws = self.system.view_at(n), found.draws[None]
-        flags = [*judge_undefined(view, list(found.undefined), draws), *judge_range(view, draws)] if draws.size else []
-        return found, Value(found.log_value, found.error, method, tuple(flags))
+    def _judged(self, found: dict[float, Estimate], method: str) -> dict[float, tuple[Estimate, Value]]:
+        flags = {}
+        for points, n in {estimate.points: n for n, estimate in found.items()}.items():
+            view, draws = self.system.view_at(n), points.draws[None]
+            flags[points] = (
+                (*judge_undefined(view, list(points.undefined), draws), *judge_range(view, draws))
+                if self._smooth.size
+                else ()
+            )
+        return {n: (one, Value(one.log_value, one.error, method, flags[one.points])) for n, one in found.items()}
 
     def _slips(self, x: Array, at: Array, sizes: Array) -> Array:
         """The error in N D at `sizes`, from points `x` that are typical of the sizes `at`."""
@@ -220,9 +234,9 @@ class Curve:
         exact = self._by_cubature(sizes) if self._is_small else {}
         if self._is_small and not self._smooth.size and not exact:
             raise nowhere(self.system)
-        found = {n: self._judged(n, estimate, "cubature") for n, estimate in exact.items()}
+        found = self._judged(exact, "cubature")
         found |= self._by_sampling(np.array([n for n in sizes if n not in exact]))
-        typical = {n: found[n][0].draws[:CHECKED] for n in _rungs(sizes)}
+        typical = {n: found[n][0].points.draws[:CHECKED] for n in _rungs(sizes)}
         x, at = np.vstack(list(typical.values())), np.repeat(list(typical), [len(x) for x in typical.values()])
         slips = self._slips(x, at, sizes)
         wanted = np.array([max(found[n][1].error / 3, 1e-4) for n in sizes])
@@ -232,14 +246,17 @@ class Curve:
 
     def _completed(self, value: Value, slip: float) -> Value:
         """With the errors of the divergence and of the prior's constant."""
-        constant, flags = self.system.density.error, value.diagnostics
+        constant, flags = self._mass_error, value.diagnostics
         if not slip <= self.precision:
             flags += (failed("expectation", slip, self.precision),)
         if not constant <= (limit := min(0.8 * self.precision, LARGEST_ERROR)):
             flags += (failed("normaliser", constant, limit),)
-        error = np.hypot(value.error, constant) + slip + ROUNDING * abs(value.log_value)
-        is_bounded = value.method == "cubature" and constant < TOLERANCE / 10
-        return Value(value.log_value, float(error) if error >= 0 else np.inf, value.method, flags, is_bounded)
+        is_bounded = value.method == "cubature" and self._is_mass_bounded
+        error = value.error + constant if is_bounded else np.hypot(value.error, constant)
+        error += slip + ROUNDING * abs(value.log_value)
+        return Value(
+            value.log_value - self._log_mass, float(error) if error >= 0 else np.inf, value.method, flags, is_bounded
+        )
 
 
 def _summed(parts: list[Estimate]) -> Estimate | None:
@@ -249,6 +266,6 @@ def _summed(parts: list[Estimate]) -> Estimate | None:
     logs, rng = np.array([part.log_value for part in parts]), np.random.default_rng(0)
     shares = normalised(logs)
     chosen = rng.permutation(resample(shares, DRAWS, rng))
-    draws = np.array([parts[i].draws[k % len(parts[i].draws)] for k, i in enumerate(chosen)])
+    draws = np.array([parts[i].points.draws[k % len(parts[i].points.draws)] for k, i in enumerate(chosen)])
     error = sum(share * part.error for share, part in zip(shares, parts, strict=True) if share > 1e-12)
-    return Estimate(float(log_sum_exp(logs)), float(error), draws, parts[int(shares.argmax())].undefined)
+    return Estimate(float(log_sum_exp(logs)), float(error), Points(draws, parts[int(shares.argmax())].points.undefined))

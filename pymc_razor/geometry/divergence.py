@@ -118,6 +118,8 @@ class Part:
             raise RazorError(
                 f"The truth of {self.name!r} has no mass anywhere. Check that it is proper and its parameters valid."
             )
+        if not np.all(crude.weights.sum(axis=0) < 2):
+            self._normalised(crude)
         if law.is_discrete and np.any(crude.nodes % 1):
             raise _no_mass(self.name, "some of its outcomes are not whole numbers")
         if not law.is_discrete and len(law.atoms):

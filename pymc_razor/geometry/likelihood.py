@@ -46,8 +46,10 @@ def _outside_support(logp: Tensor) -> Tensor | None:
             return pt.switch(inputs[0], *(np.False_ if b is None else b for b in branches))
         if is_kind(op, "Elemwise") and is_kind(scalar, "Add"):
             return either(*map(visit, inputs))
-        if is_kind(op, "CheckAndRaise", "SpecifyShape") or is_kind(scalar, "Sub", "Cast", "Identity"):
+        if is_kind(op, "CheckAndRaise", "SpecifyShape", "Alloc") or is_kind(scalar, "Sub", "Cast", "Identity"):
             return visit(inputs[0])
+        if is_kind(scalar, "Second"):
+            return visit(inputs[1])
         if is_kind(op, "DimShuffle") and (inner := visit(inputs[0])) is not None:
             return whole(inputs[0], inner).dimshuffle(op.new_order)
         if is_kind(op, "Join"):

@@ -16,6 +16,7 @@ from pymc_razor.numerics.target import Effort, Target, normalised
 from pymc_razor.numerics.tempered import weighted_sum
 
 ORDER = ("fit", "dimension", "robustness", "volume", "prior", "curvature", "boundary", "ridge", "other_maxima")
+PLAIN = ("fit", "dimension", "robustness", "volume", "curvature")
 # Saddles without mass are reported too, as long as there are no more than this in all.
 FEW_SADDLES = 8
 
@@ -26,6 +27,7 @@ class _Expansion(Expansion):
     def __init__(self, curve: Curve) -> None:
         super().__init__(curve.system.density, Effort(), curve.rng)
         self.curve, self.view, self.n = curve, curve.system.view, 1.0
+        self._plain: tuple[float, Saddle] | None = None
         self._fits = {self.view: list(curve.system.family.fits)}
 
     def likelihood(self, view: View) -> Target:
@@ -38,13 +40,15 @@ class _Expansion(Expansion):
         return self.curve.landscape.target(self.n)
 
     def at(self, n: float) -> tuple[Terms, dict[int, Saddle]]:
-        """The terms, and the saddles under their numbers, of which there may be none."""
+        """The terms, and the saddles under their numbers, of which there may be none. Calls must have ascending n."""
         self.n, self.log_count = n, np.log(n)
         if not self.dim:
             fit = float(self.likelihood(self.view).value(np.empty((1, 0)))[0])
             terms = {"fit": fit, "dimension": 0.0, "robustness": 0.0, "volume": 0.0, "curvature": 0.0}
             return terms, {0: Saddle(terms, {})}
         landscape = self.curve.landscape
+        if self._plain and landscape.is_simple and len(landscape.family.fits) == 1:
+            return self._rescaled(*self._plain)
         massive, highest = landscape.massive(n), next(iter(landscape.shapes(n).values())).centre
         found = dict(zip(massive or [0], self.saddles(Search(tuple(massive.values()), True, highest)), strict=False))
         if not found:
@@ -56,7 +60,17 @@ class _Expansion(Expansion):
             # Two peaks of the posterior may lie beside one maximum of the likelihood.
             if not any(np.allclose(_raveled(saddle), _raveled(other), 1e-7, 1e-9) for other in distinct.values()):
                 distinct[i] = saddle
+        if [tuple(saddle.terms) for saddle in distinct.values()] == [PLAIN]:
+            self._plain = n, next(iter(distinct.values()))
         return summed(sorted(distinct.values(), key=lambda saddle: -sum(saddle.terms.values()))), distinct
+
+    def _rescaled(self, smaller: float, saddle: Saddle) -> tuple[Terms, dict[int, Saddle]]:
+        """Under Jeffreys' prior a saddle stays where it is, and once it is clear of the bounds its terms only scale."""
+        terms, ratio = dict(saddle.terms), self.n / smaller
+        terms["fit"] *= ratio
+        terms["dimension"] = -self.dim / 2 * self.log_count
+        terms["curvature"] /= ratio
+        return terms, {0: replace(saddle, terms=terms)}
 
     def _faint(self, saddle: Saddle) -> Saddle:
         """A peak that is about to vanish has an endless correction, which must not give it mass."""

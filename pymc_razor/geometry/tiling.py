@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 import pymc as pm
@@ -16,9 +17,11 @@ from pymc_razor.graph.swapped import record_of
 from pymc_razor.numerics.quiet import quietly
 
 MOST_CELLS = 1000
-DRAWS_PER_CELL = 40
+DRAWS_PER_CELL = 100
 FEWEST_DRAWS = 4000
-ROUNDS = 12
+ROUNDS = 6
+
+Metric: TypeAlias = Callable[[Array], Array]
 
 
 @dataclass(frozen=True)
@@ -38,23 +41,36 @@ def _squared_distances(x: Array, centre: Array, metric: Array) -> Array:
     return metric[0, 0] * u * u + 2 * metric[0, 1] * u * v + metric[1, 1] * v * v
 
 
-def _spread(x: Array, count: int, metric: Callable[[Array], Array]) -> tuple[Array, Array]:
-    """Some of the points `x` that share the rest out evenly, and the metric at each, by Lloyd's method."""
-    nearest, owner = np.full(len(x), np.inf), np.zeros(len(x), int)
-    chosen = np.zeros(count, int)
-    for round_ in range(ROUNDS):
-        if round_:
-            for cell in np.unique(owner):
-                members = np.flatnonzero(owner == cell)
-                gaps = _squared_distances(x[members], x[members].mean(axis=0), metric(x[chosen[cell]]))
-                chosen[cell] = members[gaps.argmin()]
-        nearest[:] = np.inf
-        for cell in range(count):
-            # At first each cell goes where the others have left most room.
-            chosen[cell] = chosen[cell] if round_ else nearest.argmax()
-            distances = _squared_distances(x, x[chosen[cell]], metric(x[chosen[cell]]))
+def _middle(x: Array, metric: Metric) -> Array:
+    """One of the points, since their median may be outside the family."""
+    return x[_squared_distances(x, np.median(x, axis=0), metric(x[0])).argmin()]
+
+
+def _equal_parts(x: Array, count: int, metric: Metric) -> list[Array]:
+    """The middles of `count` parts with equally many points, from cuts across the longest direction."""
+    middle = _middle(x, metric)
+    if count == 1:
+        return [middle]
+    values, vectors = np.linalg.eigh(metric(middle))
+    z = (x - middle) @ vectors * np.sqrt(np.abs(values))
+    # Far points are drawn in, since the metric holds only nearby.
+    near = z / np.sqrt(np.linalg.norm(z, axis=1, keepdims=True) + 1e-300)
+    order, half = np.argsort(z @ np.linalg.eigh(near.T @ near)[1][:, -1]), count // 2
+    first, second = np.split(x[order], [len(x) * half // count])
+    return _equal_parts(first, half, metric) + _equal_parts(second, count - half, metric)
+
+
+def _spread(x: Array, count: int, metric: Metric) -> tuple[Array, Array]:
+    """Some of the points `x` that share the rest out evenly, and the metric at each. Lloyd's method tidies them."""
+    centres = np.array(_equal_parts(x, count, metric))
+    for _ in range(ROUNDS):
+        nearest, owner = np.full(len(x), np.inf), np.zeros(len(x), int)
+        for cell, centre in enumerate(centres):
+            distances = _squared_distances(x, centre, metric(centre))
             owner, nearest = np.where(distances < nearest, cell, owner), np.fmin(distances, nearest)
-    return x[chosen], np.array([metric(point) for point in x[chosen]])
+        for cell in np.unique(owner):
+            centres[cell] = _middle(x[owner == cell], metric)
+    return centres, np.array([metric(centre) for centre in centres])
 
 
 def tiling(model: pm.Model, n: float, kappa: float) -> Tiling:

@@ -13,8 +13,9 @@ import numpy as np
 from scipy import special
 
 from pymc_razor.compat import Array
+from pymc_razor.numerics.estimates import Estimate, Points, claimed, representatives, surveyed
 from pymc_razor.numerics.proposals import Student
-from pymc_razor.numerics.target import log_sum_exp, normalised, resample
+from pymc_razor.numerics.target import log_sum_exp
 from pymc_razor.numerics.tempered import Tempered, log_heights
 
 MOST_DIMENSIONS = 3
@@ -25,27 +26,12 @@ MOST_ROUNDS = 600
 STEEP = 8.0
 # Each zoom narrows a line's peak fourfold.
 ZOOMS = 9
-DRAWS = 512
 
 _X = np.r_[-1, special.roots_jacobi(NODES - 2, 1, 1)[0], 1]
 _LAST = special.eval_legendre(NODES - 1, _X)
 _W = 2 / (NODES * (NODES - 1) * _LAST**2)
 # The last Legendre coefficient. For a step it is about the error, and for a smooth function far more.
 _NULL = 2 * _W * _LAST
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """The integral at one sample size."""
-
-    log_value: float
-    error: float
-    draws: Array
-    """From the normalised integrand, as rows."""
-    undefined: Array
-    """Points next to its mass at which it was NaN, as rows."""
-    fringe: tuple[Array, Array] | None = None
-    """Points that reach far into its tails, and the share of the mass that each stands for."""
 
 
 @dataclass
@@ -87,10 +73,8 @@ class _Cubature:
             x[frame == i] = self.frames[i].centre + z[frame == i] @ self.frames[i].factor.T
             log_weights[frame == i] += self.frames[i].log_det
         if len(self.frames) > 1:
-            flat = x.reshape(-1, self.dim)
-            claims = np.array([f.at_distance(f.squared_distance(flat)) for f in self.frames])
-            claims = claims.reshape(len(self.frames), *s.shape[:2])
-            log_weights += claims[frame, np.arange(len(frame))] - log_sum_exp(claims, axis=0)
+            claims = claimed(self.frames, x.reshape(-1, self.dim)).reshape(len(self.frames), *s.shape[:2])
+            log_weights += claims[frame, np.arange(len(frame))]
         return x, log_weights
 
     def evaluate(self, frame: Array, s: Array) -> tuple[Array, Array]:
@@ -161,27 +145,16 @@ class _Cubature:
         centre = np.concatenate([cells.centre - shift, cells.centre + shift])
         return self.cells(np.tile(cells.frame, 2), centre, np.tile(cells.half - shift, (2, 1)))
 
-    def estimate(self, cells: _Cells, size: int, error: float, rng: np.random.Generator) -> Estimate:
-        log_value = float(log_sum_exp(cells.log_mass[:, size]))
-        shares = np.exp(cells.log_mass[:, size] - log_value)
-        loads = self.loads[[size]]
+    def points(self, cells: _Cells, size: int) -> Points:
+        cells = cells[np.flatnonzero(cells.log_mass[:, size] > log_sum_exp(cells.log_mass[:, size]) - 21)]
 
-        def points(cell: Array, node: Array) -> Array:
+        def place(index: Array) -> Array:
+            cell, node = np.divmod(index, len(self.grid))
             s = cells.centre[cell] + cells.half[cell] * self.grid[node]
             return self.place(cells.frame[cell], s[:, None])[0][:, 0]
 
-        heavy = np.flatnonzero(shares > 1e-9)
-        raw = log_heights(cells.base[heavy], np.moveaxis(cells.fits[heavy], 1, 0), loads)[0]
-        masses = np.where(raw < np.inf, raw, -np.inf) + np.log(self.weights * cells.half[heavy].prod(axis=1)[:, None])
-        cell, node = np.divmod(rng.permutation(resample(normalised(masses.ravel()), DRAWS, rng)), len(self.grid))
-        bad_cell, bad_node = np.nonzero(~(raw < np.inf))
-        worst = np.argsort(-shares[heavy][bad_cell], kind="stable")[:16]
-        chances = normalised(masses.ravel() / 4)
-        picked = resample(chances, DRAWS, rng)
-        far_cell, far_node = np.divmod(picked, len(self.grid))
-        fringe = points(heavy[far_cell], far_node), np.exp(masses.ravel()[picked] - log_value) / chances[picked] / DRAWS
-        undefined = points(heavy[bad_cell[worst]], bad_node[worst])
-        return Estimate(log_value, error, points(heavy[cell], node), undefined, fringe)
+        heights = log_heights(cells.base, np.moveaxis(cells.fits, 1, 0), self.loads[[size]])[0]
+        return surveyed((heights + np.log(self.weights * cells.half.prod(axis=1)[:, None])).ravel(), place)
 
 
 def cubature(
@@ -220,7 +193,10 @@ def cubature(
         left = np.cumsum(errors.sum(axis=1)[order][::-1])[::-1]
         worst = min(max(1, int(np.sum(left > max(tolerance / 2, min(left[0], 1) / 8)))), 200_000 // len(run.grid))
         cells = cells[order[worst:]] + run.split(cells[order[:worst]], errors[order[:worst]].argmax(axis=1))
-    rng = np.random.default_rng(0)
     if anneal and np.any(sums > tolerance):
         sums[np.argmax(sums > tolerance) + 1 :] = np.inf
-    return [run.estimate(cells, i, float(error), rng) for i, error in enumerate(sums)]
+    chosen = representatives(sizes)
+    points = {i: run.points(cells, i) for i in np.unique(chosen)}
+    return [
+        Estimate(float(value), float(error), points[i]) for value, error, i in zip(totals, sums, chosen, strict=True)
+    ]

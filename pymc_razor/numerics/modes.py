@@ -63,7 +63,7 @@ def slope(target: Target, factor: Array, step: float) -> Callable[[Array], tuple
     return derivatives
 
 
-def climb(target: Target, x: Array, scale: Array) -> tuple[Array, Array, Array]:
+def climb(target: Target, x: Array, scale: Array, iterations: int = 150) -> tuple[Array, Array, Array]:
     """BFGS from every row of `x` at once, so that each iteration is one batch.
 
     Returns the end points, their heights, and the inverse Hessians in units of `scale`.
@@ -75,7 +75,7 @@ def climb(target: Target, x: Array, scale: Array) -> tuple[Array, Array, Array]:
     length = 1 / np.maximum(np.abs(gradient).max(axis=1), 1)
     fresh = np.ones(len(x), bool)
     active = np.flatnonzero(np.isfinite(height))
-    for _ in range(150 + 6 * target.dim):
+    for _ in range(iterations + 6 * target.dim):
         direction = (inverse[active] @ gradient[active, :, None])[..., 0]
         rise = (direction * gradient[active]).sum(axis=1)
         going = (np.isfinite(rise) & (rise * np.minimum(length[active], 1) > 1e-7)) | fresh[active]

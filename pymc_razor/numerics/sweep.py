@@ -6,15 +6,19 @@ from dataclasses import replace
 import numpy as np
 
 from pymc_razor.compat import Array, pareto_k
-from pymc_razor.numerics.cubature import DRAWS, Estimate, cubature
+from pymc_razor.numerics.cubature import cubature
+from pymc_razor.numerics.estimates import DRAWS, Estimate, Points, representatives, surveyed
 from pymc_razor.numerics.fitting import fit_mixture
 from pymc_razor.numerics.proposals import Mixture, Student
 from pymc_razor.numerics.target import log_mean_exp, normalised, resample
 from pymc_razor.numerics.tempered import Landscape, log_heights
+from pymc_razor.numerics.trapezoid import trapezoid
 
 # Sizes share cells if they are within this ratio, and their peaks within this many standard deviations.
 WIDEST_RATIO = 1e4
 FURTHEST_SHIFT = 6.0
+# The same ratio for an even grid.
+GRID_RATIO = 40.0
 MOST_SHARING = 40
 # Evaluations for one frame of one cubature.
 BUDGET = 2_000_000
@@ -31,10 +35,10 @@ PARETO_K = 0.6
 FURTHEST_REUSE = 6.0
 
 
-def _groups(landscape: Landscape, sizes: Array) -> Iterator[tuple[Array, list[Student]]]:
+def _groups(landscape: Landscape, sizes: Array, ratio: float, most: float) -> Iterator[tuple[Array, list[Student]]]:
     """Runs of the ascending `sizes`, each with the frames that serve it."""
     span = max(sizes[-1], 1) / max(sizes[0], 1)
-    if len(sizes) == 1 or (len(sizes) <= MOST_SHARING and span <= WIDEST_RATIO):
+    if len(sizes) == 1 or (len(sizes) <= most and span <= ratio):
         some = sizes[[0, -1]] if landscape.is_simple else sizes[np.linspace(0, len(sizes) - 1, 5).astype(int)]
         found = [landscape.shapes(float(n)) for n in np.unique(some)]
         frames = {i: shape for shapes in found for i, shape in shapes.items()}
@@ -43,17 +47,26 @@ def _groups(landscape: Landscape, sizes: Array) -> Iterator[tuple[Array, list[St
             yield sizes, list(frames.values())
             return
     for half in np.array_split(sizes, 2):
-        yield from _groups(landscape, half)
+        yield from _groups(landscape, half, ratio, most)
 
 
 def by_cubature(landscape: Landscape, sizes: Array, tolerance: float) -> dict[float, Estimate]:
     """The integrals at the ascending `sizes`, except where no mass was found. Their errors may be too large."""
-    results: dict[float, Estimate] = {}
-    irregular: list[float] = []
-    for group, frames in _groups(landscape, sizes):
-        if group[-1] > ANNEALING_RATIO and not all(landscape.is_regular(float(n)) for n in group[[0, -1]]):
+    family, results = landscape.family, dict[float, Estimate]()
+
+    def is_regular(group: Array) -> bool:
+        return all(landscape.is_regular(float(n)) for n in np.unique(group[[0, -1]]))
+
+    # In one dimension the adaptive rule costs nothing, and its fine start is a second search for peaks.
+    if family.prior.dim > 1 and landscape.is_complete:
+        for group, frames in _groups(landscape, sizes, GRID_RATIO, np.inf):
+            if is_regular(group) and (found := trapezoid(family, group, frames, tolerance, landscape.afar)):
+                results |= dict(zip(map(float, group), found, strict=True))
+    rest, irregular = np.setdiff1d(sizes, list(results)), list[float]()
+    for group, frames in _groups(landscape, rest, WIDEST_RATIO, MOST_SHARING) if rest.size else ():
+        if group[-1] > ANNEALING_RATIO and not is_regular(group):
             irregular.extend(group)
-        elif found := cubature(landscape.family, group, frames, tolerance, BUDGET * min(len(frames), 3), anneal=False):
+        elif found := cubature(family, group, frames, tolerance, BUDGET * min(len(frames), 3), anneal=False):
             results |= dict(zip(map(float, group), found, strict=True))
     for start in range(0, len(irregular), MOST_SHARING):
         results |= _annealed(landscape, np.array(irregular[start : start + MOST_SHARING]), tolerance)
@@ -105,10 +118,8 @@ class _Sample:
     def error(self, n: float) -> float:
         return float(np.sqrt((1 / max(_efficiency(self.log_weights(n)), 1e-300) - 1) / len(self.x)))
 
-    def estimate(self, n: float, rng: np.random.Generator) -> Estimate:
-        log_weights = self.log_weights(n)
-        draws = self.x[resample(normalised(log_weights), DRAWS, rng)]
-        return Estimate(log_mean_exp(log_weights), self.error(n), draws, self.x[~(self._raw(n) < np.inf)][:16])
+    def points(self, n: float) -> Points:
+        return surveyed(self._raw(n), self.x.__getitem__)
 
 
 def _sample(landscape: Landscape, n: float, precision: float, rng: np.random.Generator) -> _Sample | None:
@@ -139,7 +150,7 @@ def by_importance(
     landscape: Landscape, sizes: Array, precision: float, rng: np.random.Generator
 ) -> dict[float, Estimate]:
     """The integrals at those of the ascending `sizes` where the importance weights can be trusted."""
-    results: dict[float, Estimate] = {}
+    found: dict[float, tuple[float, float, _Sample]] = {}
     sample, home = None, 0.0
     for n in map(float, sizes):
         serves = (
@@ -152,8 +163,11 @@ def by_importance(
         if not serves:
             sample, home = _sample(landscape, n, precision, rng), n
         if sample is not None:
-            results[n] = sample.estimate(n, rng)
-    return results
+            found[n] = log_mean_exp(sample.log_weights(n)), sample.error(n), sample
+    served = np.array(list(found))
+    chosen = served[representatives(served)] if found else served
+    points = {n: found[n][2].points(n) for n in np.unique(chosen)}
+    return {n: Estimate(*found[n][:2], points[m]) for n, m in zip(found, chosen, strict=True)}
 
 
 def reweighted(known: Estimate, chains: Array, log_ratios: Array, rng: np.random.Generator) -> Estimate | None:
@@ -165,4 +179,4 @@ def reweighted(known: Estimate, chains: Array, log_ratios: Array, rng: np.random
     draws = chains.reshape(len(weights), -1)[resample(weights, DRAWS, rng)]
     # The same draws may be behind both parts, so their errors are added as if fully correlated.
     error = known.error + batches.std(ddof=1) / np.sqrt(len(batches))
-    return replace(known, log_value=known.log_value + log_mean_exp(log_ratios), error=float(error), draws=draws)
+    return Estimate(known.log_value + log_mean_exp(log_ratios), float(error), Points(rng.permutation(draws), draws[:0]))

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from pymc_razor.compat import Array
 from pymc_razor.numerics.fitting import tail_dof
-from pymc_razor.numerics.modes import Mode, climb, find_modes, polish
+from pymc_razor.numerics.modes import Mode, climb, find_modes, polish, slope
 from pymc_razor.numerics.proposals import Student, Wide
 from pymc_razor.numerics.target import Effort, Target
 
@@ -15,6 +16,9 @@ from pymc_razor.numerics.target import Effort, Target
 SEARCH_RATIO = 30.0
 SCREENED = 2048
 SCOUTS = 24
+SCOUTING_STEPS = 25
+# Within this squared distance, in standard deviations, a climb has reached a peak.
+ARRIVED = 2.0
 # A peak with e^-16 of the best one's mass cannot move an integral by 1e-6.
 NEGLIGIBLE = 16.0
 # Within this squared distance, in standard deviations, two peaks are one.
@@ -102,6 +106,29 @@ def corner(target: Target, point: Array) -> Student:
     return Student(point, np.diag(steps), tail_dof(target.dim))
 
 
+def _until(target: Target, peak: Mode) -> Target:
+    """With no slope close to the peak, so that a climb which has got there stops."""
+
+    def gradient(x: Array) -> tuple[Array, Array]:
+        assert target.gradient is not None
+        values, slopes = target.gradient(x)
+        return values, slopes * (peak.shape.squared_distance(x) > ARRIVED)[:, None]
+
+    return replace(target, gradient=gradient) if target.gradient else target
+
+
+def _is_near_top(target: Target, point: Array, scale: Array) -> bool:
+    """Whether Newton's step from `point` gains less than a nat. A climb that merely ran out of steps has more to go."""
+    factor = np.diag(scale)
+    offsets = 1e-6 * np.vstack([np.zeros(target.dim), factor, -factor])
+    gradients = slope(target, factor, 1e-5)(point + offsets)[1]
+    hessian = (gradients[1 + target.dim :] - gradients[1 : 1 + target.dim]) / 2e-6
+    if not np.isfinite(hessian).all():
+        return False
+    values, vectors = np.linalg.eigh((hessian + hessian.T) / 2)
+    return bool(values[0] > 0 and np.sum((gradients[0] @ vectors) ** 2 / values) < 2)
+
+
 class Landscape:
     """The peaks of a tempered family. Each is found by a global search at some n, and followed to the others."""
 
@@ -138,10 +165,12 @@ class Landscape:
             peak = self._follow(self._tracks[0], n)
             if peak is None:
                 return False
-            points, heights, _ = climb(self.target(n), self.wide.sample(SCOUTS, self.rng), self.wide.scale)
+            target, starts = self.target(n), self.wide.sample(SCOUTS, self.rng)
+            points, heights, _ = climb(_until(target, peak), starts, self.wide.scale, SCOUTING_STEPS)
             # A peak that matters at any size between the rungs is no lower than this here.
             matters = heights > peak.height - 3 * NEGLIGIBLE * n / rungs[-1]
-            if np.any(matters & (peak.shape.squared_distance(points) > 1)):
+            strays = np.flatnonzero(matters & (peak.shape.squared_distance(points) > ARRIVED))
+            if any(heights[i] > peak.height or _is_near_top(target, points[i], self.wide.scale) for i in strays):
                 return False
         return True
 
@@ -190,6 +219,13 @@ class Landscape:
         """The peaks that matter at n, the most massive first."""
         ordered = sorted(self.peaks(n).items(), key=lambda pair: -pair[1].log_mass)
         return {i: mode for i, mode in ordered if mode.log_mass > ordered[0][1].log_mass - NEGLIGIBLE}
+
+    @cached_property
+    def afar(self) -> tuple[Array, Array, Array]:
+        """Points from all over, their log weights in an estimate of the prior's mass, and their fits."""
+        x = self.wide.sample(SCREENED, self.rng)
+        prior, fits = self.family.parts(x)
+        return x, prior - self.wide.value(x) - np.log(len(x)), np.where(prior > -np.inf, fits, 0)
 
     def is_regular(self, n: float) -> bool:
         """Whether all the mass at n lies in peaks that fall off roughly as normal ones, and not along bent ridges."""
