@@ -8,7 +8,7 @@ from scipy import stats
 import pymc_razor as pmr
 
 truth, d = stats.expon(scale=2), 1
-sizes, repeats = [10, 100, 1000], 25
+sizes, repeats = [10, 100, 1000], 40
 
 
 def waiting_times(data: np.ndarray) -> pm.Model:
@@ -18,6 +18,8 @@ def waiting_times(data: np.ndarray) -> pm.Model:
 
 
 result = pmr.razor(waiting_times(np.ones(1)), truth, np.geomspace(10, 1000, 21))
+# Twice a data set's gap is nearly chi-squared with d degrees of freedom.
+error = np.sqrt(d / 2 / repeats)
 rng, gaps = np.random.default_rng(1), {}
 ax = pmr.plot_razor({"ln R": result})
 ax.plot(result["n"], result["log_razor"] + d / 2, linestyle="--", label="ln R + d / 2")
@@ -27,7 +29,7 @@ for n in sizes:
     # The truth's own log likelihood averages -N h. Taking it off leaves out noise that all models share.
     excess = log_z - truth.logpdf(samples).sum(axis=1)
     gaps[n] = excess - result["log_razor"].sel(n=n, method="nearest").item()
-    print(f"N = {n:4}: ln Z + N h - ln R averages {gaps[n].mean():.2f} +- {stats.sem(gaps[n]):.2f}; d / 2 = {d / 2}")
+    print(f"N = {n:4}: ln Z + N h - ln R averages {gaps[n].mean():.2f} +- {error:.2f}; d / 2 = {d / 2}")
     ax.plot([n] * repeats, excess, ".", color="C2", alpha=0.6, label="ln Z - ln p(data | truth)" * (n == sizes[0]))
     ax.plot(n, excess.mean(), "_", color="C3", markersize=20, label="their mean" * (n == sizes[0]))
 ax.set_ylabel("nats")

@@ -33,7 +33,7 @@ CHECKED = 8
 # Of N D, for each observation.
 ROUNDING = 4e-15
 # A point has run out of digits if moving a coordinate by this share of itself changes nothing.
-FRAYED = 3e-3
+FRAYED = 3e-4
 
 
 @dataclass(frozen=True)
@@ -162,7 +162,9 @@ class Curve:
 
     def _integrate(self, n: float, precision: float) -> tuple[Estimate, Value, Array]:
         """As the evidence is estimated. The last result is its chains."""
-        system, density = self.system, self.system.density_at(n)
+        system = self.system
+        is_ridged = not system.coordinates.rough and self.landscape.is_smooth and not self.landscape.is_regular(n)
+        density = system.density_at(n, is_ridged=is_ridged)
         view, effort = density.sampling, Effort(BUDGET)
         peaks = [] if system.coordinates.rough else [mode.shape.centre for mode in self.landscape.massive(n).values()]
         hints = view.coordinates.unconstrained(system.coordinates.natural(np.vstack([self._hints, *peaks])), self.rng)

@@ -10,6 +10,7 @@ from scipy import stats
 
 from pymc_razor.compat import Array
 from pymc_razor.errors import DataMismatchError, quoted
+from pymc_razor.geometry.centring import centring
 from pymc_razor.geometry.design import design_size, refuse_data_in_prior, refuse_soft_potentials
 from pymc_razor.geometry.divergence import Divergence
 from pymc_razor.geometry.truths import as_stages
@@ -113,7 +114,7 @@ class System:
         view.joint = _Joint(self, n)
         return view
 
-    def density_at(self, n: float) -> Density:
+    def density_at(self, n: float, *, is_ridged: bool) -> Density:
         """The model with -N D as its log likelihood, which the evidence's machinery can take. It compiles afresh."""
         density, reading = copy.copy(self.density), copy.copy(self.density.reading)
         energy = total([load * graph for load, graph in zip(self.family.loads(n), self._graphs, strict=True) if load])
@@ -122,7 +123,12 @@ class System:
         reading.terms[observed[0]] = energy
         density.reading, density.likelihood_terms = reading, [energy, *self._cuts]
         vars(density).pop("sampling", None)
-        density.own = density.view({})
+        transforms = centring(self.coordinates, energy, self._x[:16]) if is_ridged else {}
+        # A transform can read only the variables that come before its own.
+        reading.in_order = sorted(reading.in_order, key=lambda variable: variable.name in transforms)
+        density.own = density.view(transforms)
+        if transforms:
+            density.sampling = density.own
         return density
 
     def errors(self, x: Array) -> Array:
@@ -153,7 +159,7 @@ class System:
             count = coordinates.transforms[variable.name].count
             if count is None or depends(count := reading.close([count])[0], reading.examples):
                 return None
-            counts += list(np.broadcast_to(evaluate([count])[0], variable.initial.shape).ravel())
+            counts += list(np.broadcast_to(evaluate([count])[0].astype(float), variable.initial.shape).ravel())
         if np.prod(counts, dtype=float) > most:
             return None
         smooth, found = np.setdiff1d(np.arange(self.dim), coordinates.rough), []

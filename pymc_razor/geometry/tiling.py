@@ -19,7 +19,8 @@ from pymc_razor.numerics.quiet import quietly
 MOST_CELLS = 1000
 DRAWS_PER_CELL = 100
 FEWEST_DRAWS = 4000
-ROUNDS = 6
+# More would draw the cells away from equal shares, since the metric varies across each.
+ROUNDS = 2
 
 Metric: TypeAlias = Callable[[Array], Array]
 

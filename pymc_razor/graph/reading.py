@@ -19,7 +19,7 @@ from pymc_razor.compat import Array, Tensor, default_transform, is_kind
 from pymc_razor.errors import RazorError, UnsupportedModelError
 from pymc_razor.graph.batched.program import evaluate, fold
 from pymc_razor.graph.refusals import refuse_unreadable
-from pymc_razor.graph.surgery import depends, frozen, substitute, with_safe_powers
+from pymc_razor.graph.surgery import depends, frozen, in_double, substitute, with_safe_powers
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,7 +142,7 @@ class Reading:
                 graphs[i : i + 1] = substitute(
                     [graphs[i]], {twin: self.examples[twin]} if twin in self.examples else {}
                 )
-        return dict(zip(names, fold(with_safe_powers(graphs), self.examples), strict=True))
+        return dict(zip(names, fold(with_safe_powers(in_double(graphs)), self.examples), strict=True))
 
     def parents(self, name: str) -> list[str]:
         """The other free variables on which a term depends."""

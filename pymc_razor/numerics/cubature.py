@@ -26,6 +26,9 @@ MOST_ROUNDS = 600
 STEEP = 8.0
 # Each zoom narrows a line's peak fourfold.
 ZOOMS = 9
+# A frame with less of another's peak than this need not resolve it.
+FAINTEST_SHARE = 1e-10
+MOST_FOR_NEIGHBOURS = 1_000_000
 
 _X = np.r_[-1, special.roots_jacobi(NODES - 2, 1, 1)[0], 1]
 _LAST = special.eval_legendre(NODES - 1, _X)
@@ -145,6 +148,23 @@ class _Cubature:
         centre = np.concatenate([cells.centre - shift, cells.centre + shift])
         return self.cells(np.tile(cells.frame, 2), centre, np.tile(cells.half - shift, (2, 1)))
 
+    def about_neighbours(self, cells: _Cells) -> _Cells:
+        """Split until each frame resolves the others' peaks, where its share of the integrand changes quickly."""
+        signs = np.vstack([np.eye(self.dim), -np.eye(self.dim)])
+        for other, peak in enumerate(self.frames):
+            shares = claimed(self.frames, peak.centre[None])[:, 0]
+            for own in np.flatnonzero((shares > np.log(FAINTEST_SHARE)) & (np.arange(len(shares)) != other)):
+                z = self.frames[int(own)].whiten(peak.centre + 4 * signs @ peak.factor.T)
+                s = np.tanh(np.arcsinh(z) / self.stretch)
+                middle, reach = (s.max(axis=0) + s.min(axis=0)) / 2, np.maximum(np.ptp(s, axis=0) / 2, 1e-12)
+                while True:
+                    touches = (cells.frame == own) & np.all(np.abs(cells.centre - middle) < cells.half + reach, axis=1)
+                    coarse = touches & np.any(cells.half > 2 * reach, axis=1)
+                    if not coarse.any() or self.spent > MOST_FOR_NEIGHBOURS:
+                        break
+                    cells = cells[~coarse] + self.split(cells[coarse], (cells.half[coarse] / reach).argmax(axis=1))
+        return cells
+
     def points(self, cells: _Cells, size: int) -> Points:
         cells = cells[np.flatnonzero(cells.log_mass[:, size] > log_sum_exp(cells.log_mass[:, size]) - 21)]
 
@@ -173,6 +193,7 @@ def cubature(
     corners = np.stack(np.meshgrid(*[line] * dim), axis=-1).reshape(-1, dim)
     centre = np.tile(corners, (len(frames), 1))
     cells = run.cells(np.arange(len(frames)).repeat(len(corners)), centre, np.full(centre.shape, 1 / count))
+    cells = run.about_neighbours(cells)
     is_wary = False
     for round_ in range(MOST_ROUNDS + 1):
         is_last = run.spent > budget or round_ == MOST_ROUNDS

@@ -5,16 +5,18 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy import special
 
 from pymc_razor.compat import Array
 from pymc_razor.numerics.fitting import tail_dof
-from pymc_razor.numerics.modes import Mode, climb, find_modes, polish, slope
+from pymc_razor.numerics.modes import Mode, Search, climb, find_modes, polish, slope
 from pymc_razor.numerics.proposals import Student, Wide
 from pymc_razor.numerics.target import Effort, Target
 
 # Global searches are at most this ratio of sample sizes apart, once there is more than one peak.
 SEARCH_RATIO = 30.0
 SCREENED = 2048
+SCANNED = 4096
 SCOUTS = 24
 SCOUTING_STEPS = 25
 # Within this squared distance, in standard deviations, a climb has reached a peak.
@@ -129,6 +131,19 @@ def _is_near_top(target: Target, point: Array, scale: Array) -> bool:
     return bool(values[0] > 0 and np.sum((gradients[0] @ vectors) ** 2 / values) < 2)
 
 
+def _bumps(target: Target, search: Search, wide: Wide) -> Array:
+    """The highest unexplained tops on fine lines through the best point. A narrow peak has a basin to match."""
+    count = max(SCANNED // target.dim, 64)
+    steps = wide.centre + wide.scale * special.logit((np.arange(count) + 0.5) / count)[:, None] / 1.5
+    lines = np.where(np.eye(target.dim, dtype=bool)[:, None], steps, search.highest)
+    heights = target.value(lines.reshape(-1, target.dim)).reshape(target.dim, count)
+    middle = heights[:, 1:-1]
+    is_top = middle > np.maximum(heights[:, :-2], heights[:, 2:]) + 1e-9 * np.abs(middle)
+    for known in [search.highest, *(mode.shape.centre for mode in search.modes)]:
+        is_top &= ~((steps[:-2] < known) & (known < steps[2:])).T
+    return lines[:, 1:-1][is_top][np.argsort(-middle[is_top])[:SCOUTS]]
+
+
 class Landscape:
     """The peaks of a tempered family. Each is found by a global search at some n, and followed to the others."""
 
@@ -180,6 +195,9 @@ class Landscape:
         known = [mode.shape.centre for mode in self.peaks(n).values()]
         hints = np.vstack([self.hints, *known, draws[np.argsort(-target.value(draws))[:2]]])
         search = find_modes(target, self.wide, hints, Effort(), self.rng)
+        if not self._rough and len(bumps := _bumps(target, search, self.wide)):
+            hints = np.vstack([hints, search.highest, *(mode.shape.centre for mode in search.modes), bumps])
+            search = find_modes(target, self.wide, hints, Effort(), self.rng)
         self.is_complete &= search.complete
         for mode in search.modes:
             if not any(_same(mode, other) for other in self.peaks(n).values()):

@@ -24,6 +24,7 @@ REACH = 4.5
 FURTHEST = 12 * BEND
 MOST_POINTS = (2_000, 60_000, 800_000)
 MOST_ROUNDS = 24
+LARGEST_CONTRAST = 3.0
 # The share of the tolerance that may lie on each face of the grid.
 FACE = 0.02
 
@@ -139,6 +140,11 @@ def trapezoid(
     whether there is a plateau beyond the grids.
     """
     loads, frames, grids = family.loads(sizes), [_aligned(frame) for frame in frames], []
+    shares = np.exp(claimed(frames, np.array([frame.centre for frame in frames])))
+    for own, other in zip(*np.nonzero(shares > 1e-3 * tolerance), strict=True):
+        # A much narrower peak within this one's reach would slip between its nodes.
+        if np.linalg.norm(frames[other].inverse @ frames[own].factor, 2) > LARGEST_CONTRAST:
+            return None
     for own in range(len(frames)):
         grid = _converged(family, loads, frames, own, np.sqrt((sizes[-1] + 1) / (sizes[0] + 1)), 0.9 * tolerance)
         if grid is None:

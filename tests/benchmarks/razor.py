@@ -2,7 +2,7 @@
 
 python -m tests.benchmarks.razor [MODEL ...]
 
-Each figure is the least CPU time of three whole calls of `razor`, after a first that compiles the prior.
+Each figure is the least CPU time of five whole calls of `razor`, after a first that compiles the prior.
 """
 
 import sys
@@ -77,6 +77,6 @@ if __name__ == "__main__":
             truth = build()
         model = pmr.jeffreys(flat, random_seed=1)
         seconds(model, truth, 100, method)
-        small, large, curve = (min(seconds(model, truth, n, method) for _ in range(3)) for n in SIZES.values())
+        small, large, curve = np.min([[seconds(model, truth, n, method) for n in SIZES.values()] for _ in range(5)], 0)
         times = "".join(f"{value:>9.2f}s" for value in (small, large, curve))
         print(f"{name:<15}{times}{large / small:>10.2f}{curve / small:>10.2f}", flush=True)

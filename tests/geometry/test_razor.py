@@ -44,7 +44,7 @@ def test_poisson(truth):
 
 @pytest.mark.parametrize("scale", [1e-9, 1, 1e9])
 def test_exponential_under_a_proper_prior_in_any_unit(scale):
-    model = built(lambda: pm.Exponential("y", pm.Gamma("rate", 2, scale), observed=[1.0]))
+    model = built(lambda: pm.Exponential("y", pm.Gamma("rate", 2, np.float64(scale)), observed=[1.0]))
     exact = N * stats.gamma(3).entropy() + special.gammaln(N + 2) - (N + 2) * np.log(3 * N + 1)
     assert_exact(pmr.razor(model, stats.gamma(3, scale=scale), N), exact)
 
@@ -170,10 +170,12 @@ def test_a_logistic_regression_whose_volume_was_sampled():
     assert_exact(pmr.razor(pmr.jeffreys(flat, random_seed=1), stats.bernoulli(p), n), logs[1:] - logs[0])
 
 
-def test_a_hierarchy_keeps_its_groups():
-    effects, group, n = np.array([-1, 0.3, 0.5, 1, 2, 0.1]), np.repeat(np.arange(6), 2), np.array([6, 7, 1e4])
+@pytest.mark.parametrize("centred", [True, False])
+def test_a_hierarchy_keeps_its_groups(centred):
+    effects, group, n = np.array([-1, 0.3, 0.5, 1, 2, 0.1]), np.repeat(np.arange(6), 2), np.array([6, 7, 1e6])
     with pm.Model() as model:
-        theta = pm.Normal("theta", pm.Normal("mu", 0, 3), pm.HalfNormal("tau", 2), shape=6)
+        mu, tau = pm.Normal("mu", 0, 3), pm.HalfNormal("tau", 2)
+        theta = pm.Normal("theta", mu, tau, shape=6) if centred else mu + tau * pm.Normal("z", shape=6)
         pm.Normal("y", theta[group], 1, observed=np.zeros(12))
 
     def exact(size):
@@ -196,6 +198,17 @@ def test_a_ring_of_maxima_is_followed_as_it_thins():
     model = built(lambda: pm.Normal("y", (pm.Normal("a", shape=2) ** 2).sum(), 1, observed=[0.0]))
     n = 1e4
     assert_exact(pmr.razor(model, stats.norm(2), n), np.log(np.pi / (2 * n)) / 2 - 1 + 1 / (8 * n))
+
+
+def test_a_narrow_peak_far_from_a_broad_one():
+    def miss(t, exp):
+        return 1.02 - 0.9 * exp(-((t + 1) ** 2) / 2) - 1.02 * exp(-((t - 2.5) ** 2) / 2e-4)
+
+    with pm.Model() as model:
+        pm.Normal("y", pt.stack([miss(pm.Uniform("t", -4, 4), pt.exp), pm.Normal("other")]), 1, observed=[0.0, 0.0])
+    n, t = N[:4], -4 + 2e-5 * (np.arange(400_000) + 0.5)
+    exact = special.logsumexp(-n[:, None] * miss(t, np.exp) ** 2 / 4, axis=1) - np.log(len(t)) - np.log1p(n / 2) / 2
+    assert_exact(pmr.razor(model, stats.norm(), n), exact)
 
 
 def test_a_constraint_counts_as_it_does_in_the_evidence():
