@@ -164,7 +164,7 @@ class Curve:
         """As the evidence is estimated. The last result is its chains."""
         system = self.system
         is_ridged = not system.coordinates.rough and self.landscape.is_smooth and not self.landscape.is_regular(n)
-        density = system.density_at(n, is_ridged=is_ridged)
+        density = system.density_at(n, next(iter(self.landscape.shapes(n).values())).centre if is_ridged else None)
         view, effort = density.sampling, Effort(BUDGET)
         peaks = [] if system.coordinates.rough else [mode.shape.centre for mode in self.landscape.massive(n).values()]
         hints = view.coordinates.unconstrained(system.coordinates.natural(np.vstack([self._hints, *peaks])), self.rng)

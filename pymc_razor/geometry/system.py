@@ -25,6 +25,8 @@ from pymc_razor.numerics.tempered import Tempered, loads_of
 CANDIDATES = 256
 # The error in N D that the rule for the truth aims at.
 TOLERANCE = 1e-5
+# In nats for each effect: four standard errors.
+NEEDED = 8.0
 
 
 def _target(compiled: Compiled, x: Array) -> Target:
@@ -114,8 +116,11 @@ class System:
         view.joint = _Joint(self, n)
         return view
 
-    def density_at(self, n: float, *, is_ridged: bool) -> Density:
-        """The model with -N D as its log likelihood, which the evidence's machinery can take. It compiles afresh."""
+    def density_at(self, n: float, peak: Array | None) -> Density:
+        """The model with -N D as its log likelihood, which the evidence's machinery can take. It compiles afresh.
+
+        `peak` is the top of a bent ridge, if there is one.
+        """
         density, reading = copy.copy(self.density), copy.copy(self.density.reading)
         energy = total([load * graph for load, graph in zip(self.family.loads(n), self._graphs, strict=True) if load])
         observed = [seen.name for seen in reading.observed]
@@ -123,13 +128,23 @@ class System:
         reading.terms[observed[0]] = energy
         density.reading, density.likelihood_terms = reading, [energy, *self._cuts]
         vars(density).pop("sampling", None)
-        transforms = centring(self.coordinates, energy, self._x[:16]) if is_ridged else {}
+        transforms = {}
+        if peak is not None:
+            found = centring(self.coordinates, energy, self._x[:16])
+            transforms = {name: steps for name, steps in found.items() if self._is_needed(name, n, peak)}
         # A transform can read only the variables that come before its own.
         reading.in_order = sorted(reading.in_order, key=lambda variable: variable.name in transforms)
         density.own = density.view(transforms)
         if transforms:
             density.sampling = density.own
         return density
+
+    def _is_needed(self, name: str, n: float, peak: Array) -> bool:
+        """Whether the fit at `peak` is far worse without these effects. If not, centring them would make a funnel."""
+        axes, x = self.coordinates.axes[name], np.tile(peak, (2, 1))
+        x[1, axes] = 0
+        with_them, without = self.family.loads(n) @ self.family.parts(x)[1]
+        return bool(with_them - without > NEEDED * len(axes))
 
     def errors(self, x: Array) -> Array:
         """The error of each stage's divergence, on a last axis, at each point."""

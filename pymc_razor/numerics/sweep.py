@@ -22,6 +22,8 @@ GRID_RATIO = 40.0
 MOST_SHARING = 40
 # Evaluations for one frame of one cubature.
 BUDGET = 2_000_000
+# The cost grows as the square of the number of frames. More peaks than this share one, which covers the prior.
+MOST_FRAMES = 8
 # A ridge thins by the root of this from one rung of a ladder to the next.
 ANNEALING_RATIO = 10.0
 BATCH = 4096
@@ -60,11 +62,12 @@ def by_cubature(landscape: Landscape, sizes: Array, tolerance: float) -> dict[fl
     # In one dimension the adaptive rule costs nothing, and its fine start is a second search for peaks.
     if family.prior.dim > 1 and landscape.is_complete:
         for group, frames in _groups(landscape, sizes, GRID_RATIO, np.inf):
-            if is_regular(group) and (found := trapezoid(family, group, frames, tolerance, landscape.afar)):
+            is_easy = len(frames) <= MOST_FRAMES and is_regular(group)
+            if is_easy and (found := trapezoid(family, group, frames, tolerance, landscape.afar)):
                 results |= dict(zip(map(float, group), found, strict=True))
     rest, irregular = np.setdiff1d(sizes, list(results)), list[float]()
     for group, frames in _groups(landscape, rest, WIDEST_RATIO, MOST_SHARING) if rest.size else ():
-        if group[-1] > ANNEALING_RATIO and not is_regular(group):
+        if len(frames) > MOST_FRAMES or (group[-1] > ANNEALING_RATIO and not is_regular(group)):
             irregular.extend(group)
         elif found := cubature(family, group, frames, tolerance, BUDGET * min(len(frames), 3), anneal=False):
             results |= dict(zip(map(float, group), found, strict=True))
@@ -77,11 +80,14 @@ def _annealed(landscape: Landscape, sizes: Array, tolerance: float) -> dict[floa
     """On cells that are refined for a ladder of sizes from one observation up."""
     ladder = np.union1d(sizes, ANNEALING_RATIO ** np.arange(np.log(sizes[-1]) / np.log(ANNEALING_RATIO) - 0.1))
     frames = list(landscape.shapes(float(ladder[0])).values())
+    last = list(landscape.shapes(float(sizes[-1])).values())
+    if max(len(frames), len(last)) > MOST_FRAMES:
+        frames = [Student(landscape.wide.centre, np.diag(landscape.wide.scale), landscape.wide.dof)]
     if not landscape.is_smooth:
         # A wall usually lies along an axis, where it costs a row of cells and not a staircase.
         frames = [replace(frame, factor=np.diag(np.linalg.norm(frame.factor, axis=1))) for frame in frames]
     # A peak that the first frames would see as a point needs its own.
-    for shape in landscape.shapes(float(sizes[-1])).values():
+    for shape in last if len(last) <= MOST_FRAMES else ():
         if landscape.is_smooth and all(np.linalg.norm(frame.inverse @ shape.factor, 2) < 0.1 for frame in frames):
             frames.append(shape)
     found = cubature(landscape.family, ladder, frames, tolerance, 2 * BUDGET, anneal=True) or []

@@ -188,6 +188,30 @@ def test_a_hierarchy_keeps_its_groups(centred):
     assert_sampled(pmr.razor(model, stats.norm(effects[group]), n, random_seed=1), [exact(size) for size in n])
 
 
+def test_a_hierarchy_whose_groups_do_not_differ():
+    group, n = np.repeat(np.arange(5), 3), 1e4
+    model = built(
+        lambda: pm.Normal(
+            "y", pm.Normal("mu") + pm.HalfNormal("tau") * pm.Normal("z", shape=5)[group], observed=0.0 * group
+        )
+    )
+
+    def log_f(log_tau):
+        spread = 1 + n / 5 * np.exp(2 * log_tau)
+        return log_tau + stats.halfnorm.logpdf(np.exp(log_tau)) - 2 * np.log(spread) - np.log(spread + n) / 2
+
+    assert_sampled(pmr.razor(model, stats.norm(), n, random_seed=1), log_integral(log_f, (-25, 2)))
+
+
+def test_dozens_of_peaks():
+    x, n = np.random.default_rng(0).uniform(0, 10, 12), np.array([5, 50, 5000])
+    model = built(lambda: pm.Normal("y", pt.sin(pm.Uniform("frequency", 0, 20) * x), observed=0 * x))
+    frequency = 1e-4 * (np.arange(200_000) + 0.5)
+    divergence = np.mean((np.sin(frequency[:, None] * x) - np.sin(7.3 * x)) ** 2, axis=1) / 2
+    exact = special.logsumexp(-n[:, None] * divergence, axis=1) - np.log(len(frequency))
+    assert_exact(pmr.razor(model, stats.norm(np.sin(7.3 * x)), n), exact)
+
+
 def test_a_discrete_parameter_is_summed():
     model = built(lambda: pm.Normal("y", pm.Bernoulli("on", 0.3) * pm.Normal("mu"), 1, observed=[0.0]))
     slab = -np.log1p(N) / 2 - 0.005 * N / (1 + N)
