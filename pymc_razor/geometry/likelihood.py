@@ -5,9 +5,9 @@ from contextlib import suppress
 from functools import cache, cached_property, reduce
 
 import numpy as np
-import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.shape_utils import change_dist_size
+from pymc.logprob.basic import conditional_logp
 from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.traversal import ancestors
 
@@ -101,7 +101,7 @@ class Likelihood:
             if length < design[axis]:
                 fewer = (*self.rows[:axis], 1, *self.rows[axis + 1 :])
                 # This fails if the parameters vary along the axis, or a user's `logp` needs the whole of its value.
-                with suppress(ValueError, TypeError, IndexError, AssertionError, NotImplementedError):
+                with suppress(ValueError, TypeError, IndexError, AssertionError, RuntimeError):
                     if self._value(trial := self._build(fewer)).shape == fewer:
                         self.rows, built = fewer, trial
         self.y, self._raw = built or self._build(design)
@@ -123,8 +123,11 @@ class Likelihood:
         (rv,) = frozen(substitute([seen.rv], known))
         if rows + self.core != seen.data.shape:
             rv = change_dist_size(rv, rows)
+        # Unlike pm.logp, this leaves no random variable behind for the sake of its shape.
+        value = rv.type()
+        (logp,) = substitute(list(conditional_logp({rv: value}, warn_rvs=False).values()), {value: y})
         examples = reading.examples | {y: self._example(rows)} | {v: other.data for other, v in others.items()}
-        (logp,) = fold(with_safe_powers(in_double(frozen([pm.logp(rv, y, warn_rvs=False)]))), examples)
+        (logp,) = fold(with_safe_powers(in_double(frozen([logp]))), examples)
         if parents := [other.name for other, value in others.items() if depends(logp, {value})]:
             raise UnsupportedModelError(
                 f"The likelihood of {seen.name!r} depends on the observed {quoted(parents)}, and a truth gives each "

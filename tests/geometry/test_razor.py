@@ -132,6 +132,25 @@ def test_a_support_that_moves_with_the_parameter():
     assert_exact(pmr.razor(model, stats.uniform(0, 3), N[:4]), np.log(2 * (0.5 / 3) ** 2 / (N[:4] + 2)))
 
 
+def test_a_mixture_as_the_model():
+    model = built(lambda: pm.NormalMixture("y", pm.Dirichlet("w", [0.5, 0.5]), [-20.0, 20.0], 1, observed=np.zeros(3)))
+    # Components so far apart are a coin.
+    assert_exact(pmr.razor(model, pm.NormalMixture.dist([0.3, 0.7], [-20, 20], 1), N), coin_razor((0.3, N)))
+
+
+def test_zero_inflation():
+    model = built(lambda: pm.ZeroInflatedPoisson("y", pm.Beta("psi", 0.5, 0.5), 60.0, observed=np.zeros(3)))
+    assert_exact(pmr.razor(model, pm.ZeroInflatedPoisson.dist(0.3, 60.0), N), coin_razor((0.3, N)))
+
+
+def test_a_likelihood_that_pymc_derives():
+    def shifted(start, size):
+        return start + pm.Exponential.dist(1, size=size)
+
+    model = built(lambda: pm.CustomDist("y", pm.Uniform("start", -1, 1), dist=shifted, observed=np.ones(2)))
+    assert_exact(pmr.razor(model, stats.expon(), N[:3]), np.log(-np.expm1(-N[:3]) / (2 * N[:3])))
+
+
 def test_censoring():
     model = built(lambda: pm.Censored("y", pm.Exponential.dist(pm.Gamma("rate", 2, 1)), None, 2, observed=[1.0]))
     events = N * (1 - np.exp(-2))
