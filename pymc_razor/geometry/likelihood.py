@@ -108,8 +108,12 @@ class Likelihood:
         if is_kind(seen.rv.owner.op, "CustomDistRV", "CustomSymbolicDistRV"):
             self._check_custom(design)
         self.copies = int(np.prod(design)) // int(np.prod(self.rows))
-        (self.logp,) = stabilised([pt.broadcast_to(self._raw, self.rows)])
-        self._outside = _outside_support(self._raw)
+        (logp,) = stabilised([pt.broadcast_to(self._raw, self.rows)])
+        # Folding makes shapes constant, which they must be before a graph is vectorised over the outcomes.
+        examples, outside = reading.examples | {self.y: self._example(self.rows)}, _outside_support(self._raw)
+        (self.logp,) = fold([logp], examples)
+        self._outside = None if outside is None else fold([outside], examples)[0]
+        self._walls = set() if outside is None else set(ancestors([outside]))
         self._program = self._compiled(self.logp)
 
     def _example(self, rows: Shape) -> Array:
@@ -215,10 +219,9 @@ class Likelihood:
         """The outcomes at which the formula changes, as at |y - mu|, with shape (kinks, rows)."""
         if self.is_discrete or self.core:
             return None
-        walls = set(ancestors([self._outside])) if self._outside is not None else set()
         gaps = []
         for v in ancestors([self._raw]):
-            if v not in walls and v.owner and is_kind(v.owner.op, "Elemwise"):
+            if v not in self._walls and v.owner and is_kind(v.owner.op, "Elemwise"):
                 if is_kind(_scalar_op(v), "Abs", "Sign"):
                     gaps.append(v.owner.inputs[0])
                 elif is_kind(_scalar_op(v), "LT", "GT", "LE", "GE", "Maximum", "Minimum"):
