@@ -5,9 +5,9 @@ from contextlib import suppress
 from functools import cache, cached_property, reduce
 
 import numpy as np
-import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.shape_utils import change_dist_size
+from pymc.logprob.basic import conditional_logp
 from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.traversal import ancestors
 
@@ -16,7 +16,7 @@ from pymc_razor.errors import UnsupportedModelError, quoted
 from pymc_razor.geometry.truths import Shape
 from pymc_razor.graph.batched.program import Program, evaluate, fold
 from pymc_razor.graph.reading import Observed, Reading
-from pymc_razor.graph.surgery import depends, frozen, stabilised, substitute, with_safe_powers
+from pymc_razor.graph.surgery import depends, frozen, in_double, stabilised, substitute, with_safe_powers
 from pymc_razor.information.rows import NotRowwise, Row, anatomy, base_of
 
 # Points times nodes times rows in one call of a program.
@@ -46,8 +46,10 @@ def _outside_support(logp: Tensor) -> Tensor | None:
             return pt.switch(inputs[0], *(np.False_ if b is None else b for b in branches))
         if is_kind(op, "Elemwise") and is_kind(scalar, "Add"):
             return either(*map(visit, inputs))
-        if is_kind(op, "CheckAndRaise", "SpecifyShape") or is_kind(scalar, "Sub", "Cast", "Identity"):
+        if is_kind(op, "CheckAndRaise", "SpecifyShape", "Alloc") or is_kind(scalar, "Sub", "Cast", "Identity"):
             return visit(inputs[0])
+        if is_kind(scalar, "Second"):
+            return visit(inputs[1])
         if is_kind(op, "DimShuffle") and (inner := visit(inputs[0])) is not None:
             return whole(inputs[0], inner).dimshuffle(op.new_order)
         if is_kind(op, "Join"):
@@ -99,15 +101,19 @@ class Likelihood:
             if length < design[axis]:
                 fewer = (*self.rows[:axis], 1, *self.rows[axis + 1 :])
                 # This fails if the parameters vary along the axis, or a user's `logp` needs the whole of its value.
-                with suppress(ValueError, TypeError, IndexError, AssertionError, NotImplementedError):
+                with suppress(ValueError, TypeError, IndexError, AssertionError, RuntimeError):
                     if self._value(trial := self._build(fewer)).shape == fewer:
                         self.rows, built = fewer, trial
         self.y, self._raw = built or self._build(design)
         if is_kind(seen.rv.owner.op, "CustomDistRV", "CustomSymbolicDistRV"):
             self._check_custom(design)
         self.copies = int(np.prod(design)) // int(np.prod(self.rows))
-        (self.logp,) = stabilised([pt.broadcast_to(self._raw, self.rows)])
-        self._outside = _outside_support(self._raw)
+        (logp,) = stabilised([pt.broadcast_to(self._raw, self.rows)])
+        # Folding makes shapes constant, which they must be before a graph is vectorised over the outcomes.
+        examples, outside = reading.examples | {self.y: self._example(self.rows)}, _outside_support(self._raw)
+        (self.logp,) = fold([logp], examples)
+        self._outside = None if outside is None else fold([outside], examples)[0]
+        self._walls = set() if outside is None else set(ancestors([outside]))
         self._program = self._compiled(self.logp)
 
     def _example(self, rows: Shape) -> Array:
@@ -121,8 +127,11 @@ class Likelihood:
         (rv,) = frozen(substitute([seen.rv], known))
         if rows + self.core != seen.data.shape:
             rv = change_dist_size(rv, rows)
+        # Unlike pm.logp, this leaves no random variable behind for the sake of its shape.
+        value = rv.type()
+        (logp,) = substitute(list(conditional_logp({rv: value}, warn_rvs=False).values()), {value: y})
         examples = reading.examples | {y: self._example(rows)} | {v: other.data for other, v in others.items()}
-        (logp,) = fold(with_safe_powers(frozen([pm.logp(rv, y, warn_rvs=False)])), examples)
+        (logp,) = fold(with_safe_powers(in_double(frozen([logp]))), examples)
         if parents := [other.name for other, value in others.items() if depends(logp, {value})]:
             raise UnsupportedModelError(
                 f"The likelihood of {seen.name!r} depends on the observed {quoted(parents)}, and a truth gives each "
@@ -210,10 +219,9 @@ class Likelihood:
         """The outcomes at which the formula changes, as at |y - mu|, with shape (kinks, rows)."""
         if self.is_discrete or self.core:
             return None
-        walls = set(ancestors([self._outside])) if self._outside is not None else set()
         gaps = []
         for v in ancestors([self._raw]):
-            if v not in walls and v.owner and is_kind(v.owner.op, "Elemwise"):
+            if v not in self._walls and v.owner and is_kind(v.owner.op, "Elemwise"):
                 if is_kind(_scalar_op(v), "Abs", "Sign"):
                     gaps.append(v.owner.inputs[0])
                 elif is_kind(_scalar_op(v), "LT", "GT", "LE", "GE", "Maximum", "Minimum"):

@@ -20,7 +20,7 @@ from pymc_razor.errors import RazorError, UnsupportedModelError
 from pymc_razor.graph.batched.program import evaluate, fold
 from pymc_razor.graph.integers import without_overflow
 from pymc_razor.graph.refusals import refuse_unreadable
-from pymc_razor.graph.surgery import depends, frozen, substitute, with_safe_powers
+from pymc_razor.graph.surgery import depends, frozen, in_double, substitute, with_safe_powers
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,7 +143,7 @@ class Reading:
                 graphs[i : i + 1] = substitute(
                     [graphs[i]], {twin: self.examples[twin]} if twin in self.examples else {}
                 )
-        return dict(zip(names, fold(with_safe_powers(without_overflow(graphs)), self.examples), strict=True))
+        return dict(zip(names, fold(with_safe_powers(in_double(without_overflow(graphs))), self.examples), strict=True))
 
     def parents(self, name: str) -> list[str]:
         """The other free variables on which a term depends."""
