@@ -32,7 +32,8 @@ RELATIVE_TOLERANCE = 1e-6
 RARE = 1e-30
 # The weight at which a power law's density underflows.
 RAREST = 1e-200
-MASS_TOLERANCE = 1e-3
+# A rule that misses more of the truth than this may have missed a hump.
+MASS_TOLERANCE = 1e-6
 
 
 class _Split(Op):
@@ -146,7 +147,7 @@ class Part:
         masses = rule.weights.sum(axis=0)
         if not np.abs(masses - 1).max() < MASS_TOLERANCE:
             raise RazorError(
-                f"The truth of {self.name!r} has a total mass of {masses[np.abs(masses - 1).argmax()]:.5g}, not 1. "
+                f"The truth of {self.name!r} has a total mass of {masses[np.abs(masses - 1).argmax()]:.8g}, not 1. "
                 "Use a proper distribution, and write one with separate peaks as a mixture."
             )
         return rule
