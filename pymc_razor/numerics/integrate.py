@@ -13,6 +13,7 @@ from pymc_razor.numerics.chains import convergence, stationarity
 from pymc_razor.numerics.fitting import fit_mixture
 from pymc_razor.numerics.modes import Search, find_modes, missed_mass
 from pymc_razor.numerics.moves import Particles, Path, pooled
+from pymc_razor.numerics.necks import Funnel, funnels
 from pymc_razor.numerics.probing import Trail, is_covered
 from pymc_razor.numerics.proposals import Mixture, Proposal, Wide
 from pymc_razor.numerics.smc import FEWEST_CHAINS, NoMass, Plan, TooSlow, drift, pilot, smc
@@ -52,6 +53,7 @@ class Integrator:
         prior: Callable[[], Proposal | None] = lambda: None,
     ) -> None:
         self._prior, self._trail = prior, Trail()
+        self._funnels: list[Funnel] | None = None
         self.target = effort.metered(target)
         self.wide, self.hints, self.effort, self.rng = wide, hints, effort, rng
 
@@ -134,7 +136,13 @@ class Integrator:
         assert result.draws is not None
         limit = max(MISSED_MASS, min(result.error, 0.1) / 2)
         missed = missed_mass(self.target, self.search.modes, result.draws, result.log_value, result.error, self.rng)
-        return result.flagged(failed("missed_mass", missed, limit)) if missed > limit else result
+        if missed > limit:
+            return result.flagged(failed("missed_mass", missed, limit))
+        if self._funnels is None:
+            self._funnels = [] if self.search.complete else funnels(self.target, self.search.highest, result.draws)
+        missed = sum(max(funnel.missed(result.draws), 0) for funnel in self._funnels)
+        detail = "It lies in the neck of a funnel, which non-centring would remove."
+        return result.flagged(failed("missed_mass", missed, limit, detail)) if missed > limit else result
 
     def smc(self, precision: float) -> Integral:
         if plan := self._direct(largest_step=0.5):
@@ -145,6 +153,8 @@ class Integrator:
         is_simple = len(self.search.modes) < 2 and not self.target.rough and self.survey.stages[-1].fits_well
         plan = self.near if self.search.complete or is_simple else self.survey
         result = self.covered(smc(plan, precision, self.effort, self.rng))
+        if self._funnels and len(self._funnels) == 1 and result.diagnostics:
+            return self._through(self._funnels[0], plan, precision)
         if plan is self.survey and _missed(result):
             plan = self.near
             result = self.covered(smc(plan, precision, self.effort, self.rng))
@@ -152,6 +162,13 @@ class Integrator:
             return result
         self.effort.best = result
         return result.flagged(*drift(plan, result, self.effort, self.rng))
+
+    def _through(self, funnel: Funnel, earlier: Plan, precision: float) -> Integral:
+        """SMC that starts from a funnel's slices, and jumps between them as no fitted proposal would."""
+        start = Mixture.blend([funnel.slices, earlier.stages[-1].kernel.proposal], [0.9, 0.1])
+        plan = self._pilot_from(start)
+        stages = tuple(replace(stage, kernel=replace(stage.kernel, proposal=start)) for stage in plan.stages)
+        return self.covered(smc(replace(plan, stages=stages), precision, self.effort, self.rng))
 
     def bridge(self, precision: float) -> Integral:
         """From chains of our own."""

@@ -1,0 +1,78 @@
+"""The neck of a funnel, which samplers enter too seldom although it holds mass.
+
+Across a funnel the density has one smooth peak, so Laplace's method gives the mass of each slice.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pymc_razor.compat import Array
+from pymc_razor.numerics.fitting import covariance_factor, tail_dof
+from pymc_razor.numerics.modes import Mode, climb, polish
+from pymc_razor.numerics.proposals import Mixture, Student
+from pymc_razor.numerics.target import Target, normalised
+
+# A climb that ends this many standard deviations from the draws, along one axis, has gone down a funnel.
+FAR = 4.0
+# Slices are followed until their mass has fallen by this many nats.
+DEPTH = 7.0
+MOST_SLICES = 150
+MOST_PARAMETERS = 150
+SHARES = np.array([0.005, 0.02, 0.05])
+
+
+@dataclass(frozen=True)
+class Funnel:
+    axis: int
+    sign: int
+    """The direction in which it narrows."""
+    slices: Mixture
+    """One part for each slice, from the mouth to the neck."""
+
+    def missed(self, draws: Array) -> float:
+        """How much more mass the slices put at the narrow end than the draws do."""
+        depths = self.sign * np.array([part.centre[self.axis] for part in self.slices.parts])
+        beyond = np.cumsum(self.slices.weights[::-1])[::-1] - self.slices.weights / 2
+        ends = np.quantile(self.sign * draws[..., self.axis], 1 - SHARES)
+        return float(np.max(np.interp(ends, depths, beyond, right=0) - 1.5 * SHARES))
+
+
+def _walk(target: Target, x: Array, free: Array, factor: Array, stride: Array) -> list[tuple[Array, Mode]]:
+    """The peaks of the slices at x, x + stride, and so on."""
+    found: list[tuple[Array, Mode]] = []
+    while len(found) < MOST_SLICES and (peak := polish(target.restricted(free, x), x[free], factor)):
+        x, factor = x.copy(), peak.shape.factor
+        x[free] = peak.shape.centre
+        found.append((x, peak))
+        if peak.log_mass < max(other.log_mass for _, other in found) - DEPTH:
+            break
+        x = x + stride
+    return found
+
+
+def funnels(target: Target, highest: Array, draws: Array) -> list[Funnel]:
+    """Those that the climb to `highest` went down. While one is sliced, the others are held at their middles."""
+    if target.gradient is None or target.rough or not 1 < target.dim <= MOST_PARAMETERS:
+        return []
+    x = draws.reshape(-1, target.dim)
+    middle, spread = np.median(x, axis=0), x.std(axis=0)
+    is_far = np.abs(highest - middle) > FAR * spread
+    free, result = np.flatnonzero(~is_far), []
+    if not is_far.any() or is_far.all():
+        return []
+    factor = covariance_factor((x - middle)[:, free], np.full(len(x), 1 / len(x)))
+    middle[free] = climb(target.restricted(free, middle), middle[None, free], spread[free])[0][0]
+    for axis in np.flatnonzero(is_far):
+        sign, step = int(np.sign(highest - middle)[axis]), min(spread[axis] / 2, target.dim**-0.5)
+        stride = sign * step * np.eye(target.dim)[axis]
+        outward, inward = (_walk(target, middle, free, factor, way) for way in (-stride, stride))
+        if len(inward) > 1 and inward[-1][1].height > inward[0][1].height:
+            peaks, parts = outward[:0:-1] + inward, []
+            for centre, peak in peaks:
+                whole = np.diag(np.where(np.arange(target.dim) == axis, 0.7 * step, spread))
+                whole[np.ix_(free, free)] = peak.shape.factor
+                parts.append(Student(centre, whole, tail_dof(target.dim)))
+            weights = normalised(np.array([peak.log_mass for _, peak in peaks]))
+            result.append(Funnel(int(axis), sign, Mixture(tuple(parts), weights)))
+    return result
