@@ -104,12 +104,15 @@ def label_switching(seed=0):
     return model, special.logsumexp(each) + stats.norm.logpdf(y).sum() - 9 * np.log(3)
 
 
-def hierarchy(seed=0, groups=8, size=1, spread=0.5, centred=True):
+def hierarchy(seed=0, groups=8, size=1, spread=0.5, centred=True, opaque=False):
     rng = np.random.default_rng(seed)
     y = rng.normal(rng.normal(1, spread, groups), 1, (size, groups))
     with pm.Model() as model:
         mu, tau = pm.Normal("mu", 0, 3), pm.HalfCauchy("tau", 1)
-        effect = pm.Normal("effect", mu, tau, shape=groups) if centred else mu + tau * pm.Normal("z", shape=groups)
+        if opaque:
+            effect = pm.CustomDist("effect", mu, tau, logp=lambda x, *at: pm.logp(pm.Normal.dist(*at), x), shape=groups)
+        else:
+            effect = pm.Normal("effect", mu, tau, shape=groups) if centred else mu + tau * pm.Normal("z", shape=groups)
         pm.Normal("y", effect, 1, observed=y)
     means = y.mean(axis=0)
     within = stats.norm.logpdf(y, means).sum() + groups * np.log(2 * np.pi / size) / 2

@@ -16,7 +16,8 @@ from pymc_razor.errors import UnsupportedModelError, quoted
 from pymc_razor.geometry.truths import Shape
 from pymc_razor.graph.batched.program import Program, evaluate, fold
 from pymc_razor.graph.reading import Observed, Reading
-from pymc_razor.graph.surgery import depends, frozen, in_double, stabilised, substitute, with_safe_powers
+from pymc_razor.graph.surgery import depends, frozen, stabilised, substitute, with_safe_powers
+from pymc_razor.graph.widening import widened
 from pymc_razor.information.rows import NotRowwise, Row, anatomy, base_of
 
 # Points times nodes times rows in one call of a program.
@@ -131,7 +132,7 @@ class Likelihood:
         value = rv.type()
         (logp,) = substitute(list(conditional_logp({rv: value}, warn_rvs=False).values()), {value: y})
         examples = reading.examples | {y: self._example(rows)} | {v: other.data for other, v in others.items()}
-        (logp,) = fold(with_safe_powers(in_double(frozen([logp]))), examples)
+        (logp,) = fold(with_safe_powers(widened(frozen([logp]))), examples)
         if parents := [other.name for other, value in others.items() if depends(logp, {value})]:
             raise UnsupportedModelError(
                 f"The likelihood of {seen.name!r} depends on the observed {quoted(parents)}, and a truth gives each "

@@ -15,7 +15,8 @@ from pymc_razor.compat import Array, Tensor, is_kind, scipy_kind
 from pymc_razor.errors import DataMismatchError, RazorError, UnsupportedModelError, quoted
 from pymc_razor.graph.batched.program import Program, evaluate
 from pymc_razor.graph.reading import Reading
-from pymc_razor.graph.surgery import frozen, in_double, stabilised
+from pymc_razor.graph.surgery import frozen, stabilised
+from pymc_razor.graph.widening import widened
 from pymc_razor.information.rows import NotRowwise, Row, anatomy
 from pymc_razor.numerics import vector_laws
 from pymc_razor.numerics.laws import Law, LogDensity
@@ -106,7 +107,7 @@ def _from_pymc(rv: Tensor) -> ScalarTruth:
         raise _compound()
     columns = np.broadcast_arrays(*evaluate(row.values)) if row.values else []
     examples = {symbol: column.flat[0] for symbol, column in zip(row.symbols, columns, strict=True)}
-    programs = [Program(examples | {y: 0.0}, stabilised(in_double(frozen([graph])))) for graph in graphs]
+    programs = [Program(examples | {y: 0.0}, stabilised(widened(frozen([graph])))) for graph in graphs]
     is_discrete = not any(part.dtype.startswith("float") for part in parts.humps or [scalar])
     lower = parts.lower if parts.is_known else pt.constant(-np.inf)
     constants = [v for v in ancestors([scalar]) if v.owner is None and v.type == y.type and v not in examples]

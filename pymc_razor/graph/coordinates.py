@@ -11,7 +11,7 @@ from pymc.distributions.transforms import Transform
 from pymc_razor.compat import Array, Tensor, is_kind
 from pymc_razor.graph.batched.program import Program, evaluate
 from pymc_razor.graph.reading import Free, Reading
-from pymc_razor.graph.surgery import in_double, substitute
+from pymc_razor.graph.surgery import substitute
 
 # The width of the edges of the window on a periodic coordinate. Its copies of a peak weigh e^-20.
 WINDOW_EDGE = 0.15
@@ -152,7 +152,7 @@ class Coordinates:
             value = step.backward(value, *variable.rv.owner.inputs)
         if variable.name in self.periodic and self._window_centre is not None:
             log_jacobian += _window(u - self._window_centre[self.axes[variable.name]].reshape(u.type.shape)).sum()
-        value, log_jacobian = self.express(self.reading.close(in_double([value, log_jacobian]), self.examples))
+        value, log_jacobian = self.express(self.reading.close([value, log_jacobian], self.examples))
         self._natural[variable.symbol] = value.astype(variable.symbol.dtype)
         self.log_jacobians[variable.name] = log_jacobian
 

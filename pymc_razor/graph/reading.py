@@ -18,9 +18,9 @@ from pytensor.graph.traversal import ancestors, toposort
 from pymc_razor.compat import Array, Tensor, default_transform, is_kind
 from pymc_razor.errors import RazorError, UnsupportedModelError
 from pymc_razor.graph.batched.program import evaluate, fold
-from pymc_razor.graph.integers import without_overflow
 from pymc_razor.graph.refusals import refuse_unreadable
-from pymc_razor.graph.surgery import depends, frozen, in_double, substitute, with_safe_powers
+from pymc_razor.graph.surgery import depends, frozen, substitute, with_safe_powers
+from pymc_razor.graph.widening import widened
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,7 +113,7 @@ class Reading:
 
     def close(self, graphs: Sequence[Tensor], others: Mapping[Tensor, Any] | None = None) -> list[Tensor]:
         """Graphs of the model as graphs of the symbols, and of the inputs that have examples in `others`."""
-        closed = with_safe_powers(without_overflow(frozen(substitute(graphs, self._values))))
+        closed = with_safe_powers(widened(frozen(substitute(graphs, self._values))))
         return fold(closed, self.examples | dict(others or {}))
 
     @cached_property
@@ -143,7 +143,7 @@ class Reading:
                 graphs[i : i + 1] = substitute(
                     [graphs[i]], {twin: self.examples[twin]} if twin in self.examples else {}
                 )
-        return dict(zip(names, fold(with_safe_powers(in_double(without_overflow(graphs))), self.examples), strict=True))
+        return dict(zip(names, fold(with_safe_powers(widened(graphs)), self.examples), strict=True))
 
     def parents(self, name: str) -> list[str]:
         """The other free variables on which a term depends."""

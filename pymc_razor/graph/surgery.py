@@ -49,31 +49,6 @@ def with_safe_powers(outputs: Sequence[Tensor]) -> list[Tensor]:
     return list(outputs)
 
 
-def in_double(outputs: Sequence[Tensor]) -> list[Tensor]:
-    """With all arithmetic in double precision. PyTensor takes 0.5 or 10 as small types, and logs of them as float32."""
-
-    def is_short(variable: Tensor) -> bool:
-        return getattr(variable.type, "dtype", "") in ("float16", "float32")
-
-    new: dict[Tensor, Tensor] = {}
-    for node in toposort(outputs):
-        op, inputs = node.op, [new.get(variable, variable) for variable in node.inputs]
-        if is_kind(op, "Elemwise") and is_short(node.outputs[0]):
-            inputs = [variable if variable.dtype == "bool" else variable.astype("float64") for variable in inputs]
-            results = inputs if is_kind(op.scalar_op, "Cast") else op.make_node(*inputs).outputs
-        elif not any(variable in new for variable in node.inputs):
-            continue
-        elif is_kind(op, "Sum") and is_short(node.outputs[0]):
-            results = [inputs[0].sum(axis=op.axis)]
-        elif is_kind(op, "Elemwise", "DimShuffle", "CheckAndRaise", "Alloc", "SpecifyShape", "Subtensor", "Join"):
-            results = op.make_node(*inputs).outputs
-        else:
-            same = [v.astype(old.dtype) if is_short(old) else v for v, old in zip(inputs, node.inputs, strict=True)]
-            results = node.clone_with_new_inputs(same).outputs
-        new.update(zip(node.outputs, results, strict=True))
-    return [new.get(variable, variable) for variable in outputs]
-
-
 def depends(output: Tensor, variables: Collection[Tensor]) -> bool:
     return any(variable in variables for variable in ancestors([output]))
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -53,7 +54,7 @@ class Integrator:
         prior: Callable[[], Proposal | None] = lambda: None,
     ) -> None:
         self._prior, self._trail = prior, Trail()
-        self._funnels: list[Funnel] | None = None
+        self._funnels: list[Funnel] = []
         self.target = effort.metered(target)
         self.wide, self.hints, self.effort, self.rng = wide, hints, effort, rng
 
@@ -131,6 +132,11 @@ class Integrator:
             fitted = Mixture.blend([fitted, self._peaks()], [0.8, 0.2] if count == 1 else [0.3, 0.7])
         return self._pilot_from(fitted)
 
+    def _funnels_near(self, draws: Array) -> list[Funnel]:
+        if not self._funnels and not self.search.complete:
+            self._funnels = funnels(self.target, self.search.highest, draws)
+        return self._funnels
+
     def covered(self, result: Integral) -> Integral:
         """The result, flagged if its draws leave out mass that the search for modes found."""
         assert result.draws is not None
@@ -138,9 +144,7 @@ class Integrator:
         missed = missed_mass(self.target, self.search.modes, result.draws, result.log_value, result.error, self.rng)
         if missed > limit:
             return result.flagged(failed("missed_mass", missed, limit))
-        if self._funnels is None:
-            self._funnels = [] if self.search.complete else funnels(self.target, self.search.highest, result.draws)
-        missed = sum(max(funnel.missed(result.draws), 0) for funnel in self._funnels)
+        missed = sum(max(funnel.missed(result.draws), 0) for funnel in self._funnels_near(result.draws))
         detail = "It lies in the neck of a funnel, which non-centring would remove."
         return result.flagged(failed("missed_mass", missed, limit, detail)) if missed > limit else result
 
@@ -149,12 +153,14 @@ class Integrator:
             result = self.covered(smc(plan, precision, self.effort, self.rng))
             if not result.diagnostics:
                 return result
+        if len(self._funnels_near(self.survey.chains.x)) == 1:
+            result = self._through(self._funnels[0], precision)
+            if not result.diagnostics:
+                return result
         # From a fitted start, a mode that both searches missed is lost. From the wide one it is not.
         is_simple = len(self.search.modes) < 2 and not self.target.rough and self.survey.stages[-1].fits_well
         plan = self.near if self.search.complete or is_simple else self.survey
         result = self.covered(smc(plan, precision, self.effort, self.rng))
-        if self._funnels and len(self._funnels) == 1 and result.diagnostics:
-            return self._through(self._funnels[0], plan, precision)
         if plan is self.survey and _missed(result):
             plan = self.near
             result = self.covered(smc(plan, precision, self.effort, self.rng))
@@ -163,12 +169,12 @@ class Integrator:
         self.effort.best = result
         return result.flagged(*drift(plan, result, self.effort, self.rng))
 
-    def _through(self, funnel: Funnel, earlier: Plan, precision: float) -> Integral:
+    def _through(self, funnel: Funnel, precision: float) -> Integral:
         """SMC that starts from a funnel's slices, and jumps between them as no fitted proposal would."""
-        start = Mixture.blend([funnel.slices, earlier.stages[-1].kernel.proposal], [0.9, 0.1])
-        plan = self._pilot_from(start)
-        stages = tuple(replace(stage, kernel=replace(stage.kernel, proposal=start)) for stage in plan.stages)
-        return self.covered(smc(replace(plan, stages=stages), precision, self.effort, self.rng))
+        start = Mixture.blend([funnel.slices, self.survey.stages[-1].kernel.proposal], [0.9, 0.1])
+        options: dict[str, Any] = {"share": 0.7, "largest_step": 0.5, "most_chains": FEWEST_CHAINS, "proposal": start}
+        plan = pilot(Path(start, self.target), self.effort, self.rng, **options)
+        return self.covered(smc(plan, precision, self.effort, self.rng))
 
     def bridge(self, precision: float) -> Integral:
         """From chains of our own."""

@@ -14,6 +14,7 @@ from pymc_razor.compat import Array
 from pymc_razor.diagnostics import Diagnostic, failed
 from pymc_razor.numerics.modes import Mode
 from pymc_razor.numerics.moves import Particles, Path, pooled
+from pymc_razor.numerics.proposals import Mixture
 from pymc_razor.numerics.target import Effort, Integral, log_mean_exp, normalised, resample
 from pymc_razor.numerics.tuning import SHORTEST_CHAIN, Stage, tune
 
@@ -87,6 +88,7 @@ def pilot(
     largest_step: float = 1.0,
     patience: float = np.inf,
     most_chains: int = 256,
+    proposal: Mixture | None = None,
 ) -> Plan:
     """Temper from the path's start to its target, adapting on the way, for at most `patience` evaluations."""
     deadline = effort.spent + patience
@@ -105,7 +107,9 @@ def pilot(
         weights = normalised(step * population.ratio)
         log_value += log_mean_exp(step * population.ratio)
         variance += (len(weights) * (weights @ weights) - 1) / (1 if stages else oversampling)
-        stage, states = tune(path, beta, population, weights, chains=chains, stride=stride, modes=modes, rng=rng)
+        stage, states = tune(
+            path, beta, population, weights, chains=chains, stride=stride, modes=modes, rng=rng, proposal=proposal
+        )
         stages.append(stage)
         population, stride = pooled(states), stage.kernel.stride
     return Plan(path, tuple(stages), variance, oversampling, log_value, states)

@@ -260,3 +260,11 @@ def test_a_slab_under_a_spike_is_not_lost(dim, slab, method):
         pm.Potential("likelihood", pt.logaddexp(*parts))
     exact = np.log([1 - slab, slab] @ stats.norm.pdf(0, 0, np.hypot(3, [0.003, 1])) ** dim)
     assert_right(pmr.evidence(model, method=method, **QUIET), exact)
+
+
+@pytest.mark.parametrize("groups, size", [(8, 1), (5, 400)])
+def test_a_funnel_that_cannot_be_recentred_is_solved_by_smc_and_flagged_by_the_bridge(groups, size):
+    model, exact = cases.hierarchy(groups=groups, size=size, spread=0, opaque=True)
+    assert_right(pmr.evidence(model, **QUIET), exact)
+    with pytest.warns(pmr.ReliabilityWarning, match="neck of a funnel"):
+        pmr.evidence(model, method="bridge", **QUIET)

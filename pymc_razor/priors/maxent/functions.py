@@ -11,14 +11,14 @@ import pytensor.tensor as pt
 from pymc.pytensorf import constant_fold
 from pytensor.graph.basic import Constant
 from pytensor.graph.replace import vectorize_graph
-from pytensor.graph.traversal import ancestors, graph_inputs, toposort
+from pytensor.graph.traversal import ancestors, graph_inputs
 
 from pymc_razor.compat import Array, Tensor, default_transform, is_kind
 from pymc_razor.errors import RazorError, UnsupportedModelError
 from pymc_razor.graph.batched.program import Program, fold
-from pymc_razor.graph.integers import without_overflow
 from pymc_razor.graph.refusals import own_ops
 from pymc_razor.graph.surgery import frozen, stabilised, substitute
+from pymc_razor.graph.widening import widened
 
 # Entries of one outcome. Reading a sum takes a Python call for each.
 MOST_ENTRIES = 100_000
@@ -38,18 +38,6 @@ def is_fixed(graphs: Sequence[Tensor], *symbols: Tensor) -> bool:
     """Whether the graphs are functions of these symbols alone."""
     inputs_are_known = all(isinstance(v, Constant) or v in symbols for v in graph_inputs(graphs))
     return inputs_are_known and not any(map(is_random, ancestors(graphs)))
-
-
-def _widened(graphs: Sequence[Tensor]) -> list[Tensor]:
-    """In double precision throughout. PyTensor takes the logarithm of a small integer in single."""
-    new: dict[Tensor, Tensor] = {}
-    for node in toposort(graphs):
-        inputs = [new.get(v, v) for v in node.inputs]
-        if is_kind(node.op, "Elemwise") and node.outputs[0].dtype in ("float16", "float32"):
-            inputs = [v.astype("float64") for v in inputs]
-        if inputs != list(node.inputs):
-            new.update(zip(node.outputs, node.op.make_node(*inputs).outputs, strict=True))
-    return [new.get(graph, graph) for graph in graphs]
 
 
 class Function:
@@ -142,7 +130,7 @@ def read_law(option: str, given: Any) -> Law:
             f"The parameters of `{option}` depend on other variables. Give it fixed ones, and put what varies in "
             "the means or the multipliers."
         )
-    (log_densities,) = fold(_widened(without_overflow([log_densities])), {x: np.zeros(shape)})
+    (log_densities,) = fold(widened([log_densities]), {x: np.zeros(shape)})
     return Law(rv, x, log_densities.astype("float64"), is_discrete, transform is not None)
 
 
@@ -175,4 +163,4 @@ def read_function(option: str, function: Callable[[Tensor], Any], law: Law) -> l
             f"`{option}` reads a variable other than its argument. Make it a fixed function, and put what varies in "
             "the means or the multipliers."
         )
-    return fold(_widened(graphs), {law.x: np.zeros(law.shape)})
+    return fold(widened(graphs), {law.x: np.zeros(law.shape)})
