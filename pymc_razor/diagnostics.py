@@ -54,6 +54,8 @@ REMEDIES = {
     "there. Restrict the prior to where the model is defined, or rewrite the expression.",
     "float_range": "The posterior has mass closer to 0, to a bound or to infinity than double precision can "
     "reach, and that mass is lost. Use a less extreme prior, or write the model in terms of the logarithm.",
+    "extrapolation": "the data put the statistic beyond the range over which its prior was tabulated. Give "
+    "match_marginal a wider target.",
     "normaliser": "The prior's normalising constant could not be computed accurately. Give finite `bounds`, "
     "or narrower ones.",
     "expectation": "The expected log likelihood has too few correct digits for so many observations. Use a smaller "

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from pymc_razor.compat import Array
-from pymc_razor.diagnostics import failed
+from pymc_razor.diagnostics import Diagnostic, failed
 from pymc_razor.errors import BoundsWarning, ImproperPriorError, ReliabilityWarning, quoted
 from pymc_razor.estimators.job import Job, impossible
 from pymc_razor.estimators.progress import progress
@@ -29,6 +29,7 @@ from pymc_razor.results import TRACE_GROUP, Evidence, stored_form
 DIVERGENT_SHARE = 0.0025
 # Up to this share, chains of our own may stand in for divergent ones, if both give the same answer.
 REDEEMABLE_SHARE = 0.05
+EXTRAPOLATED_SHARE = 0.01
 DRAWS_RETURNED = 4096
 
 
@@ -84,6 +85,19 @@ def _refuse_improper_posterior(job: Job, x: Array) -> None:
             )
 
 
+def _extrapolation(job: Job, values: Mapping[str, Array]) -> tuple[Diagnostic, ...]:
+    """A prior that was tabulated by sampling is a guess beyond its table."""
+    ops = {name: job.density.reading.free[name].rv.owner.op for name in values}
+    shares = {
+        name: op.extrapolated_share(values[name]) for name, op in ops.items() if hasattr(op, "extrapolated_share")
+    }
+    return tuple(
+        failed("extrapolation", share, EXTRAPOLATED_SHARE, f"In {name!r}:")
+        for name, share in shares.items()
+        if share > EXTRAPOLATED_SHARE
+    )
+
+
 def _groups(job: Job, draws: Array | None) -> dict[str, xr.Dataset]:
     if job.draws is not None:
         return {name: group for name, group in job.groups.items() if name != TRACE_GROUP}
@@ -117,6 +131,7 @@ def run(job: Job, label: str = "evidence") -> Outcome:
             x = _thinned(result.draws).reshape(-1, result.draws.shape[2])
             _refuse_improper_posterior(job, x)
             values = density.sampling.coordinates.natural(x)
+            diagnostics += _extrapolation(job, values)
         pressed = pressed_bounds(density, values) if values else []
     if not mass_error <= min(job.precision * 0.8, LARGEST_ERROR):
         diagnostics += (failed("normaliser", mass_error, min(job.precision * 0.8, LARGEST_ERROR)),)

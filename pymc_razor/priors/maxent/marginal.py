@@ -12,6 +12,7 @@ from pytensor.tensor.random.op import RandomVariable
 from pymc_razor.compat import Array, Tensor, register_default_transform, register_logp, register_support_point
 from pymc_razor.errors import RazorError
 from pymc_razor.graph.support import Support
+from pymc_razor.numerics.tilting.axes import Tabulated
 from pymc_razor.priors.maxent.distribution import filled
 from pymc_razor.priors.maxent.functions import Function
 from pymc_razor.priors.maxent.ops import RowOp
@@ -137,6 +138,13 @@ class MatchedRV(RandomVariable):
     @property
     def normaliser_error(self) -> float:
         return self.matched.solution.error
+
+    def extrapolated_share(self, values: Array) -> float:
+        """Of these outcomes, the share whose statistic lies beyond a sampled table."""
+        table = self.matched.solution.log_density
+        if not isinstance(table, Tabulated):
+            return 0.0
+        return float(np.mean(~table.covers(self.matched.columns(values.reshape(-1, *self.matched.shape) * 1.0)[:, 1:])))
 
     def rng_fn(self, rng: np.random.Generator, size: Sequence[int] | None) -> Array:
         size = () if size is None else tuple(size)

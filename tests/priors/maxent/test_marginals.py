@@ -129,6 +129,10 @@ def test_a_statistic_that_is_sampled():
     assert follows(model, lambda x: x.min() / pt.median(x), stats.uniform(), 2000)
     with pytest.warns(pmr.ReliabilityWarning, match="extrapolated"):
         pmr.log_tilt(model, "x", [1e-6])
+    with cloudpickle.loads(cloudpickle.dumps(model)) as fitted:
+        pm.Normal("y", pt.log(fitted["x"]), 0.01, observed=np.linspace(-15, -13, fitted["x"].type.shape[0]))
+    with pytest.warns(pmr.ReliabilityWarning, match="extrapolation"):
+        pmr.evidence(fitted, **QUIET)
 
 
 def test_a_small_part_of_the_target_is_cut_off():
