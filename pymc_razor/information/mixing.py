@@ -38,7 +38,8 @@ def marginaliser(row: Row, latent: Free) -> Callable[[Tensor], Tensor]:
 
     def marginal(logp: Tensor) -> Tensor:
         joint = vectorize_graph(logp, {row.effect: nodes}) + pt.shape_padright(log_weights, logp.ndim)
-        joint = pt.switch(joint < np.inf, pt.maximum(joint, -1e300), np.float64(-1e300))
+        # A switch discards the derivatives of an impossible node, where a maximum would multiply them by zero.
+        joint = pt.switch(pt.abs(joint) < 1e300, joint, np.float64(-1e300))
         even, odd = pt.logsumexp(joint[::2], axis=0), pt.logsumexp(joint[1::2], axis=0)
         return pt.switch(pt.abs(even - odd) < LARGEST_GAP, pt.logsumexp(joint, axis=0), np.float64(np.nan))
 

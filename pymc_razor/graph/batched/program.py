@@ -171,13 +171,12 @@ def _blockwise(node: Any, slots: Sequence[Slot]) -> Step:
     """Merge the Op's own batch axes into ours and compile its core."""
     outer = node.op.batch_ndim(node)
     shape = np.broadcast_shapes(*(slot.example.shape[:outer] for slot in slots))
-    is_constant = not any(slot.varies for slot in slots)
     inputs: list[Tensor] = []
     examples = {}
     for variable, slot in zip(node.inputs, slots, strict=True):
         core = slot.example.shape[outer:]
         example = slot.example[(0,) * outer] if slot.example.size else np.zeros(core, slot.example.dtype)
-        if slot.varies or slot.example.size != np.size(example) or (is_constant and not inputs):
+        if slot.varies or not slot.example.size or np.any(slot.example != example):
             inputs.append(pt.tensor(dtype=variable.type.dtype, shape=variable.type.shape[outer:]))
             examples[inputs[-1]] = example
         else:
@@ -191,7 +190,7 @@ def _blockwise(node: Any, slots: Sequence[Slot]) -> Step:
             for a, variable in zip(arrays, inputs, strict=True)
             if variable in examples
         ]
-        results = [r.reshape(size, *shape, *r.shape[1:]) for r in core_program._run(len(merged[0]), merged)]
+        results = [r.reshape(size, *shape, *r.shape[1:]) for r in core_program._run(size * int(np.prod(shape)), merged)]
         return results[0] if len(results) == 1 else results
 
     step.unbatched = core_program.unbatched  # type: ignore[attr-defined]
