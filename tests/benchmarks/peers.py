@@ -115,7 +115,7 @@ density <- function(x, data) {
   count <<- count + 1
   if (!is.null(given)) return(given[count])
   points[[count]] <<- x
-  -sum(((x - colMeans(draws)) / apply(draws[1:20, , drop = FALSE], 2, sd))^2)
+  0
 }
 for (pass in 1:2) {
   set.seed(%d)

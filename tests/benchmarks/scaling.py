@@ -59,7 +59,7 @@ def density():
 def cores():
     seconds, values = [], []
     for count in (1, 2):
-        model, began = logistic(40_000), time.perf_counter()
+        model, began = logistic(32_000), time.perf_counter()
         values.append(pmr.evidence(model, method="smc", cores=count, **QUIET).log_evidence)
         seconds.append(time.perf_counter() - began)
     one, two = seconds

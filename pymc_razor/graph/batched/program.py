@@ -22,8 +22,9 @@ from pymc_razor.graph.surgery import substitute
 
 _log = logging.getLogger("pymc_razor")
 
-# A batch is cut so that its largest array has about this many entries and stays in the CPU's cache.
-CHUNK_ENTRIES = 2**15
+# A batch is cut so that its largest array has about this many entries. Larger ones leave the cache, and with
+# smaller ones threads spend their time waiting for the interpreter.
+CHUNK_ENTRIES = 2**17
 
 
 _pool: ContextVar[ThreadPoolExecutor | None] = ContextVar("pool", default=None)
