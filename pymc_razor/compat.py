@@ -26,7 +26,8 @@ Tensor: TypeAlias = Any
 ArvizData: TypeAlias = Any
 """An `InferenceData` under ArviZ 0.23 and an xarray `DataTree` under ArviZ 1."""
 
-PYMC_5 = int(pm.__version__.split(".")[0]) < 6
+_PYMC = tuple(int(part) for part in pm.__version__.split(".")[:2])
+PYMC_5 = _PYMC < (6, 0)
 MODEL_TYPE: type = pm.Model if PYMC_5 else pm.model.core.BaseModel
 
 register_logp = _logprob.register
@@ -119,8 +120,8 @@ def has_own_gradient(op: Any) -> bool:
 
 
 def lkj_correction(eta: float, n: int) -> Tensor:
-    """What normalises the LKJ density: PyMC 5 adds its constant with the wrong sign."""
-    return -2 * multivariate._lkj_normalizing_constant(eta, n) if PYMC_5 else 0.0
+    """What normalises the LKJ density: before 6.4 PyMC adds its constant with the wrong sign."""
+    return -2 * multivariate._lkj_normalizing_constant(eta, n) if _PYMC < (6, 4) else 0.0
 
 
 def copy_dims(source: pm.Model, target: pm.Model, clones: Mapping[Tensor, Tensor]) -> None:

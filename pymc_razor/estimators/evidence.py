@@ -6,7 +6,8 @@ from typing import Any, Literal
 from pymc_razor.arguments import Seed
 from pymc_razor.compat import ArvizData
 from pymc_razor.estimators.job import BUDGET, prepare
-from pymc_razor.estimators.running import run, warn_about
+from pymc_razor.estimators.outcome import warn_about
+from pymc_razor.estimators.running import run
 from pymc_razor.results import Evidence
 
 

@@ -16,7 +16,7 @@ from pymc_razor.estimators.series import refuse_unexpandable
 from pymc_razor.graph.bambi import Convention, unwrapped
 from pymc_razor.graph.density import Density, density_of
 from pymc_razor.graph.draws import points_of
-from pymc_razor.graph.reading import fingerprint
+from pymc_razor.graph.fingerprint import fingerprint
 from pymc_razor.numerics.quiet import quietly
 
 METHODS = ("auto", "smc", "bridge", "series")

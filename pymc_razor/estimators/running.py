@@ -1,46 +1,32 @@
 """Carrying out a prepared call of `evidence`."""
 
-import warnings
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
-import xarray as xr
 
 from pymc_razor.compat import Array
 from pymc_razor.diagnostics import Diagnostic, failed
-from pymc_razor.errors import BoundsWarning, ImproperPriorError, ReliabilityWarning, quoted
+from pymc_razor.errors import ImproperPriorError, quoted
 from pymc_razor.estimators.job import Job, impossible
+from pymc_razor.estimators.outcome import Outcome, outcome_of, thinned
 from pymc_razor.estimators.progress import progress
 from pymc_razor.estimators.series import series
 from pymc_razor.estimators.undefined import judge_range, judge_undefined
 from pymc_razor.graph.batched.program import threads
-from pymc_razor.graph.draws import divergent_share, observed_group, posterior_group
-from pymc_razor.graph.rebounding import pressed_bounds
+from pymc_razor.graph.draws import divergent_share
 from pymc_razor.numerics.integrate import Integrator
 from pymc_razor.numerics.normalise import LARGEST_ERROR
 from pymc_razor.numerics.quiet import quietly
 from pymc_razor.numerics.smc import NoMass
 from pymc_razor.numerics.tails import divergent_ends
 from pymc_razor.numerics.target import Effort, Integral
-from pymc_razor.results import TRACE_GROUP, Evidence, stored_form
 
 # Ten in the 4000 draws that pm.sample makes by default.
 DIVERGENT_SHARE = 0.0025
 # Up to this share, chains of our own may stand in for divergent ones, if both give the same answer.
 REDEEMABLE_SHARE = 0.05
 EXTRAPOLATED_SHARE = 0.01
-DRAWS_RETURNED = 4096
-
-
-@dataclass(frozen=True)
-class Outcome:
-    evidence: Evidence
-    values: Mapping[str, Array] = field(default_factory=dict)
-    """Posterior draws on the natural scale, as rows, one chain after another."""
-    pressed: Sequence[str] = ()
-    """The bounds that cut into the posterior."""
-    chains: int = 1
 
 
 def _integrate(job: Job, precision: float, effort: Effort) -> tuple[Integral, dict[str, float]]:
@@ -66,10 +52,6 @@ def _integrate(job: Job, precision: float, effort: Effort) -> tuple[Integral, di
         if not own.diagnostics and abs(own.log_value - result.log_value) < 4 * np.hypot(own.error, result.error):
             return own, {}
     return result.flagged(failed("divergences", share, DIVERGENT_SHARE)), {}
-
-
-def _thinned(draws: Array) -> Array:
-    return draws[:, :: max(1, draws[..., 0].size // DRAWS_RETURNED)]
 
 
 def _refuse_improper_posterior(job: Job, x: Array) -> None:
@@ -98,16 +80,6 @@ def _extrapolation(job: Job, values: Mapping[str, Array]) -> tuple[Diagnostic, .
     )
 
 
-def _groups(job: Job, draws: Array | None) -> dict[str, xr.Dataset]:
-    if job.draws is not None:
-        return {name: group for name, group in job.groups.items() if name != TRACE_GROUP}
-    groups = {"observed_data": observed_group(job.model, job.density.reading)} if job.density.reading.observed else {}
-    if draws is None:
-        return groups
-    posterior = posterior_group(job.model, job.density.sampling.coordinates, _thinned(draws), job.rng)
-    return {"posterior": job.convention.as_reported(posterior), **groups}
-
-
 def run(job: Job, label: str = "evidence") -> Outcome:
     """Carry out a job. The caller warns if the result is unreliable."""
     density = job.density
@@ -124,46 +96,16 @@ def run(job: Job, label: str = "evidence") -> Outcome:
             raise impossible(density) from None
         diagnostics = result.diagnostics + tuple(judge_undefined(density.sampling, effort.nan_points, result.draws))
         diagnostics += tuple(judge_range(density.sampling, result.draws))
-        groups, values = _groups(job, result.draws), {}
-        if result.trace:
-            groups[TRACE_GROUP] = xr.Dataset(result.trace)
         if result.draws is not None:
-            x = _thinned(result.draws).reshape(-1, result.draws.shape[2])
+            x = thinned(result.draws).reshape(-1, result.draws.shape[2])
             _refuse_improper_posterior(job, x)
-            values = density.sampling.coordinates.natural(x)
-            diagnostics += _extrapolation(job, values)
-        pressed = pressed_bounds(density, values) if values else []
+            diagnostics += _extrapolation(job, density.sampling.coordinates.natural(x))
     if not mass_error <= min(job.precision * 0.8, LARGEST_ERROR):
         diagnostics += (failed("normaliser", mass_error, min(job.precision * 0.8, LARGEST_ERROR)),)
     if terms and log_mass:
         key = "volume" if "volume" in terms else "prior"
         terms[key] = terms.get(key, 0.0) - log_mass
-    found = Evidence(
-        log_evidence=float(result.log_value - log_mass),
-        error=float(np.hypot(result.error, mass_error)),
-        method=result.method,
-        reliable=not diagnostics,
-        diagnostics=diagnostics,
-        terms=terms,
-        fingerprint=job.fingerprint,
+    error = float(np.hypot(result.error, mass_error))
+    return outcome_of(
+        job, replace(result, log_value=result.log_value - log_mass, error=error, diagnostics=diagnostics), terms
     )
-    return Outcome(
-        replace(found, idata=stored_form(found, groups)),
-        values,
-        pressed,
-        1 if result.draws is None else len(result.draws),
-    )
-
-
-def warn_about(outcome: Outcome, subject: str) -> None:
-    """To be called from a public function, whose caller the warnings then point to."""
-    if not outcome.evidence.reliable:
-        reasons = " ".join(map(str, outcome.evidence.diagnostics))
-        warnings.warn(f"{subject} is not reliable. {reasons}", ReliabilityWarning, stacklevel=3)
-    if outcome.pressed:
-        warnings.warn(
-            f"{subject} depends on where the posterior is cut off: it presses on {' and '.join(outcome.pressed)}. "
-            "Widen that bound, unless the cut is meant.",
-            BoundsWarning,
-            stacklevel=3,
-        )

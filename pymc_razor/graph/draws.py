@@ -12,8 +12,9 @@ from pymc_razor.compat import Array
 from pymc_razor.errors import DataMismatchError, RazorError
 from pymc_razor.graph.batched.program import Program, evaluate
 from pymc_razor.graph.coordinates import Coordinates
+from pymc_razor.graph.fingerprint import fingerprint
 from pymc_razor.graph.forward import Sampler
-from pymc_razor.graph.reading import Free, Reading, fingerprint
+from pymc_razor.graph.reading import Free, Reading
 from pymc_razor.graph.surgery import data_in, depends, stabilised, total
 
 _log = logging.getLogger("pymc_razor")

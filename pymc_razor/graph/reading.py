@@ -2,7 +2,7 @@
 
 import hashlib
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -62,14 +62,6 @@ class Observed:
 def digest(value: Any) -> str:
     array = np.ascontiguousarray(value.toarray() if hasattr(value, "toarray") else value, dtype=float)
     return hashlib.sha256(repr(array.shape).encode() + array.tobytes()).hexdigest()
-
-
-def fingerprint(arrays: Iterable[Array]) -> str:
-    """Identifies a collection of values in any order and grouping, to single precision."""
-    values = np.sort(np.concatenate([np.zeros(0), *(np.ravel(array).astype(float) for array in arrays)]))
-    mantissas, exponents = np.frexp(values + 0.0)
-    rounded = np.ldexp(mantissas.astype("float32").astype(float), exponents)
-    return f"{len(values)}:{hashlib.sha256(rounded.astype('<f8').tobytes()).hexdigest()[:16]}"
 
 
 def observations(model: pm.Model) -> list[Observed]:

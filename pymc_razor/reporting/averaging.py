@@ -14,7 +14,7 @@ from pymc_razor.arguments import as_generator, as_names, as_positive
 from pymc_razor.compat import Array, arviz_data, arviz_groups, effective_size
 from pymc_razor.errors import DataMismatchError, RazorError, quoted
 from pymc_razor.estimators.job import Job
-from pymc_razor.estimators.running import Outcome, warn_about
+from pymc_razor.estimators.outcome import Outcome, warn_about
 from pymc_razor.numerics.target import resample
 from pymc_razor.reporting.bounds import warn_of_decisive_bounds
 from pymc_razor.reporting.entries import Entry, computed, prepared

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pymc_razor.estimators.running import warn_about
+from pymc_razor.estimators.outcome import warn_about
 from pymc_razor.reporting.bounds import warn_of_decisive_bounds
 from pymc_razor.reporting.entries import computed, prepared
 from pymc_razor.results import BayesFactor

@@ -11,7 +11,8 @@ from pymc_razor.arguments import as_positive
 from pymc_razor.compat import effective_size
 from pymc_razor.errors import BoundsWarning, RazorError, UnsupportedModelError, quoted
 from pymc_razor.estimators.job import Job
-from pymc_razor.estimators.running import Outcome, run, warn_about
+from pymc_razor.estimators.outcome import Outcome, warn_about
+from pymc_razor.estimators.running import run
 from pymc_razor.graph.rebounding import SIDES, moved, pressure, view_within, volume_within
 from pymc_razor.graph.support import Support
 from pymc_razor.numerics.integrate import Integrator

@@ -10,7 +10,8 @@ from pymc_razor.arguments import as_generator
 from pymc_razor.compat import ArvizData
 from pymc_razor.errors import ReliabilityWarning, UnsupportedModelError, quoted
 from pymc_razor.estimators.job import prepare
-from pymc_razor.estimators.running import Outcome, run, warn_about
+from pymc_razor.estimators.outcome import Outcome, warn_about
+from pymc_razor.estimators.running import run
 from pymc_razor.estimators.series import refuse_unexpandable
 from pymc_razor.reporting.entries import refuse_unknown
 from pymc_razor.results import Evidence

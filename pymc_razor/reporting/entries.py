@@ -14,7 +14,7 @@ from pymc_razor.compat import MODEL_TYPE, arviz_groups
 from pymc_razor.errors import DataMismatchError, ImproperPriorError, RazorError, ReliabilityWarning, quoted
 from pymc_razor.estimators.evidence import evidence
 from pymc_razor.estimators.job import Job, prepare
-from pymc_razor.estimators.running import Outcome
+from pymc_razor.estimators.outcome import Outcome
 from pymc_razor.graph.bambi import is_bambi
 from pymc_razor.reporting.workers import attempted
 from pymc_razor.results import Evidence

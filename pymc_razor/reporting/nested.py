@@ -11,8 +11,8 @@ from pymc_razor.compat import Array, ArvizData
 from pymc_razor.diagnostics import Diagnostic
 from pymc_razor.errors import ReliabilityWarning
 from pymc_razor.estimators.job import Job, prepare
+from pymc_razor.estimators.outcome import Outcome
 from pymc_razor.estimators.progress import progress
-from pymc_razor.estimators.running import Outcome
 from pymc_razor.estimators.undefined import judge_undefined
 from pymc_razor.graph.batched.program import threads
 from pymc_razor.graph.marginal import held

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import special
 
 from pymc_razor.errors import RazorError, quoted
-from pymc_razor.estimators.running import Outcome
+from pymc_razor.estimators.outcome import Outcome
 from pymc_razor.results import Evidence
 
 COLUMNS = ("rank", "log_evidence", "error", "log_bf", "log_bf_error", "weight", "method", "warning")

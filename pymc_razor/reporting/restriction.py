@@ -14,7 +14,8 @@ from pymc_razor.compat import Array, ArvizData, Tensor, effective_size, is_kind
 from pymc_razor.diagnostics import failed
 from pymc_razor.errors import RazorError, quoted
 from pymc_razor.estimators.job import Job
-from pymc_razor.estimators.running import Outcome, run, warn_about
+from pymc_razor.estimators.outcome import Outcome, warn_about
+from pymc_razor.estimators.running import run
 from pymc_razor.graph.batched.program import Program
 from pymc_razor.graph.marginal import prior_view
 from pymc_razor.graph.surgery import depends

@@ -8,7 +8,8 @@ import numpy as np
 
 from pymc_razor.compat import ArvizData
 from pymc_razor.errors import RazorError, quoted
-from pymc_razor.estimators.running import run, warn_about
+from pymc_razor.estimators.outcome import warn_about
+from pymc_razor.estimators.running import run
 from pymc_razor.graph.marginal import as_point, pinning, prior_view
 from pymc_razor.numerics.quiet import quietly
 from pymc_razor.reporting.nested import integral_of, log_joint_mass, nested_job, reported, some_draws

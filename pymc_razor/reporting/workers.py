@@ -9,8 +9,9 @@ from dataclasses import replace
 import cloudpickle
 
 from pymc_razor.estimators.job import Job
+from pymc_razor.estimators.outcome import Outcome
 from pymc_razor.estimators.progress import progress
-from pymc_razor.estimators.running import Outcome, run
+from pymc_razor.estimators.running import run
 
 # Warning filters and the number of BLAS threads belong to a whole process, and a job changes both.
 _one_at_a_time = threading.Lock()
