@@ -106,6 +106,5 @@ def run(job: Job, label: str = "evidence") -> Outcome:
         key = "volume" if "volume" in terms else "prior"
         terms[key] = terms.get(key, 0.0) - log_mass
     error = float(np.hypot(result.error, mass_error))
-    return outcome_of(
-        job, replace(result, log_value=result.log_value - log_mass, error=error, diagnostics=diagnostics), terms
-    )
+    estimate = replace(result, log_value=result.log_value - log_mass, error=error, diagnostics=diagnostics)
+    return outcome_of(job, estimate, terms)
