@@ -15,12 +15,37 @@ from pymc.logprob.basic import conditional_logp
 from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import ancestors, toposort
 
-from pymc_razor.compat import Array, Tensor, default_transform, is_kind
+from pymc_razor.compat import Array, Tensor, default_transform, inlined, is_kind
 from pymc_razor.errors import RazorError, UnsupportedModelError
 from pymc_razor.graph.batched.program import evaluate, fold
 from pymc_razor.graph.refusals import refuse_unreadable
 from pymc_razor.graph.surgery import depends, frozen, substitute, with_safe_powers
 from pymc_razor.graph.widening import widened
+
+
+def takes_whole_values(variable: Tensor) -> bool:
+    """Whether a distribution is on the integers. Truncating, mixing or rounding can give one a float's dtype."""
+    if not variable.dtype.startswith("float"):
+        return True
+    if variable.owner is None:
+        return isinstance(variable, Constant) and bool(np.all(variable.data == np.floor(variable.data)))
+    op, inputs = variable.owner.op, variable.owner.inputs
+    scalar = op.scalar_op if is_kind(op, "Elemwise") else None
+    if is_kind(op, "TruncatedRV"):
+        return str(getattr(op.base_rv_op, "dtype", "")).startswith("int")
+    if is_kind(op, "CustomSymbolicDistRV") and op.inline_logprob:
+        return takes_whole_values(inlined(variable.owner)[variable.index])
+    if is_kind(op, "_BaseMixtureRV"):
+        return all(map(takes_whole_values, inputs[2:]))  # After the generator and the weights.
+    if is_kind(scalar, "Switch"):
+        return all(map(takes_whole_values, inputs[1:]))
+    if is_kind(op, "CensoredRV") or is_kind(scalar, "Add", "Sub", "Mul", "Neg", "Abs", "Cast", "Clip"):
+        return all(map(takes_whole_values, inputs))
+    if is_kind(op, "DiracDeltaRV"):
+        return takes_whole_values(inputs[-1])
+    if is_kind(op, "DimShuffle", "Alloc", "SpecifyShape", "Subtensor"):
+        return takes_whole_values(inputs[0])
+    return is_kind(scalar, "Floor", "Ceil", "Trunc", "RoundHalfToEven", "RoundHalfAwayFromZero")
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,11 +60,9 @@ class Free:
     transform: Any
     """The model's own, or PyMC's default where the model has none."""
 
-    @property
+    @cached_property
     def is_discrete(self) -> bool:
-        # Truncating a count can give it a float's dtype.
-        base = getattr(self.rv.owner.op, "base_rv_op", None)
-        return not self.rv.dtype.startswith("float") or str(getattr(base, "dtype", "")).startswith("int")
+        return takes_whole_values(self.rv)
 
 
 @dataclass(frozen=True, eq=False)
