@@ -1,7 +1,10 @@
 """One face for PyMC 5 and 6, and the only module that uses their private names."""
 
 import functools
+import gc
 import importlib
+import os
+import uuid
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
@@ -13,12 +16,15 @@ import xarray as xr
 from numpy.typing import NDArray
 from pymc.distributions import multivariate
 from pymc.distributions.distribution import _support_point
+from pymc.distributions.shape_utils import _change_dist_size
 from pymc.distributions.transforms import _default_transform
-from pymc.logprob.abstract import _logprob
+from pymc.distributions.truncated import _truncated
+from pymc.logprob.abstract import _icdf, _logccdf, _logcdf, _logprob
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.op import Op
 from pytensor.graph.replace import _vectorize_node, graph_replace
 from pytensor.tensor.subtensor import indices_from_subtensor
+from xarray.backends.file_manager import FILE_CACHE, CachingFileManager
 
 Array: TypeAlias = NDArray[Any]
 Tensor: TypeAlias = Any
@@ -34,6 +40,8 @@ register_logp = _logprob.register
 register_support_point = _support_point.register
 register_default_transform = _default_transform.register
 register_vectorize = _vectorize_node.register
+DISPATCHERS = (_logprob, _logcdf, _logccdf, _icdf, _support_point, _change_dist_size, _default_transform, _truncated)
+"""Where PyMC keeps what it knows of each class of distribution."""
 
 
 class PullbackOp(Op):
@@ -147,6 +155,24 @@ def arviz_groups(idata: object) -> dict[str, xr.Dataset] | None:
         container: Any = idata
         return {name: container[name] for name in container.groups()}
     return None
+
+
+def unshare_file(path: str) -> None:
+    """Leave a replaced file to those who have it open, so that xarray opens the new one for all others.
+
+    Recent releases of xarray share one handle between all readers of a path.
+    """
+    keys: list[Any] = list(FILE_CACHE)
+    for key in [key for key in keys if key.tuple_value[-1] == "shared"]:
+        if os.path.realpath(key.tuple_value[1][0]) == path:
+            handle, private = FILE_CACHE.pop(key), str(uuid.uuid4())
+            readers: list[Any] = [m for m in gc.get_objects() if type(m) is CachingFileManager and m._key == key]
+            for reader in readers:
+                reader._leave()
+                reader._manager_id = private
+                reader._key = reader._make_key()
+                reader._join()
+                FILE_CACHE[reader._key] = handle
 
 
 def _statistics() -> Any:
