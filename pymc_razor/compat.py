@@ -37,6 +37,9 @@ PYMC_5 = _PYMC < (6, 0)
 MODEL_TYPE: type = pm.Model if PYMC_5 else pm.model.core.BaseModel
 
 register_logp = _logprob.register
+register_logcdf = _logcdf.register
+register_logccdf = _logccdf.register
+register_icdf = _icdf.register
 register_support_point = _support_point.register
 register_default_transform = _default_transform.register
 register_vectorize = _vectorize_node.register
