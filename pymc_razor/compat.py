@@ -166,8 +166,8 @@ def unshare_file(path: str) -> None:
     Recent releases of xarray share one handle between all readers of a path.
     """
     keys: list[Any] = list(FILE_CACHE)
-    for key in [key for key in keys if key.tuple_value[-1] == "shared"]:
-        if os.path.realpath(key.tuple_value[1][0]) == path:
+    for key in [key for key in keys if key[-1] == "shared"]:
+        if os.path.realpath(key[1][0]) == path:
             handle, private = FILE_CACHE.pop(key), str(uuid.uuid4())
             readers: list[Any] = [m for m in gc.get_objects() if type(m) is CachingFileManager and m._key == key]
             for reader in readers:

@@ -3,11 +3,9 @@
 import html
 import math
 import os
-import tempfile
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, fields
-from itertools import zip_longest
-from pathlib import Path
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, is_dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,8 +14,9 @@ import xarray as xr
 from pymc_razor.compat import ArvizData, arviz_data, arviz_groups
 from pymc_razor.diagnostics import Diagnostic
 from pymc_razor.errors import RazorError
+from pymc_razor.netcdf import write
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 TRACE_GROUP = "evidence_trace"
 _SCALARS = ("log_evidence", "error", "method", "reliable", "fingerprint")
 
@@ -78,6 +77,56 @@ class Volume(_Summarised):
         ]
 
 
+@dataclass(frozen=True)
+class Checksum:
+    """Tells values apart to twelve digits, unless single precision accounts for the difference."""
+
+    sums: tuple[float, ...] = ()
+    """Of the sorted values, with weights of at most 1."""
+    size: float = 0.0
+    """The values' Euclidean norm."""
+    single: float = 0.0
+    """That of the arrays which single precision holds exactly, and so may have rounded."""
+    spread: float = 0.0
+    """That of the deviations from each array's median."""
+
+    def agrees(self, other: "Checksum") -> bool:
+        rounding, spread = 3e-7 * max(self.single, other.single), max(self.spread, other.spread)
+        # Rounding that blurs the differences between the values makes other data of them.
+        allowed = 1e-12 * self.size + (min(rounding, 0.02 * spread) if spread else rounding)
+        return not any(abs(a - b) > allowed for a, b in zip(self.sums, other.sums, strict=False))
+
+
+@dataclass(frozen=True)
+class Observations:
+    """What tells apart data that have one fingerprint. An empty field is unknown."""
+
+    checksum: Checksum = Checksum()
+    counted: str = ""
+    """The fingerprint of the values that have a probability, and not a density."""
+    potentials: str = ""
+    """A digest of the data in the Potentials that count as likelihood."""
+    order: str = ""
+    """A digest of the values in their order."""
+    pairings: tuple[str, ...] = ()
+    """``key=value``: digests of a predictor, and of which of its values go with which observations."""
+    rows: tuple[str, ...] = ()
+    """``key=value``: digests of a table, and of the rows that were kept from it."""
+
+
+@dataclass(frozen=True)
+class Bound:
+    """One end of a swapped variable's support, beyond which the family goes on."""
+
+    variable: str
+    side: str
+    value: str
+    growth: float
+    """What ln V gains if it is widened tenfold."""
+    pressed: bool
+    """Whether it cuts into the posterior."""
+
+
 @dataclass(frozen=True, repr=False)
 class Evidence(_Summarised):
     """A model's marginal likelihood Z.
@@ -101,6 +150,9 @@ class Evidence(_Summarised):
         Identifies the observed values, whatever their names, dtype and container.
     idata
         ArviZ data with an ``evidence`` group, and posterior draws where there are any.
+    observations, bounds
+        What `compare` needs to see different data, and a bound that decides the outcome. They are
+        empty in a result from a file of format 1, and their contents are not public.
     """
 
     log_evidence: float
@@ -111,20 +163,18 @@ class Evidence(_Summarised):
     terms: dict[str, float]
     fingerprint: str
     idata: ArvizData = field(default=None, compare=False)
+    observations: Observations = Observations()
+    bounds: tuple[Bound, ...] = ()
 
     def _rows(self) -> list[tuple[str, str]]:
         terms = [(name, f"{value:z.{_digits(self.error)}f}") for name, value in self.terms.items()]
         head = [("ln Z", with_error(self.log_evidence, self.error)), ("method", self.method)]
+        head += [("refuted", "the data are impossible under this model")] * (self.log_evidence == -math.inf)
         return head + terms + _flags(self.reliable, self.diagnostics)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the result and its draws to a netCDF file. A failure leaves an existing file intact."""
-        target = Path(path)
-        with tempfile.TemporaryDirectory(dir=target.parent) as folder:
-            draft = Path(folder) / "evidence.nc"
-            groups = {name: _rectangular(group) for name, group in (arviz_groups(self.idata) or {}).items()}
-            stored_form(self, groups).to_netcdf(str(draft))
-            draft.replace(target)
+        write({**(arviz_groups(self.idata) or {}), "evidence": _evidence_group(self)}, path)
 
     @classmethod
     def from_idata(cls, idata: ArvizData) -> "Evidence":
@@ -137,16 +187,17 @@ class Evidence(_Summarised):
         group = groups["evidence"]
         if (version := int(group["format_version"])) > FORMAT_VERSION:
             raise RazorError(f"These data are in format {version}, from a newer pymc_razor. Upgrade it.")
-        columns = [group[f"diagnostic_{f.name}"].values.tolist() for f in fields(Diagnostic)]
         return cls(
             log_evidence=float(group["log_evidence"]),
             error=float(group["error"]),
             method=str(group["method"].item()),
             reliable=bool(group["reliable"]),
-            diagnostics=tuple(Diagnostic(*row) for row in zip(*columns, strict=True)),
+            diagnostics=_from_columns(group, "diagnostic", Diagnostic),
             terms=dict(zip(group["term_name"].values.tolist(), group["term_value"].values.tolist(), strict=True)),
             fingerprint=str(group["fingerprint"].item()),
             idata=idata,
+            observations=_from_fields(group, "data", Observations()),
+            bounds=_from_columns(group, "bound", Bound),
         )
 
 
@@ -211,27 +262,49 @@ class Average(_Summarised):
         return rows + [("UNRELIABLE", f"the evidence of {name}") for name in self.table.index[self.table["warning"]]]
 
 
-def _rectangular(group: xr.Dataset) -> xr.Dataset:
-    """`pm.sample_smc` leaves lists of unequal lengths in its statistics. For netCDF they are padded with NaN."""
-    padded = {}
-    for name, values in group.items():
-        if values.dtype == object and not any(isinstance(entry, str) for entry in values.values.flat):
-            table = np.array(list(zip_longest(*map(np.ravel, values.values.flat), fillvalue=np.nan)), float).T
-            array = xr.Variable((*values.dims, f"{name}_stage"), table.reshape(*values.shape, -1))
-            padded[name] = array if table.shape[1] > 1 else array[..., 0]
-    return group.assign(padded)
+def _columns(prefix: str, kind: Any, rows: Sequence[Any]) -> dict[str, Any]:
+    return {f"{prefix}_{f.name}": (prefix, np.array([getattr(r, f.name) for r in rows], f.type)) for f in fields(kind)}
 
 
-def stored_form(result: Evidence, groups: Mapping[str, xr.Dataset]) -> ArvizData:
-    """ArviZ data with these groups and the result's own.
+def _from_columns(group: xr.Dataset, prefix: str, kind: Any) -> tuple[Any, ...]:
+    """A column that the group lacks takes its field's default."""
+    columns = {f.name: group[key].values.tolist() for f in fields(kind) if (key := f"{prefix}_{f.name}") in group}
+    return tuple(kind(**dict(zip(columns, row, strict=True))) for row in zip(*columns.values(), strict=True))
 
-    Everything is a data variable, because attributes do not survive netCDF in both ArviZ majors.
-    """
+
+def _fields(prefix: str, record: Any) -> dict[str, Any]:
+    data: dict[str, Any] = {}
+    for f in fields(record):
+        key, value = f"{prefix}_{f.name}", getattr(record, f.name)
+        if is_dataclass(value):
+            data |= _fields(key, value)
+        elif value:
+            data[key] = (f"{key}_entry", np.array(value)) if isinstance(value, tuple) else value
+    return data
+
+
+def _from_fields(group: xr.Dataset, prefix: str, empty: Any) -> Any:
+    """A field that the group lacks stays empty."""
+    found = {}
+    for f in fields(empty):
+        key, default = f"{prefix}_{f.name}", getattr(empty, f.name)
+        if is_dataclass(default):
+            found[f.name] = _from_fields(group, key, default)
+        elif key in group:
+            found[f.name] = type(default)(group[key].values.tolist())
+    return replace(empty, **found)
+
+
+def _evidence_group(result: Evidence) -> xr.Dataset:
+    """Everything is a data variable, because attributes do not survive netCDF in both ArviZ majors."""
     data: dict[str, object] = {name: getattr(result, name) for name in _SCALARS}
     data["format_version"] = FORMAT_VERSION
     data["term_name"] = ("term", np.array(list(result.terms), dtype=str))
     data["term_value"] = ("term", np.array(list(result.terms.values()), dtype=float))
-    for f in fields(Diagnostic):
-        column = [getattr(diagnostic, f.name) for diagnostic in result.diagnostics]
-        data[f"diagnostic_{f.name}"] = ("diagnostic", np.array(column, dtype=str if f.type is str else float))
-    return arviz_data({**groups, "evidence": xr.Dataset(data)})
+    data |= _columns("diagnostic", Diagnostic, result.diagnostics) | _columns("bound", Bound, result.bounds)
+    return xr.Dataset(data | _fields("data", result.observations))
+
+
+def stored_form(result: Evidence, groups: Mapping[str, xr.Dataset]) -> ArvizData:
+    """ArviZ data with these groups and the result's own."""
+    return arviz_data({**groups, "evidence": _evidence_group(result)})

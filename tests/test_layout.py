@@ -20,6 +20,7 @@ LAYERS = [
     "compat",
     "errors",
     "diagnostics",
+    "netcdf",
     "results",
     "arguments",
     "numerics",

@@ -1,3 +1,5 @@
+import dataclasses
+import datetime
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -32,12 +34,63 @@ def test_a_flagged_result_stays_flagged(tmp_path):
     assert "UNRELIABLE  budget" in str(back)
 
 
-def test_a_failed_save_leaves_the_old_file(tmp_path):
-    result = pmr.Evidence(-1.0, 0.1, "smc", True, (), {}, "0:", arviz_data({"posterior": xr.Dataset({"a": object()})}))
+def saved(path, log_evidence=-1.0, **groups):
+    pmr.Evidence(log_evidence, 0.1, "smc", True, (), {}, "0:", arviz_data(groups)).save(path)
+    return az.from_netcdf(str(path))
+
+
+def test_a_full_disk_raises_and_leaves_the_old_file(tmp_path):
+    resource = pytest.importorskip("resource")
     (tmp_path / "fit.nc").write_text("old")
-    with pytest.raises((ValueError, TypeError)):
-        result.save(tmp_path / "fit.nc")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2 * 10**6, limits[1]))
+    try:
+        with pytest.raises(OSError, match="too large"):
+            saved(tmp_path / "fit.nc", posterior=xr.Dataset({"a": ("draw", np.arange(1e6))}))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_save_follows_a_link_and_keeps_the_mode(tmp_path):
+    real, link = tmp_path / "real.nc", tmp_path / "link.nc"
+    real.touch()
+    real.chmod(0o640)
+    link.symlink_to(real)
+    saved(link, -7.0)
+    assert link.is_symlink() and real.stat().st_mode & 0o777 == 0o640
+    assert pmr.Evidence.from_idata(az.from_netcdf(str(real))).log_evidence == -7
+
+
+def test_a_path_that_cannot_be_a_file_is_refused(tmp_path):
+    with pytest.raises(pmr.RazorError, match="not a file"):
+        saved(tmp_path)
+    with pytest.raises(FileNotFoundError, match="no such folder"):
+        saved(tmp_path / "absent" / "fit.nc")
+
+
+def test_each_opening_of_a_file_keeps_what_it_held_then(tmp_path):
+    opened = [saved(tmp_path / "fit.nc", -k, posterior=xr.Dataset({"a": ("draw", [k, k])})) for k in (1.0, 2.0, 3.0)]
+    assert [pmr.Evidence.from_idata(idata).log_evidence for idata in opened] == [-1, -2, -3]
+    assert [idata["posterior"]["a"].values[0] for idata in opened] == [1, 2, 3]
+
+
+def test_what_netcdf_cannot_hold_is_saved_as_text(tmp_path):
+    coords = {
+        "day": [datetime.date(2021, 5, 1), datetime.date(2021, 5, 2)],
+        "zoned": pd.date_range("2021", periods=2, tz="UTC"),
+        "month": pd.period_range("2021", periods=2, freq="M"),
+        "bin": pd.interval_range(0, 2),
+        "kind": pd.CategoricalIndex(["x", "y"]),
+    }
+    attrs = {"done": True, "step": None, "options": {"a": 1}, "tune": 500, "names": ["a", 1]}
+    group = xr.Dataset({"a": (list(coords), np.ones((2,) * 5), attrs), "note": ("day", [None, "x"])}, coords, attrs)
+    group = group.assign(stacked=xr.DataArray(np.eye(2), {"u": ["p", "q"], "v": [1, 2]}).stack(pair=["u", "v"]))
+    stored = saved(tmp_path / "fit.nc", posterior=group)["posterior"]
+    assert stored["a"].sel(day="2021-05-02", month="2021-02", kind="y").size == 4
+    assert stored["stacked"].sel(pair="('q', 2)") == 1
+    assert stored["note"].values[1] == "x"
+    assert (stored.attrs["done"], stored.attrs["tune"]) == ("True", 500)
 
 
 def test_data_that_hold_no_result_or_a_newer_one_are_refused():
@@ -58,6 +111,37 @@ def test_format_1_opens_whichever_major_wrote_it(writer):
     assert result == pmr.Evidence(-12.5, 0.25, "series", False, (flag,), terms, "3:0123456789abcdef")
     assert result.idata["posterior"]["beta"].sel(term="âge", chain=1).values.tolist() == [1.75, 2.25, 2.75]
     assert pmr.plot_diagnostics(stored).patches[-1].get_width() == 0.25
+
+
+def stored_model(effect):
+    """The files of format 2 hold `evidence(stored_model(True))`, with a few of its draws."""
+    x, y = np.array([-1.5, -0.5, 0.5, 1.5, 0.0]), np.array([0.1, 0.9, 1.2, 2.4, 0.8])
+    with pm.Model() as model:
+        mean = pm.Uniform("slope", -20, 20) * x if effect else 0
+        pm.Normal("y", 1 + mean, pm.Uniform("sigma", 0.001, 50), observed=y)
+    return pmr.jeffreys(model, random_seed=1)
+
+
+@pytest.mark.parametrize("writer", ["arviz_0", "arviz_1"])
+def test_format_2_opens_and_compares_whichever_major_wrote_it(writer):
+    stored = az.from_netcdf(str(Path(__file__).parent / "data" / f"format_2_{writer}.nc"))
+    with pytest.warns(pmr.BoundsWarning, match="lower bound of 'sigma'"):
+        pmr.compare({"stored": stored, "null": stored_model(False)}, **QUIET)
+    with pm.Model() as reversed_in_x:
+        mean = pm.Normal("slope") * np.array([-1.5, -0.5, 0.5, 1.5, 0.0])
+        pm.Normal("y", mean, observed=[0.8, 2.4, 1.2, 0.9, 0.1])
+    with pytest.raises(pmr.DataMismatchError, match="predictor"):
+        pmr.compare({"stored": stored, "other": reversed_in_x})
+
+
+def test_format_1_and_missing_fields_compare_with_new_results():
+    result = pmr.evidence(stored_model(True), **QUIET)
+    assert result.fingerprint == "5:03fdd567fdc6d953"  # As the release that wrote format 1 gives it.
+    old = pmr.Evidence.from_idata(az.from_netcdf(str(Path(__file__).parent / "data" / "format_1_arviz_0.nc")))
+    old = dataclasses.replace(old, fingerprint=result.fingerprint, reliable=True)
+    group = arviz_groups(result.idata)["evidence"]
+    bare = arviz_data({"evidence": group.drop_vars([name for name in group if name.startswith(("data_", "bound_"))])})
+    assert pmr.compare({"old": old, "bare": bare, "new": result})["weight"].sum() == pytest.approx(1)
 
 
 def test_any_labels_can_be_saved_even_over_the_open_file(tmp_path):

@@ -11,12 +11,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import xarray as xr
 from pytensor.graph.traversal import ancestors
 
 from pymc_razor.arguments import as_model
 from pymc_razor.compat import Array
+from pymc_razor.graph.fingerprint import hashed
 
 
 def is_bambi(model: object) -> bool:
@@ -32,6 +34,8 @@ class Convention:
     """For each intercept, the means of the columns of each of its common terms."""
     spreads: Mapping[str, str]
     """For each non-centred group effect, the variable that scales it."""
+    rows: tuple[str, ...] = ()
+    """Which rows of the user's table are modelled, as in `Observations`."""
 
     def _shifted(self, posterior: xr.Dataset, sign: int) -> xr.Dataset:
         for intercept, terms in self.means.items():
@@ -76,6 +80,18 @@ def _spreads(model: pm.Model) -> dict[str, str]:
     return spreads
 
 
+def _rows(spec: Any) -> tuple[str, ...]:
+    response = spec.backend.distributional_components[spec.family.likelihood.parent].component.design.response
+    outcome = spec.data[sorted(response.term.var_names & set(spec.data))]
+    is_kept = spec.data[response.data.columns].notna().all(axis=1).to_numpy()
+    found = [f"{hashed(pd.util.hash_pandas_object(outcome, index=False).to_numpy())}={hashed(is_kept)}"]
+    # Rows that the user dropped leave gaps in the numbering.
+    numbers = response.data.index.to_numpy()
+    if numbers.dtype.kind == "i" and numbers.max(initial=0) >= len(numbers):
+        found.append(f"index={hashed(np.sort(numbers).astype('<i8'))}")
+    return tuple(found)
+
+
 def unwrapped(model: Any) -> tuple[pm.Model, Convention]:
     """The PyMC model that was given, that is in context, or that stands behind a Bambi model."""
     if not is_bambi(model):
@@ -83,4 +99,4 @@ def unwrapped(model: Any) -> tuple[pm.Model, Convention]:
     if not model.built:
         model = copy.copy(model)
         model.build()
-    return model.backend.model, Convention(_means(model), _spreads(model.backend.model))
+    return model.backend.model, Convention(_means(model), _spreads(model.backend.model), _rows(model))

@@ -49,11 +49,12 @@ def _transforms(supports: Mapping[str, Support]) -> dict[str, object]:
 
 
 def volume_within(density: Density, supports: Mapping[str, Support], precision: float) -> Normaliser:
-    """The mass of Jeffreys' density when `supports` replace some of its own."""
+    """The mass of Jeffreys' density when `supports` replace some of its own. Kept and shared variables are held."""
     assert density.record is not None
     reading, record = density.reading, density.record
-    fixed = {reading.free[name].symbol: reading.free[name].initial for name in record.given}
-    coordinates = Coordinates(reading, list(record.supports), _transforms(supports))
+    held = [*record.given, *(density.shared.supports if density.shared else ())]
+    fixed = {reading.free[name].symbol: reading.free[name].initial for name in held}
+    coordinates = Coordinates(reading, [name for name in record.supports if name not in held], _transforms(supports))
     view = View(coordinates, substitute([continued(reading, record)], fixed), [])
     return mass(coordinates, view.prior_graph, precision)
 
@@ -72,22 +73,17 @@ def pressure(support: Support, side: str, draws: Array) -> float:
     return float(near.mean(axis=0).max() / NEAR * np.sqrt(2 * np.pi))
 
 
-def pressed_bounds(density: Density, values: Mapping[str, Array]) -> list[str]:
-    """The bounds that cut into the posterior, where the family itself would go on."""
-    if density.record is None:
-        return []
-    found = []
-    for name, support in density.record.supports.items():
-        for side in SIDES:
-            wider = moved(support, side, 2.0)
-            if wider is None or pressure(support, side, values[name]) < PRESSING:
-                continue
-            view, end = view_within(density, {name: wider}), getattr(support, side)
-            nearest = np.argsort(np.abs(values[name] - end).reshape(len(values[name]), -1).min(axis=1))[:16]
-            mirrored = {other: array[nearest] for other, array in values.items()}
-            gap = np.abs(mirrored[name] - end)
-            is_nearest = gap == gap.reshape(len(nearest), -1).min(axis=1).reshape((-1,) + (1,) * end.ndim)
-            mirrored[name] = np.where(is_nearest, 2 * end - mirrored[name], mirrored[name])
-            if np.isfinite(view.joint.value(view.coordinates.unconstrained(mirrored, np.random.default_rng(0)))).any():
-                found.append(f"the {side} bound of {name!r}")
-    return found
+def is_pressed(density: Density, name: str, side: str, values: Mapping[str, Array]) -> bool:
+    """Whether a bound cuts into the posterior, where the family itself would go on."""
+    assert density.record is not None
+    support = density.record.supports[name]
+    wider = moved(support, side, 2.0)
+    if wider is None or pressure(support, side, values[name]) < PRESSING:
+        return False
+    view, end = view_within(density, {name: wider}), getattr(support, side)
+    nearest = np.argsort(np.abs(values[name] - end).reshape(len(values[name]), -1).min(axis=1))[:16]
+    mirrored = {other: array[nearest] for other, array in values.items()}
+    gap = np.abs(mirrored[name] - end)
+    is_nearest = gap == gap.reshape(len(nearest), -1).min(axis=1).reshape((-1,) + (1,) * end.ndim)
+    mirrored[name] = np.where(is_nearest, 2 * end - mirrored[name], mirrored[name])
+    return bool(np.isfinite(view.joint.value(view.coordinates.unconstrained(mirrored, np.random.default_rng(0)))).any())

@@ -1,7 +1,7 @@
 """`average`: posterior draws and predictions, mixed over models by their weights."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import Executor
 from typing import Any
 
@@ -15,8 +15,10 @@ from pymc_razor.compat import Array, arviz_data, arviz_groups, effective_size
 from pymc_razor.errors import DataMismatchError, RazorError, quoted
 from pymc_razor.estimators.job import Job
 from pymc_razor.estimators.outcome import Outcome, warn_about
+from pymc_razor.graph.draws import LEFT_OUT
+from pymc_razor.netcdf import storable
 from pymc_razor.numerics.target import resample
-from pymc_razor.reporting.bounds import warn_of_decisive_bounds
+from pymc_razor.reporting.decisive import warn_of_decisive_bounds
 from pymc_razor.reporting.entries import Entry, computed, prepared
 from pymc_razor.reporting.ranking import log_priors, ranked
 from pymc_razor.results import Average
@@ -24,39 +26,77 @@ from pymc_razor.results import Average
 CHAINS = 4
 # Numbers in the mixed draws: 800 MB.
 LARGEST_MIXTURE = 10**8
+# In each chain, for an effective sample size.
+FEWEST_PREDICTED = 10
 _SAMPLE = ("chain", "draw")
+# PyMC lets no model use this dim.
+_POOLED = "__sample__"
 
 
-def _draws(name: str, entry: Entry, outcome: Outcome, group: str, rng: np.random.Generator) -> xr.Dataset:
-    given = entry.groups if isinstance(entry, Job) else {}
-    groups = {**given, **(arviz_groups(outcome.evidence.idata) or {})}
-    if group in groups:
-        return groups[group]
-    if isinstance(entry, Job) and group in ("posterior", "posterior_predictive"):
-        posterior = groups.get("posterior", xr.Dataset(coords={"chain": np.arange(CHAINS), "draw": np.arange(1000)}))
-        if group == "posterior" and not entry.density.names:
-            return posterior
-        if "posterior" in groups:
-            found = pm.sample_posterior_predictive(
-                entry.convention.as_sampled(posterior)[entry.density.names],
-                model=entry.model,
-                random_seed=rng,
-                progressbar=False,
-            )
-            return (arviz_groups(found) or {})[group]
-        if not entry.density.names:
-            found = pm.sample_prior_predictive(4000, model=entry.model, random_seed=rng)
-            return (arviz_groups(found) or {})["prior_predictive"]
-    raise RazorError(f"The entry {name!r} has no {group!r} draws. Add that group to its ArviZ data, and pass those.")
+def _refuse_too_many(numbers: int) -> None:
+    if numbers > LARGEST_MIXTURE:
+        raise RazorError(
+            f"The mixed draws would hold {numbers:,} numbers, and the limit is {LARGEST_MIXTURE:,}. Give fewer "
+            "`draws` or `var_names`."
+        )
 
 
-def _chosen(sets: Mapping[str, xr.Dataset], var_names: object, fill: float | None) -> list[str]:
+def _to_predict(entry: Entry, group: str, var_names: Sequence[str] | None) -> dict[str, int]:
+    """The size of each variable whose predictions have yet to be drawn."""
+    if not isinstance(entry, Job) or group != "posterior_predictive" or group in entry.groups:
+        return {}
+    sizes = {seen.name: seen.data.size for seen in entry.density.reading.observed}
+    wanted = [var_names] if isinstance(var_names, str) else var_names
+    return {name: size for name, size in sizes.items() if not isinstance(wanted, Collection) or name in wanted} or sizes
+
+
+def _predictions(job: Job, posterior: xr.Dataset, sizes: Mapping[str, int], room: int, rng: np.random.Generator) -> Any:
+    """From as many of the draws as fit in `room` numbers."""
+    count, length = room // max(sum(sizes.values()), 1), posterior.sizes["draw"]
+    chains = min(max(count // length, CHAINS), posterior.sizes["chain"])
+    step = -(-length // max(count // chains, FEWEST_PREDICTED))
+    posterior = job.convention.as_sampled(posterior.isel(chain=slice(chains), draw=slice(None, None, step)))
+    options = {"model": job.model, "var_names": list(sizes), "random_seed": rng}
+    if job.density.names:
+        found = pm.sample_posterior_predictive(posterior[job.density.names], progressbar=False, **options)
+        return (arviz_groups(found) or {})["posterior_predictive"]
+    found = pm.sample_prior_predictive(posterior.sizes["chain"] * posterior.sizes["draw"], **options)
+    return (arviz_groups(found) or {})["prior_predictive"]
+
+
+def _groups(entry: Entry, outcome: Outcome) -> dict[str, xr.Dataset]:
+    groups = {**(entry.groups if isinstance(entry, Job) else {}), **(arviz_groups(outcome.evidence.idata) or {})}
+    # Only a model without parameters has an exact evidence and no draws.
+    if outcome.evidence.error == 0:
+        groups.setdefault("posterior", xr.Dataset(coords={"chain": np.arange(CHAINS), "draw": np.arange(1000)}))
+    return groups
+
+
+def _unknown(entry: Entry, draws: xr.Dataset, group: str) -> set[str]:
+    """What a model has and its draws lack. No `fill` can stand in for it."""
+    left_out = set(draws.attrs.get(LEFT_OUT, "").splitlines())
+    if isinstance(entry, Job) and group == "posterior":
+        left_out |= {*entry.density.reading.free, *entry.density.reading.deterministics}
+    return left_out - {str(name) for name in draws}
+
+
+def _chosen(
+    sets: Mapping[str, xr.Dataset], unknown: Mapping[str, set[str]], var_names: object, fill: float | None
+) -> list[str]:
     known = list(dict.fromkeys(str(variable) for draws in sets.values() for variable in draws))
     common = [variable for variable in known if all(variable in draws for draws in sets.values())]
     if var_names is not None:
         names = as_names("var_names", var_names, known, "in any model's draws")
     else:
-        names = common if fill is None else known
+        names = common if fill is None else [name for name in known if not any(name in u for u in unknown.values())]
+    for model, lacking in unknown.items():
+        if lacking := lacking.intersection(names):
+            raise RazorError(
+                f"The model {model!r} has {quoted(sorted(lacking))}, but its draws do not. Add that to its ArviZ data, "
+                "as pm.compute_deterministics does, and pass those."
+            )
+    if not known:
+        raise RazorError("None of the models that the data allow has a variable to average. Use compare for weights.")
     if not names or (fill is None and set(names) - set(common)):
         raise RazorError(
             f"Not every model has {quoted(name for name in names or known if name not in common)}. If a model "
@@ -65,9 +105,14 @@ def _chosen(sets: Mapping[str, xr.Dataset], var_names: object, fill: float | Non
     return names
 
 
+def _as_text(labels: xr.DataArray) -> Array:
+    """A day reads the same as a date, a time stamp or text."""
+    return labels.to_index().astype(str).to_numpy(str)
+
+
 def _aligned(sets: Mapping[str, xr.Dataset], names: Sequence[str], fill: float | None) -> dict[str, xr.Dataset]:
     """The models' draws with the same variables and labels."""
-    parts = {model: draws[[name for name in names if name in draws]] for model, draws in sets.items()}
+    parts = {model: storable(draws[[name for name in names if name in draws]]) for model, draws in sets.items()}
     for dim in {dim for part in parts.values() for dim in part.dims} - set(_SAMPLE):
         having = [part for part in parts.values() if dim in part.dims]
         is_labelled = all(dim in part.coords for part in having) and not re.search(r"_dim_\d+$", str(dim))
@@ -75,6 +120,10 @@ def _aligned(sets: Mapping[str, xr.Dataset], names: Sequence[str], fill: float |
             raise DataMismatchError(
                 f"The length of {dim!r} differs between models. Give the variables `dims` with labels."
             )
+        if is_labelled and len({part[dim].dtype.kind in "US" for part in having}) > 1:
+            parts |= {
+                m: part.assign_coords({dim: _as_text(part[dim])}) for m, part in parts.items() if dim in part.dims
+            }
     joined = xr.align(*parts.values(), join="outer", exclude=_SAMPLE)
     result = {}
     for (model, draws), part in zip(sets.items(), joined, strict=True):
@@ -92,7 +141,7 @@ def _aligned(sets: Mapping[str, xr.Dataset], names: Sequence[str], fill: float |
                     {dim: draws.sizes[dim] for dim in _SAMPLE}
                 )
             else:
-                values = draws[name].reindex_like(pattern, fill_value=fill).drop_vars(_SAMPLE, errors="ignore")
+                values = parts[model][name].reindex_like(pattern, fill_value=fill).drop_vars(_SAMPLE, errors="ignore")
             variables[name] = values.transpose(*_SAMPLE, *pattern.dims)
         result[model] = xr.Dataset(variables)
     return result
@@ -122,10 +171,10 @@ def _mixed(
     for index, count in zip(*np.unique(sources, return_counts=True), strict=True):
         draws = parts[weights.index[index]]
         rows = resample(np.ones(draws.sizes["chain"] * draws.sizes["draw"]), count, rng)
-        chain, draw = (xr.Variable("sample", axis) for axis in divmod(rows, draws.sizes["draw"]))
+        chain, draw = (xr.Variable(_POOLED, axis) for axis in divmod(rows, draws.sizes["draw"]))
         pieces.append(draws.isel(chain=chain, draw=draw))
     order = rng.permutation(size).reshape(CHAINS, -1)
-    mixed = xr.concat(pieces, "sample").isel(sample=xr.Variable(_SAMPLE, order))
+    mixed = xr.concat(pieces, _POOLED).isel({_POOLED: xr.Variable(_SAMPLE, order)})
     labels = np.array([str(name) for name in weights.index])[sources[order]]
     return mixed.assign_coords(chain=np.arange(CHAINS), draw=np.arange(size // CHAINS)), labels
 
@@ -177,20 +226,27 @@ def average(
     fill = None if fill is None else float(fill)
     entries = prepared(models, shared, check_data, options)
     priors = log_priors(prior_probs, list(entries))
+    to_predict = {name: _to_predict(entry, group, var_names) for name, entry in entries.items()}
+    _refuse_too_many(size * max(sum(sizes.values()) for sizes in to_predict.values()))
     outcomes = computed(entries, executor)
     for name, outcome in outcomes.items():
         warn_about(outcome, f"The evidence of {name!r}")
-    warn_of_decisive_bounds(entries, shared)
+    warn_of_decisive_bounds(outcomes, priors)
     table, rng = ranked(outcomes, priors, shared), as_generator(options.get("random_seed"))
-    sets = {name: _draws(name, entries[name], outcome, group, rng) for name, outcome in outcomes.items()}
-    parts = _aligned(sets, _chosen(sets, var_names, fill), fill)
-    numbers = size * sum(values[0, 0].size for values in next(iter(parts.values())).values())
-    if numbers > LARGEST_MIXTURE:
-        raise RazorError(
-            f"The mixed draws would hold {numbers:,} numbers, and the limit is {LARGEST_MIXTURE:,}. Give fewer "
-            "`draws` or `var_names`."
-        )
-    mixed, labels = _mixed(parts, table["weight"], size, rng)
+    sets = {}
+    for name in (name for name, outcome in outcomes.items() if outcome.evidence.log_evidence != -np.inf):
+        entry, held = entries[name], _groups(entries[name], outcomes[name])
+        if isinstance(entry, Job) and to_predict[name] and "posterior" in held:
+            held[group] = _predictions(entry, held["posterior"], to_predict[name], LARGEST_MIXTURE // len(entries), rng)
+        if group not in held:
+            raise RazorError(
+                f"The entry {name!r} has no {group!r} draws. Add that group to its ArviZ data, and pass those."
+            )
+        sets[name] = held[group]
+    unknown = {name: _unknown(entries[name], found, group) for name, found in sets.items()}
+    parts = _aligned(sets, _chosen(sets, unknown, var_names, fill), fill)
+    _refuse_too_many(size * sum(values[0, 0].size for values in next(iter(parts.values())).values()))
+    mixed, labels = _mixed(parts, table["weight"][table["weight"] > 0], size, rng)
     statistics = xr.Dataset({"model": (_SAMPLE, labels)}, {dim: mixed[dim] for dim in _SAMPLE})
     groups = {group: mixed, "sample_stats": statistics}
     seen = (arviz_groups(outcomes[table.index[0]].evidence.idata) or {}).get("observed_data")

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from pymc_razor.estimators.outcome import warn_about
-from pymc_razor.reporting.bounds import warn_of_decisive_bounds
+from pymc_razor.reporting.decisive import warn_of_decisive_bounds
 from pymc_razor.reporting.entries import computed, prepared
+from pymc_razor.reporting.ranking import refuse_all_refuted
 from pymc_razor.results import BayesFactor
 
 # Kass and Raftery (1995) grade 2 ln B at 2, 6 and 10.
@@ -21,6 +22,7 @@ def reading(
     grade = next((word for limit, word in _GRADES if abs(log_bf) < limit), "very strong")
     words = f"{grade} evidence for {sides[0 if log_bf > 0 else 1]}"
     words = words if abs(log_bf) > 2 * error else "no preference beyond the error"
+    words = f"the data refute {sides[1 if log_bf > 0 else 0]}" if np.isinf(log_bf) else words
     return words if reliable else f"unreliable: {words}"
 
 
@@ -47,10 +49,11 @@ def bayes_factor(a: Any, b: Any, *, shared: Sequence[str] = (), check_data: bool
     outcomes = computed(entries)
     for name, outcome in outcomes.items():
         warn_about(outcome, f"The evidence of {name!r}")
-    warn_of_decisive_bounds(entries, shared)
+    warn_of_decisive_bounds(outcomes, dict.fromkeys(outcomes, 0.0))
     first, second = (outcome.evidence for outcome in outcomes.values())
+    refuse_all_refuted(outcomes, [first.log_evidence, second.log_evidence])
     log_bf = first.log_evidence - second.log_evidence
-    error = 0.0 if first is second else float(np.hypot(first.error, second.error))
+    error = 0.0 if first is second or np.isinf(log_bf) else float(np.hypot(first.error, second.error))
     reliable = first.reliable and second.reliable
     return BayesFactor(
         log_bf, error, reliable, first.diagnostics + second.diagnostics, reading(log_bf, error, reliable)

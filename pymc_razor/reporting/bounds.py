@@ -1,6 +1,5 @@
 """How much a comparison rests on the bounds of its Jeffreys priors."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,7 +8,7 @@ import pandas as pd
 
 from pymc_razor.arguments import as_positive
 from pymc_razor.compat import effective_size
-from pymc_razor.errors import BoundsWarning, RazorError, UnsupportedModelError, quoted
+from pymc_razor.errors import RazorError, UnsupportedModelError, quoted
 from pymc_razor.estimators.job import Job
 from pymc_razor.estimators.outcome import Outcome, warn_about
 from pymc_razor.estimators.running import run
@@ -21,8 +20,6 @@ from pymc_razor.numerics.quiet import quietly
 from pymc_razor.numerics.target import Effort
 from pymc_razor.reporting.entries import Entry, prepared
 
-WIDENING = 10.0
-DECISIVE_SHIFT = 1.0
 # Below this pressure the posterior has no mass beyond a bound that could matter.
 NO_PRESSURE = 1e-9
 CLEAR_DEVIATIONS = 5.0
@@ -31,36 +28,6 @@ CLEAR_DEVIATIONS = 5.0
 def _support(entry: Entry, name: str) -> Support | None:
     record = entry.density.record if isinstance(entry, Job) else None
     return record.supports.get(name) if record else None
-
-
-def warn_of_decisive_bounds(entries: Mapping[str, Entry], shared: Sequence[str]) -> None:
-    """A wider bound dilutes each prior by the growth of its volume, which differs between models."""
-    jobs = [entry for entry in entries.values() if isinstance(entry, Job) and entry.density.record]
-    if len(jobs) < 2 or any(job.density.record and job.density.record.divergent for job in jobs):
-        return
-    first = jobs[0].density.record
-    assert first is not None
-    for name, support in first.supports.items():
-        others = [_support(job, name) for job in jobs]
-        for side in SIDES:
-            common = all(other and np.array_equal(getattr(other, side), getattr(support, side)) for other in others)
-            wider = [moved(other, side, WIDENING) for other in others if other]
-            if name in shared or not common or not all(wider):
-                continue
-            with quietly():
-                growth = [
-                    volume_within(job.density, {name: w}, 0.1).log_value
-                    for job, w in zip(jobs, wider, strict=True)
-                    if w
-                ]
-            if np.isfinite(growth).all() and np.ptp(growth) > DECISIVE_SHIFT:
-                warnings.warn(
-                    f"The {side} bound of {name!r} decides this comparison: widening it tenfold would move a log "
-                    f"Bayes factor by {np.ptp(growth):.2g}. Give {name!r} its own prior with jeffreys(model, "
-                    f"blocks=...), and, if it then needs no bounds, pass shared=[{name!r}]. See bounds_sensitivity.",
-                    BoundsWarning,
-                    stacklevel=3,
-                )
 
 
 def _shifted(job: Job, outcome: Outcome, name: str, side: str, new: Support) -> tuple[float, float, bool]:

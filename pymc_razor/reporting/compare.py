@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from pymc_razor.estimators.outcome import warn_about
-from pymc_razor.reporting.bounds import warn_of_decisive_bounds
+from pymc_razor.reporting.decisive import warn_of_decisive_bounds
 from pymc_razor.reporting.entries import computed, prepared
 from pymc_razor.reporting.ranking import log_priors, ranked
 
@@ -36,7 +36,7 @@ def compare(
         A process pool, or a Dask client's ``get_executor()``, that fits the models side by side. The
         table does not depend on it.
     check_data
-        Whether to refuse models whose observed values differ.
+        Whether to refuse models whose evidences are not of the same data.
     **options
         Passed to `evidence`. Each model gets its own stream from `random_seed`.
 
@@ -47,17 +47,18 @@ def compare(
         ``log_bf`` (against the highest evidence), ``log_bf_error``, ``weight`` (the posterior
         probability), ``method``, ``warning`` (true if the result is unreliable), and the series'
         terms where it was used. A model that fails once it has started, or whose worker dies, comes
-        last, with NaN for its numbers and ``"failed"`` for its method.
+        last, with NaN for its numbers and ``"failed"`` for its method. One that the data refute has
+        a ``log_evidence`` of -inf and a ``weight`` of 0.
 
     Raises
     ------
     DataMismatchError
-        If the models describe different data.
+        If the models describe different data, or if one gives a value a probability and another a density.
 
     Warns
     -----
     BoundsWarning
-        If widening a bound that all the swapped models have would change the outcome.
+        If a bound of a Jeffreys prior decides the outcome, or cuts into a posterior.
 
     Examples
     --------
@@ -73,5 +74,5 @@ def compare(
     outcomes = computed(entries, executor, partly=True)
     for name, outcome in outcomes.items():
         warn_about(outcome, f"The evidence of {name!r}")
-    warn_of_decisive_bounds(entries, shared)
+    warn_of_decisive_bounds(outcomes, priors)
     return ranked(outcomes, priors, shared)

@@ -1,6 +1,8 @@
 """`cross_check`: the three methods against each other."""
 
+import math
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,8 +24,10 @@ AGREEMENT_ERRORS = 4.0
 
 
 def _conflict(a: Evidence, b: Evidence) -> bool:
-    allowed = AGREEMENT_ERRORS * np.hypot(a.error, b.error) + 1e-12 * abs(a.log_evidence)
-    return a.reliable and b.reliable and not abs(a.log_evidence - b.log_evidence) <= allowed
+    allowed = AGREEMENT_ERRORS * np.hypot(a.error, b.error)
+    return (
+        a.reliable and b.reliable and not math.isclose(a.log_evidence, b.log_evidence, rel_tol=1e-12, abs_tol=allowed)
+    )
 
 
 def cross_check(model: Any = None, idata: ArvizData = None, **options: Any) -> pd.DataFrame:
@@ -65,10 +69,9 @@ def cross_check(model: Any = None, idata: ArvizData = None, **options: Any) -> p
         warnings.warn(f"The series is left out. {error}", ReliabilityWarning, stacklevel=2)
     results = dict.fromkeys(METHODS, Evidence(np.nan, np.nan, "series", False, (), {}, ""))
     for name, job in jobs.items():
-        outcome = run(job, name)
+        results[name] = result = run(job, name).evidence
         # A bound that cuts the posterior does so for every method, and is worth one warning.
-        warn_about(outcome if name == "smc" else Outcome(outcome.evidence), f"The estimate by {name!r}")
-        results[name] = outcome.evidence
+        warn_about(Outcome(result if name == "smc" else replace(result, bounds=())), f"The estimate by {name!r}")
     at_odds = [name for name, a in results.items() if any(_conflict(a, b) for b in results.values())]
     if at_odds:
         warnings.warn(

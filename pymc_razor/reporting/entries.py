@@ -11,13 +11,14 @@ import numpy as np
 
 from pymc_razor.arguments import as_generator
 from pymc_razor.compat import MODEL_TYPE, arviz_groups
-from pymc_razor.errors import DataMismatchError, ImproperPriorError, RazorError, ReliabilityWarning, quoted
+from pymc_razor.errors import ImproperPriorError, RazorError, ReliabilityWarning, quoted
 from pymc_razor.estimators.evidence import evidence
 from pymc_razor.estimators.job import Job, prepare
-from pymc_razor.estimators.outcome import Outcome
+from pymc_razor.estimators.outcome import Outcome, observations
 from pymc_razor.graph.bambi import is_bambi
+from pymc_razor.reporting.comparable import refuse_different_data
 from pymc_razor.reporting.workers import attempted
-from pymc_razor.results import Evidence
+from pymc_razor.results import Evidence, Observations
 
 Entry: TypeAlias = Evidence | Job
 _OPTIONS = [p.name for p in inspect.signature(evidence).parameters.values() if p.kind is p.KEYWORD_ONLY]
@@ -42,16 +43,8 @@ def _entry(name: str, entry: Any, options: Mapping[str, Any], entropy: int) -> E
     )
 
 
-def _refuse_different_data(entries: Mapping[str, Entry]) -> None:
-    groups: dict[str, list[str]] = {}
-    for name, entry in entries.items():
-        groups.setdefault(entry.fingerprint, []).append(name)
-    if len(groups) > 1:
-        sides = " against ".join(f"{quoted(names)} ({key.partition(':')[0]} values)" for key, names in groups.items())
-        raise DataMismatchError(
-            f"The models observe different data: {sides}. Evidences are comparable only for the same values on "
-            "the same scale. If they are the same, as when one likelihood is a Potential, pass check_data=False."
-        )
+def _data(entry: Entry) -> tuple[str, Observations]:
+    return entry.fingerprint, observations(entry) if isinstance(entry, Job) else entry.observations
 
 
 def _refuse_unequal_priors(entries: Mapping[str, Entry], shared: Sequence[str]) -> None:
@@ -85,7 +78,7 @@ def prepared(models: object, shared: Sequence[str], check_data: bool, options: M
     entropy = int(as_generator(options.get("random_seed")).integers(2**63))
     entries = {name: _entry(name, entry, {**options, "shared": shared}, entropy) for name, entry in models.items()}
     if check_data:
-        _refuse_different_data(entries)
+        refuse_different_data({name: _data(entry) for name, entry in entries.items()})
     if shared:
         _refuse_unequal_priors(entries, [shared] if isinstance(shared, str) else shared)
     return entries

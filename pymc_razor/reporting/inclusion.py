@@ -72,10 +72,11 @@ def inclusion_bayes_factors(
     for term in dict.fromkeys(term for some in included.values() for term in some):
         inside = np.array([term in included[name] for name in table.index])
         if inside.any() and not inside.all():
-            shares = np.concatenate([special.softmax(scores[side]) for side in (inside, ~inside)])
-            spread = np.concatenate([errors[inside], errors[~inside]])
-            error = float(np.linalg.norm(shares[shares > 0] * spread[shares > 0]))
             before, after = _log_odds(priors, inside), _log_odds(scores, inside)
+            # If the data refute every model on one side, the odds are exact.
+            sides = [side & (scores > -np.inf) for side in (inside, ~inside) if np.isfinite(after)]
+            parts = [pair for side in sides for pair in zip(special.softmax(scores[side]), errors[side], strict=True)]
+            error = float(np.linalg.norm([share * spread for share, spread in parts if share > 0]))
             rows[term] = {
                 "prior": special.expit(before),
                 "posterior": special.expit(after),

@@ -1,6 +1,6 @@
 """From evidences and prior probabilities to a ranked table."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -29,6 +29,15 @@ def log_priors(prior_probs: object, names: Sequence[str]) -> dict[str, float]:
         return dict(zip(names, np.log(values).tolist(), strict=True))
 
 
+def refuse_all_refuted(names: Iterable[str], scores: Sequence[float]) -> None:
+    refuted = [name for name, score in zip(names, scores, strict=True) if score == -np.inf]
+    if refuted and not any(score > -np.inf for score in scores):
+        raise RazorError(
+            f"No model is left to compare: {quoted(refuted)} cannot have given these data, or have no prior "
+            "probability. Check the data, or add a model under which they are possible."
+        )
+
+
 def ranked(outcomes: Mapping[str, Outcome], priors: Mapping[str, float], shared: Sequence[str]) -> pd.DataFrame:
     """A row for each name in `priors`. Those without an outcome have failed."""
     rows = [outcomes[name].evidence if name in outcomes else _FAILED for name in priors]
@@ -36,16 +45,18 @@ def ranked(outcomes: Mapping[str, Outcome], priors: Mapping[str, float], shared:
     known = ~np.isnan(values)
     best = int(np.argmax(np.where(known, values, -np.inf)))
     scores = values + list(priors.values())
+    refuse_all_refuted(priors, scores)
     weights = np.full(len(rows), np.nan)
     with np.errstate(invalid="ignore"):
         weights[known] = special.softmax(scores[known]) if known.any() else []
+    # The same result under two names has no error against itself.
+    is_exact = [row is rows[best] or row.log_evidence == -np.inf for row in rows]
     columns = {
         # Without the shared prior's constant only differences have a meaning.
         "log_evidence": np.nan if shared else values,
         "error": errors,
         "log_bf": values - values[best],
-        # The same result under two names has no error against itself.
-        "log_bf_error": np.where([row is rows[best] for row in rows], 0.0, np.hypot(errors, errors[best])),
+        "log_bf_error": np.where(is_exact, 0.0, np.hypot(errors, errors[best])),
         "weight": weights,
         "method": [row.method for row in rows],
         "warning": [not row.reliable for row in rows],

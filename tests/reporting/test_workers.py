@@ -1,11 +1,12 @@
 import multiprocessing
 import os
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
+from scipy import stats
 
 import pymc_razor as pmr
 from tests import cases
@@ -41,6 +42,36 @@ def test_a_cluster_gives_the_same_table(models):
         with pytest.raises(TypeError, match="get_executor"):
             pmr.compare(models, executor=client)
     pd.testing.assert_frame_equal(table, pmr.compare(models, **QUIET), check_exact=True)
+
+
+def test_custom_distributions_reach_a_worker_with_the_data_that_they_have_now():
+    with pm.Model() as model:
+        shift = pm.Data("shift", 0.0)
+        mu = pm.CustomDist("mu", logp=lambda x: pm.logp(pm.Normal.dist(), x))
+        pm.CustomDist(
+            "y",
+            mu,
+            dist=lambda mu, size: pm.Normal.dist(mu, size=size),
+            logp=lambda y, mu: pm.logp(pm.Normal.dist(mu + shift), y),
+            observed=0.7,
+        )
+    with processes() as pool, ThreadPoolExecutor(1) as threads:
+        for value, executor in enumerate([pool, pool, threads, threads]):
+            model.set_data("shift", np.array(float(value)))
+            row = pmr.compare({"custom": model}, executor=executor, **QUIET).iloc[0]
+            assert row.log_evidence == pytest.approx(stats.norm.logpdf(0.7, value, 2**0.5), abs=4 * row.error + 1e-4)
+
+
+def test_a_job_that_is_cancelled_loses_only_its_own_row(models):
+    class ShutDown(ThreadPoolExecutor):
+        def submit(self, *args):
+            future = Future()
+            future.cancel()
+            return future
+
+    with pytest.warns(pmr.ReliabilityWarning, match="'late' failed.*cancelled"):
+        table = pmr.compare({"late": models["sd 1.0"], "done": models["result"]}, executor=ShutDown(), **QUIET)
+    assert table["method"].tolist() == [models["result"].method, "failed"]
 
 
 class Fatal:

@@ -23,11 +23,13 @@ def _with_rows(ax: Axes | None, labels: Sequence[str]) -> Axes:
 
 def _labels(table: pd.DataFrame, values: pd.Series) -> list[str]:
     notes = np.where(values.isna(), " (no result)", np.where(table["warning"], " (flagged)", ""))
+    notes = np.char.add(notes, np.where(values == -np.inf, " (refuted)", ""))
     return [literal(name) + note for name, note in zip(table.index, notes, strict=True)]
 
 
 def _estimates(ax: Axes, values: pd.Series, errors: pd.Series, flagged: Array) -> None:
     rows, bars = np.arange(len(values)), ERRORS_SHOWN * errors.where(np.isfinite(errors)).to_numpy()
+    values = values.where(np.isfinite(values))
     ax.errorbar(values[~flagged], rows[~flagged], xerr=bars[~flagged], fmt="o", color="C0")
     ax.errorbar(values[flagged], rows[flagged], xerr=bars[flagged], color="C1", **_FLAGGED)
     ax.ticklabel_format(axis="x", useOffset=False)
@@ -86,10 +88,11 @@ def plot_terms(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
         The matplotlib axes to draw on and return. By default, new ones.
     """
     table = as_table(table, "compare", COLUMNS[2:])
-    terms = table.drop(columns=list(COLUMNS), errors="ignore").select_dtypes(float).dropna(how="all")
-    if terms.empty:
+    terms = table.drop(columns=list(COLUMNS), errors="ignore").select_dtypes(float)
+    has_terms = terms.notna().any(axis=1).to_numpy() & np.isfinite(table["log_bf"].to_numpy())
+    if not has_terms.any():
         raise RazorError('The table has no terms. Make it with compare(models, method="series").')
-    terms, table = terms.dropna(axis=1, how="all"), table.loc[terms.index]
+    terms, table = terms[has_terms].dropna(axis=1, how="all"), table[has_terms]
     if "prior" in terms and "volume" in terms:
         # Under an ordinary prior one term stands for these two, so only their sum compares.
         joined = ["prior", "robustness", "volume"]
@@ -99,9 +102,9 @@ def plot_terms(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     alone = len(terms) == 1
     shown = terms if alone else (terms - terms.iloc[0]).iloc[1:]
     ax, width = canvas(ax, figsize=(7.5, 4)), 0.8 / len(shown)
-    for i, (name, row) in enumerate(shown.iterrows()):
-        places, hatch = np.arange(len(row)) - 0.4 + width * (i + 0.5), "//" if table.loc[name, "warning"] else None
-        ax.bar(places, row, width, hatch=hatch, label=labels[i + (not alone)])
+    for i, row in enumerate(shown.to_numpy()):
+        places, model = np.arange(len(row)) - 0.4 + width * (i + 0.5), i + (not alone)
+        ax.bar(places, row, width, hatch="//" if table["warning"].iloc[model] else None, label=labels[model])
     ax.axhline(0, color="grey", linewidth=0.8)
     ax.axvline(shown.shape[1] - 1.5, color="grey", linewidth=0.8, linestyle=":")
     ax.set_xticks(range(shown.shape[1]), shown.columns, fontsize="small")
@@ -122,6 +125,7 @@ def plot_sensitivity(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     """
     keys = ["variable", "side", "factor"]
     table = as_table(table, "bounds_sensitivity", [*keys, "model", "log_evidence", "error", "warning"])
+    table = table[np.isfinite(table["log_evidence"])]
     distance = np.abs(np.log(table["factor"]))
     leader = table[distance == distance.min()].groupby("model")["log_evidence"].mean().idxmax()
     alone = table["model"].nunique() == 1
