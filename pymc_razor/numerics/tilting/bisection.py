@@ -16,11 +16,16 @@ def _float(rank: Array) -> Array:
     return np.abs(rank).view(np.float64) * np.sign(rank)
 
 
+def middle(first: Array, second: Array) -> Array:
+    """The float with as many others on each side, between each pair."""
+    a, b = _rank(first), _rank(second)
+    return _float((a >> 1) + (b >> 1) + (a & b & 1))
+
+
 def bisect(holds: Callable[[Array], Array], inside: Array, outside: Array) -> tuple[Array, Array]:
     """Neighbouring floats between each pair of points, of which the condition holds at the first only."""
-    a, b = _rank(np.array(inside, float)), _rank(np.array(outside, float))
+    a, b = np.array(inside, float), np.array(outside, float)
     for _ in range(65):
-        middle = (a >> 1) + (b >> 1) + (a & b & 1)
-        found = holds(_float(middle))
-        a, b = np.where(found, middle, a), np.where(found, b, middle)
-    return _float(a), _float(b)
+        found = holds(between := middle(a, b))
+        a, b = np.where(found, between, a), np.where(found, b, between)
+    return a, b

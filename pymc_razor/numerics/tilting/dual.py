@@ -14,6 +14,8 @@ LARGEST_ERROR = 1e-2
 # The miss in the means, in standard deviations, at which a solve ends.
 TOLERANCE = 1e-10
 MOST_EVALUATIONS = 400
+# The same miss, for a feature whose multiplier cannot move.
+ON_FACE = 1e-7
 # The weights of the barrier on the way to the solution, where Newton's method alone has failed.
 BARRIERS = (1.0, 1e-1, 1e-2, 1e-3, 1e-4, 1e-6, 0.0)
 # A smallest eigenvalue of the features' correlations that rounding alone does not reach.
@@ -43,6 +45,25 @@ def _barred(moments: Moments, multipliers: Array, weights: Array) -> Moments:
         mean[:, k] -= weights[k] / multipliers[:, k]
         covariance[:, k, k] += weights[k] / multipliers[:, k] ** 2
     return moments
+
+
+class _Face:
+    """A measure with some of its features only, for solves."""
+
+    def __init__(self, measure: Measure, free: Array) -> None:
+        self._measure, self._embedding = measure, np.eye(measure.count)[free]
+        self._free, self.count, self.starts = np.flatnonzero(free), int(free.sum()), measure.starts
+        self.ranges = measure.ranges[:, free]
+
+    def moments(self, multipliers: Array, order: int) -> Moments:
+        found = self._measure.moments(multipliers @ self._embedding, order)
+        return Moments([c[:, *np.ix_(*[self._free] * r)] for r, c in enumerate(found.cumulants)], found.error)
+
+    def draw(self, multipliers: Array, rows: Array, rng: np.random.Generator) -> Array:
+        return self._measure.draw(multipliers @ self._embedding, rows, rng)
+
+    def centre(self, multipliers: Array) -> Array:
+        return self._measure.centre(multipliers @ self._embedding)
 
 
 class Dual:
@@ -141,10 +162,28 @@ class Dual:
             if (failed := np.flatnonzero(np.isnan(multipliers[:, 0]))).size and self._walls.any():
                 multipliers[failed], found = self._from_inside(target[failed])
                 moments.put(failed, found)
+            if (failed := np.flatnonzero(np.isnan(multipliers[:, 0]))).size and self._face:
+                multipliers[failed], found = self._on_face(target[failed], *self._face)
+                moments.put(failed, found)
             result[active] = multipliers
             at_result.put(active, moments)
         self._last = result.tobytes(), at_result
         return result
+
+    @cached_property
+    def _face(self) -> tuple[Array, "Dual"] | None:
+        """If some multipliers were only ever seen at zero, as that of x^3 must be: the others, and their family."""
+        free = self._regular[0].any(axis=0)
+        return (free, Dual(_Face(self.measure, free))) if 0 < free.sum() < self.count else None
+
+    def _on_face(self, target: Array, free: Array, face: "Dual") -> tuple[Array, Moments]:
+        """Solutions for the free features' means that happen to give the others theirs."""
+        multipliers = np.zeros(target.shape)
+        multipliers[:, free] = face.solve(target[:, free])
+        _, mean, covariance = self._computed(multipliers, 2).cumulants
+        miss = np.einsum("rij,rj->ri", whitener(covariance)[0], target - mean)
+        multipliers[~(np.linalg.norm(miss, axis=1) < ON_FACE)] = np.nan
+        return multipliers, self._computed(multipliers, 2)
 
     @cached_property
     def _walls(self) -> Array:

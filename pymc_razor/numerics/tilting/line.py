@@ -5,6 +5,7 @@ multipliers starts from the roots, and divides a panel while its series has not 
 peak. The result for a row depends on that row alone.
 """
 
+import copy
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
@@ -90,6 +91,12 @@ def _tops(heights: Array) -> tuple[Array, Array]:
     return inner.max(axis=1), peak
 
 
+def _outside(outcomes: Array, windows: Array) -> Array:
+    """Which nodes of each panel a window leaves out. A guard goes with the node beside it."""
+    outcomes = outcomes[..., np.r_[0, :NODES, -1]]
+    return (outcomes <= windows[..., :1]) | (outcomes > windows[..., 1:])
+
+
 class Line:
     """A scalar base, as the pieces between the places where it or a feature is not smooth."""
 
@@ -148,9 +155,11 @@ class Line:
             self._tree = _Panels.joined(parts)
         return (self._tree.child[panels, None] + np.arange(CHILDREN)).ravel()
 
-    def _measured(self, multipliers: Array, row: Array, panel: Array) -> _Cover:
+    def _measured(self, multipliers: Array, row: Array, panel: Array, windows: Array | None) -> _Cover:
         features = self._tree.features[panel]
         heights = self._tree.base[panel] + np.einsum("pk,pkn->pn", multipliers[row], features)
+        if windows is not None:
+            heights[_outside(self._tree.outcomes[panel], windows[row])] = -np.inf
         top, peak = _tops(heights)
         integrands = np.empty((len(row), 1 + 2 * self.count, NODES))
         values = integrands[:, 0]
@@ -160,26 +169,28 @@ class Line:
         series = integrands @ self._tree.weights[panel]
         return _Cover(row, panel, top, peak, values, series[..., 0], np.abs(series[..., 1]) + np.abs(series[..., 2]))
 
-    def _first_cover(self, multipliers: Array) -> tuple[_Cover, Array]:
+    def _first_cover(self, multipliers: Array, windows: Array | None) -> tuple[_Cover, Array]:
         """The roots that matter, and the rows whose Z diverges."""
         roots, rows = self._roots, len(multipliers)
         heights = roots.base.ravel() + np.einsum("rk,kn->rn", multipliers, self._by_node)
+        if windows is not None:
+            heights[_outside(roots.outcomes, windows[:, None]).reshape(rows, -1)] = -np.inf
         top, peak = (part.reshape(rows, -1) for part in _tops(heights.reshape(-1, NODES + 2)))
         highest = top.max(axis=1, keepdims=True)
         ends = heights.reshape(rows, -1, NODES + 2)[:, self._outermost]
         far = np.where(roots.edges[self._outermost, 0] < 0, ends[..., 1], ends[..., -2])
         diverges = np.any(far >= highest - NEGLIGIBLE, axis=1) | (highest[:, 0] == np.inf)
         matters = (np.maximum(top, peak) + self._leverage >= highest - FORGOTTEN) & np.isfinite(highest)
-        return self._measured(multipliers, *np.nonzero(matters & ~diverges[:, None])), diverges
+        return self._measured(multipliers, *np.nonzero(matters & ~diverges[:, None]), windows), diverges
 
-    def _cover(self, multipliers: Array) -> tuple[_Cover, Array, Array, Array, _Panels]:
+    def _cover(self, multipliers: Array, windows: Array | None = None) -> tuple[_Cover, Array, Array, Array, _Panels]:
         """The converged panels in order of rows and their shares of Z, ln Z and its error, and the tree."""
         log_z, error = np.full((2, len(multipliers)), np.nan)
         squares, shares, finished = slice(1 + self.count, None), [], []
         with _growing:
             if len(self._tree.piece) > LARGEST_TREE:
                 self._tree = self._roots.take(np.arange(len(self._roots.piece)))
-            cover, diverges = self._first_cover(multipliers)
+            cover, diverges = self._first_cover(multipliers, windows)
             for division in range(MOST_DIVISIONS + 1):
                 if not len(cover.row):
                     break
@@ -195,6 +206,7 @@ class Line:
                 # No panel can converge beyond the rounding of its exponent.
                 sizes = np.sqrt(cover.sums[:, squares] / np.maximum(cover.sums[:, :1], 1e-300))
                 noise = EPSILON * ((np.abs(multipliers[cover.row]) * sizes).sum(axis=1) + np.abs(cover.top))
+                noise[cover.top == -np.inf] = 0
                 blur, share = self._tree.blur[cover.panel], sums[:, 0] / totals[owner, 0]
                 weight = np.maximum(share, (sums[:, squares] / np.maximum(totals[owner, squares], 1e-300)).max(axis=1))
                 again = errors.max(axis=1) > TOLERANCE + weight * np.minimum(30 * (noise + blur), 0.01)
@@ -212,7 +224,7 @@ class Line:
                     break
                 again &= ~done[owner]
                 children = self._children(cover.panel[again])
-                new = self._measured(multipliers, cover.row[again].repeat(CHILDREN), children)
+                new = self._measured(multipliers, cover.row[again].repeat(CHILDREN), children, windows)
                 staying = np.concatenate([np.flatnonzero(~done[owner] & ~again), len(again) + np.arange(len(children))])
                 cover = _Cover.joined([cover, new])
                 cover = cover.take(staying[np.argsort(cover.row[staying], kind="stable")])
@@ -227,10 +239,22 @@ class Line:
     def _chunks(self, multipliers: Array) -> Any:
         return chunks(len(multipliers), max(CHUNK // self._roots.base.size, 32))
 
-    def moments(self, multipliers: Array, order: int) -> Moments:
+    def within(self, multipliers: Array, windows: Array) -> Moments:
+        """Of the outcomes above the first of each row of `windows` and up to the second. Panels close in on those."""
+        result = Moments.unknown(len(multipliers), self.count, 2)
+        for some in self._chunks(multipliers):
+            # A copy has a tree of its own, which the panels about many cuts would only clutter.
+            line = copy.copy(self) if some.start else self
+            result.put(some, line.moments(multipliers[some], 2, windows[some]))
+        possible = self._roots.outcomes[self._roots.base[:, 1:-1] > -np.inf]
+        result.cumulants[0][(windows[:, 1] < possible.min()) | (windows[:, 0] >= possible.max())] = -np.inf
+        return result
+
+    def moments(self, multipliers: Array, order: int, windows: Array | None = None) -> Moments:
         result = Moments.unknown(len(multipliers), self.count, order)
         for some in self._chunks(multipliers):
-            cover, shares, result.cumulants[0][some], result.error[some], tree = self._cover(multipliers[some])
+            found = self._cover(multipliers[some], None if windows is None else windows[some])
+            cover, shares, result.cumulants[0][some], result.error[some], tree = found
             if not len(shares):
                 continue
             scale = shares / cover.sums[:, 0]

@@ -16,8 +16,12 @@ RIM = 1e-12
 class Table:
     """Outcomes with equal features are summed once, so a spin chain costs as much as its few energies."""
 
-    def __init__(self, outcomes: Array, columns: Array) -> None:
-        """`columns` has a row for each outcome: its log mass, and then its features."""
+    def __init__(self, outcomes: Array, columns: Array, rim: Array | None = None) -> None:
+        """`columns` has a row for each outcome: its log mass, and then its features.
+
+        `rim` has those of the outcomes beyond which there may be more. Their tilted mass counts as error.
+        """
+        self._rim = columns[:0] if rim is None else rim
         possible = columns[:, 0] > -np.inf
         outcomes, columns = outcomes[possible], columns[possible]
         if (spoilt := np.argwhere(~np.isfinite(columns[:, 1:]))).size:
@@ -29,7 +33,8 @@ class Table:
         """The distinct rows of features."""
         self.log_masses = np.logaddexp.reduceat(columns[:, 0], np.flatnonzero(is_new))
         self._classes = np.cumsum(is_new) - 1
-        self._shares = np.exp(columns[:, 0] - self.log_masses[self._classes])
+        self._log_shares = columns[:, 0] - self.log_masses[self._classes]
+        self._shares = np.exp(self._log_shares)
         self.count = self.features.shape[1]
         self.starts = int(np.clip(CHUNK // len(self.features), 8, 512))
         self.ranges = np.array([self.features.min(axis=0), self.features.max(axis=0)])
@@ -47,6 +52,21 @@ class Table:
             log_z, weights = self._weights(multipliers[rows])
             cumulants = cumulants_of(weights, self.features.T[None], np.arange(len(weights)), order)
             result.put(rows, Moments([log_z, *cumulants], EPSILON * np.abs(multipliers[rows] * cumulants[0]).sum(1)))
+        if len(self._rim):
+            heights = self._rim[:, 0] + multipliers @ self._rim[:, 1:].T - result.cumulants[0][:, None]
+            result.error[:] += len(self.outcomes) * np.exp(heights).sum(axis=1)
+        return result
+
+    def within(self, multipliers: Array, windows: Array) -> Moments:
+        """Of the scalar outcomes above the first of each row of `windows` and up to the second."""
+        result, features = Moments.unknown(len(multipliers), self.count, 2), self.features[self._classes]
+        for rows in chunks(len(multipliers), CHUNK // features.size):
+            inside = (self.outcomes > windows[rows, :1]) & (self.outcomes <= windows[rows, 1:])
+            heights = self.log_masses[self._classes] + self._log_shares + multipliers[rows] @ features.T
+            log_z = np.logaddexp.reduce(heights, axis=1, where=inside, initial=-np.inf)
+            weights = np.where(inside, np.exp(heights - log_z[:, None]), 0)
+            cumulants = cumulants_of(weights, features.T[None], np.arange(len(weights)), 2)
+            result.put(rows, Moments([log_z, *cumulants], np.zeros(len(weights))))
         return result
 
     def member(self, classes: Array, levels: Array) -> Array:

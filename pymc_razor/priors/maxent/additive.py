@@ -18,6 +18,7 @@ from pymc_razor.compat import Array, Tensor, is_kind
 from pymc_razor.graph.batched.program import evaluate
 from pymc_razor.graph.batched.rule import perform
 from pymc_razor.priors.maxent.functions import Function, Law
+from pymc_razor.priors.maxent.sampling import base_draws
 
 Atom: TypeAlias = tuple[Any, ...]
 """A function of one entry: () for the entry itself, or a kind and its arguments."""
@@ -32,6 +33,8 @@ _MOVES = (
     "JoinDims",
     "SplitDims",
 )
+# Outcomes at which a reading is checked.
+AUDITED = 8
 _PASSES = ("SpecifyShape", "ViewOp", "CheckAndRaise")
 
 
@@ -211,4 +214,22 @@ def kinds_of(law: Law, graphs: Sequence[Tensor], most: float = np.inf) -> tuple[
         columns = Function(x, [_graph(atom, x).astype("float64") for atom in (density, *atoms)])
         loadings = np.array([[terms[entry][atom] for atom in atoms] for entry in entries]).transpose(0, 2, 1)
         kinds.append(Kind(columns, np.array(entries), loadings))
-    return kinds, np.array([float(form.item().constant) for form in sums])
+    offset = np.array([float(form.item().constant) for form in sums])
+    if not _holds(law, graphs, kinds, offset):
+        raise NotAdditive
+    return kinds, offset
+
+
+def _holds(law: Law, graphs: Sequence[Tensor], kinds: Sequence[Kind], offset: Array) -> bool:
+    """The audit: at a few outcomes, the graphs as they stand against the sums of their terms."""
+    rng = np.random.default_rng(0)
+    x = base_draws(law, AUDITED, rng).reshape(-1, law.size)
+    if not len(x):
+        x = rng.integers(2, size=(AUDITED, law.size)) if law.is_discrete else rng.random((AUDITED, law.size))
+    terms = np.empty((len(x), law.size, 1 + len(offset)))
+    for kind in kinds:
+        values = kind.columns(x[:, kind.entries].ravel()).reshape(len(x), len(kind.entries), -1)
+        terms[:, kind.entries, 0] = values[..., 0]
+        terms[:, kind.entries, 1:] = np.einsum("ekm,rem->rek", kind.loadings, values[..., 1:])
+    misses = np.abs(law.columns(graphs)(x) - terms.sum(axis=1) - np.r_[0, offset])
+    return not np.any(misses > 1e-6 * (np.abs(terms).sum(axis=1) + np.abs(np.r_[1, offset])) + 1e-12)

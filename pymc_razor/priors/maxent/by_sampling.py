@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-import pytensor.tensor as pt
 from scipy import spatial
 
 from pymc_razor.compat import Array, Tensor
@@ -15,7 +14,7 @@ from pymc_razor.numerics.tilting.flat import POOL, flat_histogram
 from pymc_razor.numerics.tilting.walkers import Chains, Walk
 from pymc_razor.priors.maxent.functions import Function, Law
 from pymc_razor.priors.maxent.marginal import Solution
-from pymc_razor.priors.maxent.measures import entries_of, unconstrained
+from pymc_razor.priors.maxent.measures import coordinates_of, entries_of, unconstrained
 from pymc_razor.priors.maxent.sampling import draws_of
 from pymc_razor.priors.maxent.targets import Target, refuse_lost
 
@@ -113,9 +112,7 @@ def _walk(law: Law, columns: Function, support: Support, x: Array) -> tuple[Walk
         u, ends = x.reshape(len(x), -1), np.array([support.lower.ravel(), support.upper.ravel()])
         return Walk(columns, np.median(u, axis=0), u.std(axis=0), ends), entries_of(law.x, law.x), u
     in_space, outcome = unconstrained(columns, support)
-    transform = support.transform()
-    u = entries_of(law.x, pt.specify_shape(transform.forward(law.x), support.free_shape) if transform else law.x)(x)
-    u = u[np.isfinite(u).all(axis=1)]
+    u = coordinates_of(law, support, x)
     low, centre, high = np.quantile(u, [0.16, 0.5, 0.84], axis=0)
     return Walk(in_space, centre, (high - low) / 2, None), entries_of(in_space.x, outcome), u
 
@@ -129,7 +126,8 @@ def refuse_unsampled(law: Law) -> None:
     if law.size > MOST_ENTRIES:
         raise UnsupportedModelError(
             f"`base` has {law.size} entries, and the limit is {MOST_ENTRIES} for a statistic that has to be sampled. "
-            "Use a sum or a mean, on a base whose tails are no heavier than exponential."
+            "Use a sum or a mean, on a base whose tails are no heavier than exponential. Give a sum of counts smaller "
+            "weights."
         )
 
 

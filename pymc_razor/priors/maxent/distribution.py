@@ -1,6 +1,6 @@
 """`MaxEnt`: a member of a canonical family as a PyMC distribution."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,9 @@ from pymc_razor.compat import (
     Array,
     Tensor,
     register_default_transform,
+    register_icdf,
+    register_logccdf,
+    register_logcdf,
     register_logp,
     register_support_point,
     run_in_python,
@@ -22,17 +25,19 @@ from pymc_razor.errors import RazorError
 from pymc_razor.information.terms import Term, closed_form
 from pymc_razor.priors.maxent.canonical import Canonical, family_of
 from pymc_razor.priors.maxent.family import Family, Parameter
+from pymc_razor.priors.maxent.ops import Lookup
+from pymc_razor.priors.maxent.stepping import Joined
 from pymc_razor.priors.maxent.transforms import transform_for
 
 
-class MaxEntRV(RandomVariable):
+class MaxEntRV(Joined):
     """Its one parameter is the multipliers."""
 
     __props__ = ("name", "signature", "dtype", "inplace", "family")
     _print_name = ("MaxEnt", "\\operatorname{MaxEnt}")
 
     def __init__(self, family: Family, **props: Any) -> None:
-        self.family = family
+        self.family, self.support = family, family.support
         signature = f"(k)->({','.join(map(str, family.shape))})"
         dtype = "int64" if family.is_discrete else "float64"
         super().__init__(**{"name": "maxent", "signature": signature, "dtype": dtype} | props)
@@ -75,6 +80,32 @@ def _logp(op: MaxEntRV, values: Sequence[Tensor], rng: Tensor, size: Tensor, mul
     return op.family.log_density(values[0], multipliers)
 
 
+def _looked_up(function: Callable[[Array, bool], Array], value: Tensor, multipliers: Tensor, count: int) -> Tensor:
+    columns = [*(multipliers[..., i] for i in range(count)), pt.as_tensor(value).astype("float64")]
+    return Lookup(function)(pt.stack(pt.broadcast_arrays(*columns), axis=-1))
+
+
+@register_logcdf(MaxEntRV)
+def _logcdf(op: MaxEntRV, value: Tensor, rng: Tensor, size: Tensor, multipliers: Tensor, **_: Any) -> Tensor:
+    if (named := op.family.formulas.named(multipliers)) is not None:
+        return pm.logcdf(named, value, warn_rvs=False)
+    return _looked_up(op.family.cumulative.below, value, multipliers, op.family.count)
+
+
+@register_logccdf(MaxEntRV)
+def _logccdf(op: MaxEntRV, value: Tensor, rng: Tensor, size: Tensor, multipliers: Tensor, **_: Any) -> Tensor:
+    if (named := op.family.formulas.named(multipliers)) is not None:
+        return pm.logccdf(named, value, warn_rvs=False)
+    return _looked_up(op.family.cumulative.above, value, multipliers, op.family.count)
+
+
+@register_icdf(MaxEntRV)
+def _icdf(op: MaxEntRV, value: Tensor, rng: Tensor, size: Tensor, multipliers: Tensor, **_: Any) -> Tensor:
+    if (named := op.family.formulas.named(multipliers)) is not None:
+        return pm.icdf(named, value, warn_rvs=False)
+    return _looked_up(op.family.cumulative.quantile, value, multipliers, op.family.count)
+
+
 @register_support_point(MaxEntRV)
 def _start(op: MaxEntRV, rv: Tensor, rng: Tensor, size: Tensor, multipliers: Tensor) -> Tensor:
     return filled(_Centre(op.family)(multipliers), size, op.family.shape)
@@ -111,7 +142,9 @@ def sized(op: RandomVariable, parameters: Sequence[Tensor], core: tuple[int, ...
 class MaxEnt(pm.Distribution):
     """The member of a canonical family with given means or multipliers.
 
-    With a scalar base the entries are independent. With a vector base, `shape` ends in the base's own.
+    With a scalar base the entries are independent, and `pm.logcdf`, `pm.logccdf` and `pm.icdf` work. With a
+    vector base, `shape` ends in the base's own.
+
     Parameters that no distribution has raise an error if they are numbers, and give a log density of
     ``-inf`` if they are variables.
 

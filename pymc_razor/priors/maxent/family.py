@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -13,6 +14,7 @@ from pymc_razor.graph.batched.program import evaluate
 from pymc_razor.graph.support import Support
 from pymc_razor.graph.surgery import frozen
 from pymc_razor.numerics.quiet import quietly
+from pymc_razor.numerics.tilting.cumulative import Cumulative
 from pymc_razor.numerics.tilting.dual import Dual
 from pymc_razor.numerics.tilting.interpolation import Interpolated
 from pymc_razor.numerics.tilting.measure import Undefined
@@ -20,7 +22,7 @@ from pymc_razor.numerics.tilting.space import Space
 from pymc_razor.numerics.tilting.table import Growing
 from pymc_razor.priors.maxent.formulas import Formulas, closed_forms
 from pymc_razor.priors.maxent.functions import is_fixed, read_function, read_law
-from pymc_razor.priors.maxent.measures import measure_of
+from pymc_razor.priors.maxent.measures import measure_of, refuse_missing_mass
 
 # The fourth cumulant has this many entries to the fourth power.
 MOST_FEATURES = 32
@@ -66,9 +68,6 @@ def as_rows(option: str, given: Any, count: int) -> Tensor:
 class Family:
     """Compared by identity, since it rides in the `__props__` of Ops."""
 
-    error = 0.0
-    """Of the normalising constant, beyond rounding."""
-
     def __init__(self, features: Callable[[Tensor], Any], base: Tensor) -> None:
         law = read_law("base", base)
         graphs = read_function("features", features, law)
@@ -89,6 +88,7 @@ class Family:
                 self.support = measured.support
             self.dual = self.formulas.dual
             self._refuse_degenerate()
+            refuse_missing_mass(law, self.dual)
 
     def _refuse_degenerate(self) -> None:
         if not len(self.dual.anchors[0]):
@@ -155,6 +155,13 @@ class Family:
         log_density = log_base + self.formulas.log_tilt(features, multipliers)
         return pt.switch((log_base > -np.inf) & self.formulas.exists(multipliers), log_density, np.float64(-np.inf))
 
+    @cached_property
+    def cumulative(self) -> Cumulative:
+        if self.shape:
+            raise NotImplementedError("A MaxEnt distribution on a vector base has no distribution function.")
+        ends = float(self.support.lower), float(self.support.upper)
+        return Cumulative(self.dual, self.columns, self.is_discrete, ends)
+
     def draw(self, multipliers: Array, size: tuple[int, ...], rng: np.random.Generator) -> Array:
         distinct, which = np.unique(multipliers.reshape(-1, self.count), axis=0, return_inverse=True)
         if (lacking := ~np.isfinite(self.dual.moments(distinct).cumulants[0])).any():
@@ -166,7 +173,7 @@ class Family:
                 "from, so keep the hyperprior inside the family."
             )
         rows = np.broadcast_to(which.reshape(multipliers.shape[:-1]), size).ravel()
-        return self.dual.measure.draw(distinct, rows, rng).reshape(*size, *self.shape)
+        return self.dual.measure.draw(distinct, rows, rng).reshape(size + self.shape)
 
     def centre(self, multipliers: Array) -> Array:
         """A typical outcome for each row, and any one of the base's where there is no distribution."""

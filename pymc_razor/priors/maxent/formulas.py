@@ -6,6 +6,7 @@ ln Z is inf where it diverges, and multipliers are NaN where there are none.
 from collections.abc import Sequence
 
 import numpy as np
+import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.basic import equal_computations
 
@@ -44,6 +45,10 @@ class Formulas:
         """multipliers . features - ln Z (Brewer 2026, Eq. 3)."""
         return sum((multipliers[..., i] * f for i, f in enumerate(features)), start=-self.log_partition(multipliers))
 
+    def named(self, multipliers: Tensor) -> Tensor | None:
+        """The same distribution as one of PyMC's, if it is one."""
+        return None
+
 
 class Exponential(Formulas):
     """The feature x on a flat base over (0, inf)."""
@@ -62,6 +67,9 @@ class Exponential(Formulas):
 
     def multipliers(self, means: Tensor) -> Tensor:
         return pt.switch(means > 0, -1 / means, _NAN)
+
+    def named(self, multipliers: Tensor) -> Tensor:
+        return pm.Exponential.dist(-multipliers[..., 0])
 
 
 class Normal(Formulas):
@@ -97,6 +105,10 @@ class Normal(Formulas):
         mu, variance = self._parameters(multipliers)
         squares = (features[0] - mu) ** 2 + (features[1] - features[0] ** 2)
         return -(squares / variance + pt.log(2 * np.pi * variance)) / 2
+
+    def named(self, multipliers: Tensor) -> Tensor:
+        mu, variance = self._parameters(multipliers)
+        return pm.Normal.dist(mu, pt.sqrt(variance))
 
 
 def closed_forms(law: Law, features: Sequence[Tensor]) -> Formulas | None:

@@ -1,5 +1,6 @@
 """The user's distributions and functions, as graphs of one outcome and as functions of arrays."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,15 +14,21 @@ from pytensor.graph.basic import Constant
 from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.traversal import ancestors, graph_inputs
 
-from pymc_razor.compat import Array, Tensor, default_transform, is_kind
+from pymc_razor.compat import Array, Tensor, default_transform, inlined, is_kind
 from pymc_razor.errors import RazorError, UnsupportedModelError
-from pymc_razor.graph.batched.program import Program, fold
+from pymc_razor.graph.batched.program import Program, evaluate, fold
+from pymc_razor.graph.reading import takes_whole_values
 from pymc_razor.graph.refusals import own_ops
 from pymc_razor.graph.surgery import frozen, stabilised, substitute
 from pymc_razor.graph.widening import widened
 
 # Entries of one outcome. Reading a sum takes a Python call for each.
 MOST_ENTRIES = 100_000
+EXAMPLES = 3
+
+
+class NotForTensors(TypeError):
+    """A function fails on a tensor, or makes something else of it than of an array."""
 
 
 def is_random(variable: Tensor) -> bool:
@@ -94,14 +101,31 @@ class Law:
     def is_proper(self) -> bool:
         return not any(map(is_improper, ancestors([self.rv])))
 
+    @property
+    def is_normalised(self) -> bool:
+        """Whether its mass is known to be one. A user's own `logp` may leave out a constant."""
+        own = (op for op in own_ops(self.rv, []) if is_kind(op, "CustomDistRV", "CustomSymbolicDistRV"))
+        return self.is_proper and all(getattr(op, "inline_logprob", False) for op in own)
+
     def columns(self, graphs: Sequence[Tensor] = ()) -> Function:
         """The log density, and then the graphs."""
         return Function(self.x, [self.log_densities.sum() if self.log_densities.ndim else self.log_densities, *graphs])
 
 
+def _has_atoms(rv: Tensor) -> bool:
+    if any(is_kind(op, "CensoredRV", "_HurdleRV", "DiracDeltaRV") for op in own_ops(rv, [])):
+        return True
+    for node in (v.owner for v in ancestors([rv]) if v.owner):
+        if is_kind(node.op, "CustomSymbolicDistRV") and node.op.inline_logprob and _has_atoms(inlined(node)[0]):
+            return True
+        if is_kind(getattr(node.op, "scalar_op", None), "Clip") and not is_fixed(node.inputs[:1]):
+            return True
+    return False
+
+
 def read_law(option: str, given: Any) -> Law:
     """The distribution that was passed as `option`."""
-    if not isinstance(getattr(given, "type", None), pt.TensorType) or not any(map(is_random, ancestors([given]))):
+    if not _is_tensor(given) or not any(map(is_random, ancestors([given]))):
         raise TypeError(f"`{option}` must be a PyMC distribution such as pm.Uniform.dist(0, 1), not {given!r}.")
     if given.name is not None:
         raise RazorError(f"`{option}` is the model's variable {given.name!r}. Pass an unnamed one, made by `.dist`.")
@@ -109,10 +133,8 @@ def read_law(option: str, given: Any) -> Law:
     shape = tuple(int(length) for length in constant_fold(tuple(rv.shape)))
     if not 0 < np.prod(shape) <= MOST_ENTRIES:
         raise UnsupportedModelError(f"`{option}` has shape {shape}. It must have from 1 to {MOST_ENTRIES:,} entries.")
-    ops = own_ops(rv, [])
-    inner = str(getattr(getattr(rv.owner.op, "base_rv_op", None), "dtype", ""))
-    is_discrete = not rv.dtype.startswith("float") or inner.startswith("int")
-    if not is_discrete and any(is_kind(op, "CensoredRV", "_HurdleRV", "DiracDeltaRV") for op in ops):
+    is_discrete = takes_whole_values(rv)
+    if not is_discrete and _has_atoms(rv):
         raise UnsupportedModelError(f"`{option}` has point masses beside a density. Use one that has only either.")
     transform = default_transform(rv) if getattr(rv.owner.op, "ndim_supp", 0) and not is_discrete else None
     if transform is not None and not (is_kind(transform, "SimplexTransform") and len(shape) == 1):
@@ -134,14 +156,57 @@ def read_law(option: str, given: Any) -> Law:
     return Law(rv, x, log_densities.astype("float64"), is_discrete, transform is not None)
 
 
+def on_array(function: Callable[[Any], Any], value: Array) -> Array | None:
+    """What a function returns for an array, raveled. None if it takes only tensors, or reads other variables."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            result = function(value.copy())
+            parts = result if isinstance(result, list | tuple) else [result]
+            tensors = frozen([pt.as_tensor(part) for part in parts]) if any(map(_is_tensor, parts)) else []
+            if result is None or not is_fixed(tensors):
+                return None
+            return np.concatenate([np.ravel(part).astype(float) for part in (evaluate(tensors) if tensors else parts)])
+    except Exception:  # It is the user's code, and was promised a tensor.
+        return None
+
+
+def _is_tensor(given: Any) -> bool:
+    return isinstance(getattr(given, "type", None), pt.TensorType)
+
+
+def _agrees_on_arrays(function: Callable[[Any], Any], x: Tensor, parts: Sequence[Tensor]) -> bool:
+    """NumPy's functions take a tensor for a single object, and some then return nonsense without a complaint."""
+    rng, symbol = np.random.default_rng(0), x.type()
+    graphs = frozen(substitute(parts, {x: symbol}))
+    shape = constant_fold(tuple(frozen([x])[0].shape), raise_not_constant=False)
+    if not is_fixed(graphs, symbol) or any(map(_is_tensor, shape)):
+        return True
+    for i in range(EXAMPLES):
+        value = rng.uniform(0.05, 0.95, shape)
+        value = np.array(value if i and x.dtype.startswith("float") else np.round(value), x.dtype)
+        if (expected := on_array(function, value)) is not None:
+            with np.errstate(all="ignore"):
+                found = np.concatenate([np.ravel(part) for part in evaluate(graphs, {symbol: value})])
+            defined = np.isfinite(expected)
+            if found.shape != expected.shape or not np.allclose(found[defined], expected[defined], 1e-4, 1e-6):
+                return False
+    return True
+
+
 def scalars(option: str, function: Callable[[Tensor], Any], x: Tensor) -> list[Tensor]:
     """What a function returns for `x`, as a list of scalars."""
     if not callable(function) or hasattr(function, "owner"):
         raise TypeError(f"`{option}` must be a function of a tensor, such as lambda x: x, not {function!r}.")
-    result = function(x)
+    remedy = "Write it with the tensor's methods or pytensor.tensor, as in lambda x: x.mean(), in place of NumPy."
+    try:
+        result = function(x)
+    except (TypeError, ValueError, IndexError, AttributeError, NotImplementedError) as error:
+        raise NotForTensors(f"`{option}` fails on a tensor: {str(error).rstrip('.')}. {remedy}") from error
     parts = result if isinstance(result, list | tuple) else [result]
-    if not parts or not all(isinstance(getattr(part, "type", None), pt.TensorType) for part in parts):
+    if not parts or not all(map(_is_tensor, parts)):
         raise TypeError(f"`{option}` must return a tensor or a list of tensors, not {result!r}.")
+    if not _agrees_on_arrays(function, x, parts):
+        raise NotForTensors(f"`{option}` gives other values for a tensor than for an array. {remedy}")
     graphs = []
     for part in frozen(parts):
         (size,) = constant_fold([part.size]) if part.ndim else (1,)
@@ -153,7 +218,7 @@ def read_function(option: str, function: Callable[[Tensor], Any], law: Law) -> l
     """The user's function of one outcome of `law`."""
     try:
         graphs = scalars(option, function, law.x)
-    except (TypeError, IndexError):
+    except TypeError:
         # Counts are passed as floats, whose powers do not overflow, unless the function needs them as indices.
         if not law.is_discrete:
             raise

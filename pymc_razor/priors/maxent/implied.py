@@ -11,12 +11,15 @@ import xarray as xr
 from pytensor.graph.traversal import ancestors
 
 from pymc_razor.arguments import Seed, as_generator, as_model, as_names
-from pymc_razor.compat import Tensor, default_transform, is_kind
+from pymc_razor.compat import Array, Tensor, default_transform, is_kind
 from pymc_razor.errors import ImproperPriorError, RazorError, quoted
 from pymc_razor.graph.coordinates import steps_of
 from pymc_razor.graph.swapped import JeffreysRV
-from pymc_razor.priors.maxent.functions import is_improper, scalars
+from pymc_razor.priors.maxent.functions import NotForTensors, is_improper, on_array, scalars
 from pymc_razor.priors.maxent.sampling import draws_of
+
+# Entries of the draws that are held at once.
+LARGEST_BATCH = 2**23
 
 
 def _warn_of_ignored(model: pm.Model, used: set[Tensor]) -> None:
@@ -33,6 +36,21 @@ def _warn_of_ignored(model: pm.Model, used: set[Tensor]) -> None:
             "model's prior: use pm.sample on the model without its data.",
             stacklevel=3,
         )
+
+
+def _on_draws(
+    statistic: Callable[[Any], Any], variable: Tensor, draws: int, rng: np.random.Generator, refusal: Exception
+) -> Array:
+    """A row for each draw, from a function of arrays."""
+    rows: list[Any] = []
+    size = 1
+    while len(rows) < draws:
+        (batch,) = draws_of([variable], min(size, draws - len(rows)), rng)
+        rows += [on_array(statistic, np.asarray(value)) for value in batch]
+        if any(row is None or row.shape != rows[0].shape for row in rows):
+            raise refusal
+        size = max(1, LARGEST_BATCH // max(batch[0].size, 1))
+    return np.array(rows)
 
 
 def implied_prior(
@@ -52,7 +70,8 @@ def implied_prior(
     name
         A random variable or a Deterministic.
     statistic
-        A function of that variable's tensor that returns one statistic or a list of them.
+        A function of that variable's tensor that returns one statistic or a list of them. One that works only on
+        NumPy's arrays is called for each draw.
     draws
         How many independent draws to make.
     random_seed
@@ -79,17 +98,23 @@ def implied_prior(
     as_names("name", [name], list(model.named_vars), "a variable of the model")
     if isinstance(draws, bool) or not isinstance(draws, numbers.Integral) or draws < 1:
         raise RazorError(f"`draws` must be a positive whole number, not {draws!r}.")
-    graphs = scalars("statistic", statistic, model[name])
+    try:
+        graphs, refusal = scalars("statistic", statistic, model[name]), None
+    except NotForTensors as error:
+        graphs, refusal = [model[name]], error
     used = set(ancestors(graphs))
     if flat := [v.name or "an unnamed distribution" for v in used if is_improper(v)]:
         raise ImproperPriorError(f"The prior on {quoted(flat)} is improper, so it has no draws. Give it a proper one.")
     _warn_of_ignored(model, used)
-    values = np.stack(draws_of(graphs, int(draws), rng), axis=1)
+    if refusal:
+        values = _on_draws(statistic, model[name], int(draws), rng, refusal)
+    else:
+        values = np.stack(draws_of(graphs, int(draws), rng), axis=1)
     if share := 1 - np.isfinite(values).all(axis=1).mean():
         warnings.warn(
             f"The statistic of {name!r} is not finite in {100 * share:.3g}% of the draws. They are kept in the result.",
             stacklevel=2,
         )
     result = xr.DataArray(values, dims=("draw", "statistic"), name=name)
-    result = result.assign_coords(draw=np.arange(draws), statistic=np.arange(len(graphs)))
-    return result if len(graphs) > 1 else result.squeeze("statistic", drop=True)
+    result = result.assign_coords(draw=np.arange(draws), statistic=np.arange(values.shape[1]))
+    return result if values.shape[1] > 1 else result.squeeze("statistic", drop=True)

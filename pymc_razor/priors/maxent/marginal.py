@@ -7,36 +7,20 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.tensor.random.op import RandomVariable
 
 from pymc_razor.compat import Array, Tensor, register_default_transform, register_logp, register_support_point
 from pymc_razor.errors import RazorError
 from pymc_razor.graph.support import Support
 from pymc_razor.numerics.tilting.axes import Tabulated
+from pymc_razor.numerics.tilting.counts import Patched
 from pymc_razor.priors.maxent.distribution import filled
 from pymc_razor.priors.maxent.functions import Function
-from pymc_razor.priors.maxent.ops import RowOp
+from pymc_razor.priors.maxent.ops import Lookup
+from pymc_razor.priors.maxent.stepping import Joined
 from pymc_razor.priors.maxent.targets import Target
 from pymc_razor.priors.maxent.transforms import transform_for
 
 MOST_ATTEMPTS = 200
-
-
-class _Lookup(RowOp):
-    """A log density that is computed from arrays, or its gradient."""
-
-    __props__ = ("function", "order")
-
-    def __init__(self, function: Callable[[Array, bool], Array], order: int = 0) -> None:
-        self.function, self.order = function, order
-
-    def rows(self, rows: Array) -> Array:
-        return self.function(rows, self.order == 1)
-
-    def pullback(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], cotangents: Sequence[Tensor]) -> Any:
-        if self.order:
-            raise NotImplementedError("The density of a statistic has only a first derivative.")
-        return [cotangents[0][..., None] * _Lookup(self.function, 1)(inputs[0])]
 
 
 @dataclass(frozen=True)
@@ -77,7 +61,7 @@ class Matched:
         solution, arguments, log_jacobian = self.solution, statistics, 0.0
         if solution.inverse is not None:
             *arguments, log_jacobian = solution.inverse.of(pt.stack(statistics, axis=-1))
-        under_base = _Lookup(solution.log_density)(pt.stack(arguments, axis=-1)) + log_jacobian
+        under_base = Lookup(solution.log_density)(pt.stack(arguments, axis=-1)) + log_jacobian
         wanted = self.target.log_density(statistics) - np.log1p(-solution.cut)
         return pt.switch((under_base > -np.inf) & (wanted > -np.inf), wanted - under_base, np.float64(-np.inf))
 
@@ -88,6 +72,11 @@ class Matched:
 
     def log_tilt(self, t: Array) -> Array:
         return self._tilt(t)[:, 0]
+
+    def covers(self, t: Array) -> Array:
+        """At which rows of statistics the tilt is known to about the stated error."""
+        table = self.solution.log_density
+        return table.covers(t) if isinstance(table, Tabulated | Patched) else np.ones(len(t), bool)
 
     def log_density(self, value: Tensor) -> Tensor:
         log_base, *statistics = self.columns.of(value)
@@ -124,14 +113,14 @@ class Matched:
         return x[np.abs(ranks - 7).max(axis=1).argmin()].reshape(self.shape)
 
 
-class MatchedRV(RandomVariable):
+class MatchedRV(Joined):
     """It has no parameters."""
 
     __props__ = ("name", "signature", "dtype", "inplace", "matched")
     _print_name = ("MatchedMarginal", "\\operatorname{MatchedMarginal}")
 
     def __init__(self, matched: Matched, **props: Any) -> None:
-        self.matched = matched
+        self.matched, self.support = matched, matched.solution.support
         signature, dtype = f"->({','.join(map(str, matched.shape))})", "int64" if matched.is_discrete else "float64"
         super().__init__(**{"name": "matched_marginal", "signature": signature, "dtype": dtype} | props)
 
@@ -140,11 +129,8 @@ class MatchedRV(RandomVariable):
         return self.matched.solution.error
 
     def extrapolated_share(self, values: Array) -> float:
-        """Of these outcomes, the share whose statistic lies beyond a sampled table."""
-        table = self.matched.solution.log_density
-        if not isinstance(table, Tabulated):
-            return 0.0
-        return float(np.mean(~table.covers(self.matched.columns(values.reshape(-1, *self.matched.shape) * 1.0)[:, 1:])))
+        """Of these outcomes, the share whose statistic lies where its density is not known to the stated error."""
+        return float(np.mean(~self.matched.covers(self.matched.columns(values)[:, 1:])))
 
     def rng_fn(self, rng: np.random.Generator, size: Sequence[int] | None) -> Array:
         size = () if size is None else tuple(size)

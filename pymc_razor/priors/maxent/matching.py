@@ -21,8 +21,7 @@ from pymc_razor.priors.maxent.distribution import sized
 from pymc_razor.priors.maxent.family import defined
 from pymc_razor.priors.maxent.functions import Law, read_function, read_law
 from pymc_razor.priors.maxent.marginal import Matched, MatchedRV, Solution
-from pymc_razor.priors.maxent.measures import count_outcomes, enumerated, support_of
-from pymc_razor.priors.maxent.scalars import MOST_OUTCOMES
+from pymc_razor.priors.maxent.measures import enumerated, is_enumerable, support_of
 from pymc_razor.priors.maxent.targets import Target
 
 _log = logging.getLogger("pymc_razor")
@@ -39,7 +38,7 @@ def _member(table: Table, masses: Masses, t: Array, rng: np.random.Generator) ->
 
 
 def _by_enumeration(law: Law, support: Support, statistics: Sequence[Tensor], target: Target) -> Solution:
-    table = enumerated(law.columns(statistics), support)
+    table = enumerated(law, law.columns(statistics), support)
     masses = Masses(table.features, table.log_masses)
     cut = target.refuse_beside(masses.values)
     return Solution("enumeration", support, masses, functools.partial(_member, table, masses), 0.0, cut)
@@ -54,7 +53,7 @@ def _solved(law: Law, statistics: Sequence[Tensor], target: Target) -> Solution:
     except NotAdditive:
         refuse_unsampled(law)
     support = support_of(law)
-    if law.is_discrete and count_outcomes(support) <= MOST_OUTCOMES:
+    if law.is_discrete and is_enumerable(law, support):
         return _by_enumeration(law, support, statistics, target)
     return by_sampling(law, support, statistics, target, draws, rng)
 

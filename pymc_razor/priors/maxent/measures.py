@@ -7,22 +7,30 @@ from dataclasses import dataclass
 import numpy as np
 import pytensor.tensor as pt
 from pymc.distributions.distribution import support_point
+from scipy import special
 
-from pymc_razor.compat import Array, Tensor
+from pymc_razor.compat import Array, Tensor, is_kind
 from pymc_razor.errors import UnsupportedModelError
 from pymc_razor.graph.batched.program import evaluate
 from pymc_razor.graph.support import Support
+from pymc_razor.numerics.tilting.counts import compositions
+from pymc_razor.numerics.tilting.dual import Dual
 from pymc_razor.numerics.tilting.measure import Measure
-from pymc_razor.numerics.tilting.space import Space
+from pymc_razor.numerics.tilting.space import PROBES, Space
 from pymc_razor.numerics.tilting.sums import Part, Sums
 from pymc_razor.numerics.tilting.table import Growing, Table
 from pymc_razor.priors.maxent.additive import Kind, NotAdditive, kinds_of
 from pymc_razor.priors.maxent.functions import Function, Law
+from pymc_razor.priors.maxent.sampling import base_draws
 from pymc_razor.priors.maxent.scalars import MOST_OUTCOMES, integer_ends, scalar_measure
 
 MOST_JOINT_ENTRIES = 3
 # Each kind of entry in a sum has its own quadrature.
 MOST_KINDS = 200
+# Outcomes times entries in a table.
+MOST_TABULATED = 2**25
+# Of the log of a base's mass, beyond the error that its integral states.
+MASS_TOLERANCE = 1e-5
 
 
 @dataclass(frozen=True)
@@ -70,8 +78,18 @@ def support_of(law: Law) -> Support:
     return Support(ends[0].reshape(law.shape), ends[1].reshape(law.shape))
 
 
-def count_outcomes(support: Support) -> float:
+def _has_fixed_total(law: Law) -> bool:
+    return is_kind(law.rv.owner.op, "MultinomialRV", "DirichletMultinomialRV") and len(law.shape) == 1
+
+
+def count_outcomes(law: Law, support: Support) -> float:
+    if _has_fixed_total(law):
+        return float(special.comb(support.upper[0] + law.size - 1, law.size - 1))
     return float(np.prod(support.upper - support.lower + 1))
+
+
+def _in_batches(columns: Function, outcomes: Array) -> Array:
+    return np.vstack([columns(part) for part in np.array_split(outcomes, outcomes.size // 2**19 + 1)])
 
 
 def _box(columns: Function, support: Support, side: float) -> tuple[Array, Array, Array]:
@@ -83,7 +101,7 @@ def _box(columns: Function, support: Support, side: float) -> tuple[Array, Array
     outcomes = np.indices((high - low + 1).astype(int), small).reshape(len(low), -1).T + low.astype(small)
     rim = np.any((outcomes == high) & (high < upper) | (outcomes == low) & (low > lower), axis=1)
     outcomes = outcomes.reshape(-1, *support.shape)
-    return outcomes, np.vstack([columns(part) for part in np.array_split(outcomes, len(outcomes) // 2**15 + 1)]), rim
+    return outcomes, _in_batches(columns, outcomes), rim
 
 
 def _rays(columns: Function, support: Support) -> Array:
@@ -96,7 +114,15 @@ def _rays(columns: Function, support: Support) -> Array:
     return columns(far.reshape(-1, len(lower))).reshape(*far.shape[:2], len(columns.graphs))
 
 
-def enumerated(columns: Function, support: Support) -> Table:
+def is_enumerable(law: Law, support: Support) -> bool:
+    count = count_outcomes(law, support)
+    return count <= MOST_OUTCOMES and count * law.size <= MOST_TABULATED
+
+
+def enumerated(law: Law, columns: Function, support: Support) -> Table:
+    if _has_fixed_total(law):
+        outcomes = compositions(int(support.upper[0]), law.size)
+        return Table(outcomes, _in_batches(columns, outcomes))
     return Table(*_box(columns, support, np.max(support.upper - support.lower) + 1)[:2])
 
 
@@ -105,12 +131,31 @@ def entries_of(argument: Tensor, result: Tensor) -> Function:
     return Function(argument, [result.ravel()])
 
 
+def coordinates_of(law: Law, support: Support, outcomes: Array) -> Array:
+    """The unconstrained coordinates of those outcomes that have any."""
+    transform = support.transform()
+    graph = pt.specify_shape(transform.forward(law.x), support.free_shape) if transform else law.x
+    u = entries_of(law.x, graph)(outcomes).reshape(len(outcomes), support.size)
+    return u[np.isfinite(u).all(axis=1)]
+
+
 def unconstrained(columns: Function, support: Support) -> tuple[Function, Tensor]:
     """The columns in unconstrained coordinates, and the outcome as a graph of those."""
     v, transform = pt.tensor(dtype="float64", shape=support.free_shape), support.transform()
     x = pt.specify_shape(v if transform is None else transform.backward(v), support.shape)
     log_base, *features = columns.of(x)
     return Function(v, [log_base if transform is None else log_base + transform.log_jac_det(v).sum(), *features]), x
+
+
+def refuse_missing_mass(law: Law, dual: Dual) -> None:
+    """The audit of how a base was read: without a tilt, Z is its mass."""
+    if law.is_normalised:
+        found = dual.moments(np.zeros((1, dual.count)))
+        if abs(log_mass := found.cumulants[0][0]) > MASS_TOLERANCE + 10 * found.error[0]:
+            raise UnsupportedModelError(
+                f"The density of `base` adds up to {np.exp(log_mass):.6g}, not 1. It has point masses, or peaks too "
+                "narrow to be found, or PyMC leaves out its constant. Use a base with a plain density or plain counts."
+            )
 
 
 def measure_of(law: Law, features: Sequence[Tensor]) -> Measured:
@@ -127,12 +172,13 @@ def measure_of(law: Law, features: Sequence[Tensor]) -> Measured:
     if is_small and not law.is_discrete:
         support = support_of(law)
         in_space, x = unconstrained(columns, support)
-        return Measured(Space(in_space, entries_of(in_space.x, x), np.zeros(support.size)), support)
-    if law.is_discrete and law.size <= np.log2(MOST_OUTCOMES):
+        draws = coordinates_of(law, support, base_draws(law, PROBES, np.random.default_rng(0)))
+        return Measured(Space(in_space, entries_of(in_space.x, x), np.zeros(support.size), draws), support)
+    if law.is_discrete and (law.size <= np.log2(MOST_OUTCOMES) or _has_fixed_total(law)):
         support = support_of(law)
-        if count_outcomes(support) <= MOST_OUTCOMES:
-            return Measured(enumerated(columns, support), support)
-        if is_small:
+        if is_enumerable(law, support):
+            return Measured(enumerated(law, columns, support), support)
+        if is_small and not _has_fixed_total(law):
             sides = [np.floor((MOST_OUTCOMES / share) ** (1 / law.size) + 1e-9) for share in (256, 16, 1)]
             boxes = [functools.partial(_box, columns, support, side) for side in sides]
             return Measured(Growing(boxes, _rays(columns, support)), support)

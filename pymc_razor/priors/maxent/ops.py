@@ -1,7 +1,7 @@
 """A family's cumulants and its convex solve as differentiable Ops. Leading axes are a batch."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -50,6 +50,23 @@ class RowOp(PullbackOp):
 @register_vectorize(RowOp)
 def _vectorize(op: RowOp, node: Apply, argument: Tensor) -> Apply:
     return op.make_node(argument)
+
+
+class Lookup(RowOp):
+    """A function that is computed from arrays, or its gradient."""
+
+    __props__ = ("function", "order")
+
+    def __init__(self, function: Callable[[Array, bool], Array], order: int = 0) -> None:
+        self.function, self.order = function, order
+
+    def rows(self, rows: Array) -> Array:
+        return self.function(rows, self.order == 1)
+
+    def pullback(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], cotangents: Sequence[Tensor]) -> Any:
+        if self.order:
+            raise NotImplementedError("A density or a distribution function from arrays has only a first derivative.")
+        return [cotangents[0][..., None] * Lookup(self.function, 1)(inputs[0])]
 
 
 def _contracted(weights: Tensor, derivative: Tensor, order: int) -> Tensor:

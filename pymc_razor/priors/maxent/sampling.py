@@ -10,6 +10,7 @@ from pytensor.graph.traversal import ancestors
 from pymc_razor.compat import Array, Tensor, is_kind
 from pymc_razor.graph.batched.program import Program
 from pymc_razor.graph.batched.rule import Unbatchable
+from pymc_razor.priors.maxent.functions import Law
 
 
 def draws_of(graphs: Sequence[Tensor], size: int, rng: np.random.Generator) -> list[Array]:
@@ -23,3 +24,8 @@ def draws_of(graphs: Sequence[Tensor], size: int, rng: np.random.Generator) -> l
         warnings.filterwarnings("ignore", "Numba will use object mode")
         found = pm.draw(list(graphs), draws=size, random_seed=rng)
     return [np.asarray(draws) if size > 1 else np.asarray(draws)[None] for draws in found]
+
+
+def base_draws(law: Law, size: int, rng: np.random.Generator) -> Array:
+    """None at all from a base that is improper or the user's own."""
+    return draws_of([law.rv], size, rng)[0].astype(float) if law.is_normalised else np.empty((0, *law.shape))

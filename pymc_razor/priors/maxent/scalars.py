@@ -22,6 +22,7 @@ MOST_OUTCOMES = 2**20
 # A condition that changes more often than this, as a periodic one does, is left to the adaptive rule.
 MOST_BREAKS = 24
 MOST_MARKS = 32
+UNDERFLOW = -690.0
 _SIZES = np.unique(np.r_[np.geomspace(1e-100, 1e100, 201), np.geomspace(1e-6, 1e9, 1501)])
 _ROUGH_AT_ZERO = ("Abs", "Sign", "Log", "Log2", "Log10", "Sqrt", "Pow", "Sqr", "Reciprocal")
 _ROUGH_AT_A_TIE = ("LT", "GT", "LE", "GE", "EQ", "NEQ", "Maximum", "Minimum", "Clip")
@@ -104,7 +105,10 @@ def scalar_measure(columns: Function, is_discrete: bool) -> tuple[Line | Table, 
         (lower, upper), is_rough = integer_ends(columns), _is_rough(columns)
         if upper - lower < (MOST_OUTCOMES if is_rough else LONGEST_TABLE):
             outcomes = np.arange(lower, upper + 1)
-            return Table(outcomes, columns(outcomes)), lower, upper
+            values = columns(outcomes)
+            # The mass of a rounded variable is a difference of two probabilities, which ends where they underflow.
+            rim = values[[0, -1]][is_rough & (np.abs(values[[0, -1], 0] - UNDERFLOW) < 75)]
+            return Table(outcomes, values, rim), lower, upper
         tails = [Tail(int(np.sign(end)), columns) for end in (lower, upper) if np.isinf(end)]
         marks = np.r_[marks[:MOST_MARKS], [] if is_rough else np.round(_breaks(columns, marks))]
         return Line([Integers(lower, upper, columns), *tails], marks, is_rough), lower, upper

@@ -18,7 +18,6 @@ from pymc_razor.graph.staleness import refuse_infinite
 from pymc_razor.graph.surgery import depends, substitute, total
 from pymc_razor.graph.swapped import JeffreysRV
 from pymc_razor.numerics.quiet import quietly
-from pymc_razor.numerics.tilting.axes import Tabulated
 from pymc_razor.priors.maxent.distribution import MaxEntRV
 from pymc_razor.priors.maxent.family import as_rows, shown
 from pymc_razor.priors.maxent.marginal import Matched, MatchedRV
@@ -84,10 +83,10 @@ def _hierarchical(model: pm.Model, name: str, rows: Array) -> tuple[Array, str]:
 
 
 def _matched(matched: Matched, rows: Array) -> tuple[Array, str]:
-    values, table = matched.log_tilt(rows), matched.solution.log_density
-    if not isinstance(table, Tabulated) or not (beyond := np.isfinite(values) & ~table.covers(rows)).any():
+    values = matched.log_tilt(rows)
+    if not (beyond := np.isfinite(values) & ~matched.covers(rows)).any():
         return values, ""
-    return values, f"is extrapolated at {shown(rows[beyond][0])}, which sampling did not cover. Widen the target."
+    return values, f"is extrapolated at {shown(rows[beyond][0])}, or less accurate than stated. Widen the target."
 
 
 def log_tilt(model: pm.Model | None, name: str, mean_features: Any) -> float | Array:
