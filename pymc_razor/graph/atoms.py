@@ -15,7 +15,7 @@ from pymc_razor.graph.forward import prior_draws
 from pymc_razor.graph.reading import Reading
 from pymc_razor.graph.surgery import depends
 
-PARAMETER_POINTS = 8
+PARAMETER_POINTS = 16
 MOST_EVALUATIONS = 2 * 10**7
 _KEEPING = ("Cast", "Identity", "SpecifyShape", "ViewOp")
 _ROUNDING = ("Floor", "Ceil", "Trunc", "RoundHalfToEven", "RoundHalfAwayFromZero", "Sign")
@@ -51,8 +51,10 @@ def _by_summing(reading: Reading, rv: Tensor, values: Array | None) -> bool:
     if 4 * reach * values.size * PARAMETER_POINTS > MOST_EVALUATIONS:
         raise _Unknown
     grid, value = np.arange(-2 * reach, 2 * reach) / 2, pt.dscalar()
+    is_first = np.arange(values.size).reshape(values.shape) == 0
     try:
-        logp = pm.logp(rv, pt.full(values.shape, value), warn_rvs=False).ravel()[0]
+        # The first value is varied. Reshaping fails for a formula that has no term for each value.
+        logp = pm.logp(rv, pt.switch(is_first, value, values), warn_rvs=False).reshape((values.size,))[0]
         program = Program({value: 1.0} | reading.examples, reading.close([logp], {value: 1.0}))
         draws = prior_draws(reading, PARAMETER_POINTS, np.random.default_rng(0))
         rows = [np.repeat(draws[name], len(grid), axis=0) for name in reading.free]
@@ -63,7 +65,7 @@ def _by_summing(reading: Reading, rv: Tensor, values: Array | None) -> bool:
     whole, between = np.moveaxis(np.nan_to_num(heights, nan=0.0), -1, 0)
     # Such a formula often goes on past the ends of its support, which starts at 0 or 1 if it has a start.
     sums = np.hstack([whole[:, start:].cumsum(axis=1) for start in (0, reach, reach + 1)])
-    is_one = (np.abs(sums - 1) < 1e-5).any(axis=1)
+    is_one = (np.abs(sums - 1) < 1e-6).any(axis=1)
     is_covered = (whole[:, [0, -1]].max(axis=1) < 1e-9) & ((whole + between).sum(axis=1) > 0.1)
     if np.any(is_covered & ~is_one):
         return False

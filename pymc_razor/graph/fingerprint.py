@@ -64,7 +64,8 @@ def _data_read(reading: Reading, graphs: Sequence[Tensor]) -> list[Array]:
             used += [v for v in node.outputs if v in graphs]
         elif not is_kind(op, "Shape", "Shape_i"):
             used += [v for v in node.inputs if v in data]
-    return [np.asarray(a, float) for a in evaluate([v for v in dict.fromkeys(used) if isinstance(v.type, TensorType)])]
+    dense = [v for v in dict.fromkeys(used) if type(v.type) is TensorType]
+    return [np.real(array).astype(float) for array in evaluate(dense)]
 
 
 def _in_potentials(reading: Reading, potentials: Sequence[Tensor]) -> str:

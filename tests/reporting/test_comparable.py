@@ -5,8 +5,10 @@ import bambi as bmb
 import numpy as np
 import pandas as pd
 import pymc as pm
+import pytensor.sparse
 import pytensor.tensor as pt
 import pytest
+from scipy import sparse
 
 import pymc_razor as pmr
 from pymc_razor.reporting.entries import prepared
@@ -120,6 +122,11 @@ def regression(m, x, y):
     pm.Normal("y", m * x, observed=y)
 
 
+def sparse_regression(m, y):
+    design = pytensor.sparse.as_sparse_variable(sparse.csr_matrix(X[:, None]))
+    pm.Normal("y", pytensor.sparse.structured_dot(design, m[None, None])[:, 0], observed=y)
+
+
 def walk(m, y):
     pm.GaussianRandomWalk("y", 0, m, init_dist=pm.Normal.dist(), observed=y)
 
@@ -161,6 +168,8 @@ SAME = {
     "no predictor": ((regression, X, Y), (normal, Y[SHUFFLE])),
     "another predictor": ((regression, X, Y), (regression, X[SHUFFLE], Y)),
     "another factor": ((regression, GROUP, Y), (regression, np.tile([0.0, 1.0], 6), Y[SHUFFLE])),
+    "a formula that is summed": ((poisson, COUNTS), (custom(logp=lambda y, m: poisson_formula(y, m).sum()), COUNTS)),
+    "a sparse design": ((regression, X, Y), (sparse_regression, Y)),
     "potentials": ((potential, Y), (potential, Y.astype("float32"), pm.Logistic)),
     "survivors": ((survivors, Y, X), (survivors, Y[SHUFFLE], X)),
 }
