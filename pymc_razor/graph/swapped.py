@@ -13,8 +13,11 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pytensor.graph.basic import Constant
+from pytensor.graph.replace import vectorize_graph
 
 from pymc_razor.compat import Array, Tensor, register_logp, register_support_point
+from pymc_razor.errors import UnsupportedModelError, quoted
 from pymc_razor.graph.support import Support
 from pymc_razor.graph.surgery import substitute
 
@@ -80,10 +83,22 @@ def member(record: JeffreysRecord, name: str, draw: Tensor, others: Sequence[Ten
 def _logp(op: JeffreysRV, values: Sequence[Tensor], draw: Tensor, *others: Tensor, **_: Any) -> Tensor:
     record, value = op.record, values[0]
     support, count = record.supports[op.member], len(record.supports)
-    share = 0.0
+    share, batch = 0.0, value.ndim - len(support.shape)
+    # A model gives each member a symbol of its own shape, and adds up their terms.
+    if count > 1 and (batch or isinstance(value, Constant)):
+        raise UnsupportedModelError(
+            f"{quoted(record.supports)} share one Jeffreys prior, so {op.member!r} has no density of its own. Evaluate "
+            "them together with model.compile_logp(vars=...). If it is no longer free, as after pm.observe, fix it in "
+            "the original model and then call jeffreys."
+        )
+    if batch < 0:
+        value = pt.broadcast_to(value, support.shape)
     if op.member == list(record.supports)[-1]:
-        arguments = [*others[: count - 1], value, *others[count - 1 :]]
+        one = record.symbols[count - 1].type() if batch > 0 else value
+        arguments = [*others[: count - 1], one, *others[count - 1 :]]
         (joint,) = substitute([record.log_density], dict(zip(record.symbols, arguments, strict=True)))
+        if batch > 0:
+            joint = pt.shape_padright(vectorize_graph(joint, {one: value}), len(support.shape) - support.simplex)
         # PyMC wants a term for each entry that the transform has a Jacobian for.
         share = joint / float(np.prod(support.shape[:-1] if support.simplex else support.shape))
     return pt.switch(support.holds(value), share, np.float64(-np.inf)).astype(value.dtype)

@@ -44,7 +44,8 @@ def fisher_information(
     var_names
         The variables. By default the flat ones, or all continuous ones if none is flat.
     latent
-        Non-centred latent variables to integrate out, as in `jeffreys`.
+        Non-centred latent variables to integrate out, as in `jeffreys`. By default the normal vectors
+        that one of the variables scales.
 
     Returns
     -------
@@ -65,7 +66,7 @@ def fisher_information(
     names = (flat_names(reading) or others) if var_names is None else chosen_names(reading, var_names)
     if not names:
         raise RazorError("The model has no continuous free variable, so there is no information to compute.")
-    found = structure(reading, names, hidden)
+    found = structure(reading, names, latent)
     graphs = stabilised([found.information.matrix(names), found.is_valid])
     needed = [v for v in reading.free.values() if any(depends(graph, {v.symbol}) for graph in graphs)]
     program = Program({v.symbol: v.initial for v in needed}, graphs)

@@ -5,71 +5,34 @@ diag(sigma^2) + A A'. Rows that share no entry of e are independent groups. Each
 size, and within it Woodbury's identity leaves only matrices as large as its part of e.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.replace import vectorize_graph
 
-from pymc_razor.compat import Array, Tensor, is_kind, pushforward
+from pymc_razor.compat import Tensor, is_kind
 from pymc_razor.errors import UnsupportedModelError, quoted
 from pymc_razor.graph.batched.program import evaluate, fold
-from pymc_razor.graph.coordinates import steps_of
-from pymc_razor.graph.reading import Free, Observed, Reading
-from pymc_razor.graph.surgery import depends, substitute
+from pymc_razor.graph.reading import Observed, Reading
+from pymc_razor.graph.surgery import depends
 from pymc_razor.information.groups import Groups, find_groups
+from pymc_razor.information.layers import NotThisLayer, standardised
+from pymc_razor.information.probes import Probes
 from pymc_razor.information.terms import Source, Term, log
 
 # Groups times rows times the square of the latent entries in a group: the work for each parameter.
 LARGEST_LAYER = 10**8
 
 
-class NotLinearGaussian(Exception):
-    """Carries the reason."""
-
-
-def _from_noise(reading: Reading, variable: Free, noise: Tensor) -> Tensor:
-    """The variable as a function of its parents and of standard normal noise of its own shape."""
-    op, node = variable.rv.owner.op, variable.rv.owner
-    if all(is_kind(step, "ZeroSumTransform") for step in steps_of(variable.transform)):
-        if is_kind(op, "NormalRV"):
-            mu, sigma = reading.close(op.dist_params(node))
-            return mu + sigma * noise
-        if is_kind(op, "MvNormalRV"):
-            mu, cov = reading.close(op.dist_params(node))
-            return mu + (pt.linalg.cholesky(cov) @ noise[..., None])[..., 0]
-        if is_kind(op, "ZeroSumNormalRV"):
-            for axis in range(-op.ndim_supp, 0):
-                noise = noise - noise.mean(axis=axis, keepdims=True)
-            return reading.close(op.dist_params(node)[:1])[0] * noise
-        if is_kind(op, "RandomWalkRV") and all(is_kind(v.owner.op, "NormalRV") for v in node.inputs[:2]):
-            (start, first), (drift, step) = (reading.close(v.owner.op.dist_params(v.owner)) for v in node.inputs[:2])
-            # The parts of a walk have time on their first axis.
-            noise = pt.moveaxis(noise, -1, 0)
-            steps = pt.concatenate([start + first * noise[:1], drift + step * noise[1:]])
-            return pt.moveaxis(steps.cumsum(axis=0), 0, -1)
-    raise NotLinearGaussian(f"{variable.name!r} is not an untransformed normal variable")
-
-
-def standardised(reading: Reading, latent: Sequence[str]) -> tuple[Tensor, Array, dict[Tensor, Tensor]]:
-    """One vector of noise, an example of it, and each latent variable's symbol as a graph of it."""
-    variables = [v for v in reading.in_order if v.name in latent]
-    size = sum(v.initial.size for v in variables)
-    noise, start = pt.tensor(dtype="float64", shape=(size,)), 0
-    values: dict[Tensor, Tensor] = {}
-    for variable in variables:
-        own = noise[start : start + variable.initial.size].reshape(variable.initial.shape)
-        (values[variable.symbol],) = substitute([_from_noise(reading, variable, own)], values)
-        start += variable.initial.size
-    return noise, np.zeros(size), values
-
-
-def _mean_and_scale(reading: Reading, seen: Observed, values: Mapping[Tensor, Tensor]) -> list[Tensor]:
+def _rows(reading: Reading, seen: Observed) -> list[Tensor]:
+    """The mean, the scale and the value of each normal row."""
     op = seen.rv.owner.op
     if not is_kind(op, "NormalRV", "LogNormalRV"):
-        raise NotLinearGaussian(f"{seen.name!r} is not normal")
-    parameters = substitute(reading.close(op.dist_params(seen.rv.owner)), values)
-    return [pt.broadcast_to(p.astype("float64"), seen.data.shape).ravel() for p in parameters]
+        raise NotThisLayer(f"{seen.name!r} is not normal")
+    data = pt.constant(seen.data.astype(float))
+    columns = [*reading.close(op.dist_params(seen.rv.owner)), pt.log(data) if is_kind(op, "LogNormalRV") else data]
+    return [pt.broadcast_to(column.astype("float64"), seen.data.shape).ravel() for column in columns]
 
 
 def _terms(groups: Groups, mean: Tensor, sigma: Tensor, loadings: Tensor) -> list[Term]:
@@ -105,26 +68,27 @@ def _terms(groups: Groups, mean: Tensor, sigma: Tensor, loadings: Tensor) -> lis
     ]
 
 
-def gaussian_source(reading: Reading, latent: Sequence[str], observed: Sequence[Observed]) -> Source:
-    noise, zeros, values = standardised(reading, latent)
-    examples = reading.examples | {noise: zeros}
-    pairs = [_mean_and_scale(reading, seen, values) for seen in observed]
-    mean, sigma = fold([pt.concatenate(column) for column in zip(*pairs, strict=True)], examples)
-    tangent = noise.type()
-    (change,) = fold([pushforward(mean, [noise], [tangent])], examples | {tangent: zeros})
-    if depends(sigma, {noise}) or depends(change, {noise}):
-        raise NotLinearGaussian("they do not enter the mean alone, and linearly")
-    groups = find_groups(reading, change, {tangent: zeros}, tangent)
+def gaussian_source(probes: Probes, latent: Sequence[str], observed: Sequence[Observed], *, trusting: bool) -> Source:
+    """Unless it is `trusting`, it does not look for independent groups."""
+    reading = probes.reading
+    layer = standardised(reading, latent)
+    columns = zip(*(_rows(reading, seen) for seen in observed), strict=True)
+    mean, sigma, data = fold([pt.concatenate(column) for column in columns], reading.examples)
+    if depends(sigma, layer.values):
+        raise NotThisLayer("they do not enter the mean alone")
+    mean, change, tangent = layer.linear(mean)
+    groups = find_groups(reading, change, tangent, sum(seen.data.size for seen in observed), divide=trusting)
     if (work := groups.rows.size * groups.entries.shape[1] ** 2) > LARGEST_LAYER:
         raise UnsupportedModelError(
             f"Integrating out {quoted(latent)} takes {work:,} operations, rows times the square of the latent "
             f"values that they share, and the limit is {LARGEST_LAYER:,}. Use `outcomes`, or proper priors."
         )
     # One tangent moves the same entry of every group at once.
-    seeds = np.zeros((groups.entries.shape[1], len(zeros) + 1))
+    seeds = np.zeros((groups.entries.shape[1], len(layer.zeros) + 1))
     seeds[np.arange(len(seeds)), groups.entries] = 1
-    columns = vectorize_graph(change, {tangent: pt.constant(seeds[:, :-1])})
-    loadings = columns.T[groups.rows] * groups.present[..., None]
-    mean, loadings = fold([*substitute([mean], {noise: pt.constant(zeros)}), loadings], reading.examples)
+    slopes = vectorize_graph(change, {tangent: pt.constant(seeds[:, :-1])})
+    (loadings,) = fold([slopes.T[groups.rows] * groups.present[..., None]], reading.examples)
     loadings = pt.specify_shape(loadings, np.shape(evaluate([loadings], reading.examples)[0]))
+    residuals = (data - mean)[groups.rows] - (loadings * layer.at(groups.entries)[:, None]).sum(axis=-1)
+    layer.audit(probes, observed, -((groups.present * residuals / sigma[groups.rows]) ** 2).sum() / 2)
     return Source(observed[0].name, (len(groups.rows),), _terms(groups, mean, sigma, loadings))

@@ -1,7 +1,7 @@
 """The general rule: the information of any univariate likelihood, from its own `logp`."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pymc as pm
@@ -9,12 +9,16 @@ import pytensor.tensor as pt
 from pytensor.gradient import NullTypeGradError
 from pytensor.graph.traversal import ancestors
 
-from pymc_razor.compat import Array, Tensor, is_kind, pushforward, real_valued_logp
+from pymc_razor.compat import Array, Tensor, is_kind, kind_names, real_valued_logp
 from pymc_razor.errors import UnsupportedModelError, quoted
-from pymc_razor.graph.batched.program import evaluate
-from pymc_razor.graph.reading import Free, Reading
-from pymc_razor.graph.surgery import depends, frozen, stabilised, substitute
+from pymc_razor.graph.batched.program import Program, evaluate
+from pymc_razor.graph.reading import Free, Observed, Reading
+from pymc_razor.graph.surgery import depends, frozen, stabilised
+from pymc_razor.information.derivatives import STEPS, derivative, difference, is_contradicted
+from pymc_razor.information.elementwise import as_elementwise
+from pymc_razor.information.matrix import differ
 from pymc_razor.information.mixing import marginaliser
+from pymc_razor.information.probes import FailedAudit, Probes
 from pymc_razor.information.rows import Anatomy, NotRowwise, Row, anatomy
 from pymc_razor.information.squares import ExpectedSquares, GraphRule, Graphs, Rule
 from pymc_razor.information.terms import Term
@@ -23,6 +27,8 @@ from pymc_razor.numerics.expectation import INTEGERS, MASS_TOLERANCE, NODES
 # Distinct rows of one likelihood. Each takes a quadrature of 100 nodes or more for each evaluation.
 MOST_ROWS = 5000
 TRIAL_ROWS = 24
+# Rows that an audit compares at each point: by quadrature, and by their densities alone.
+INTEGRATED_ROWS, COMPARED_ROWS = 16, 256
 # The supports that a `logp` of the user's own is tried on, if the data lie inside.
 _SUPPORTS = [
     (0, 1),
@@ -46,20 +52,11 @@ def _logp(rv: Tensor, y: Tensor) -> Tensor:
     return pm.logp(rv, y.astype(rv.dtype), warn_rvs=False)
 
 
-def _score(rv: Tensor, logp: Tensor, symbol: Tensor) -> Tensor:
-    if not is_kind(rv.owner.op, "PolyaGammaRV"):
-        return pushforward(logp, [symbol], [pt.constant(np.float64(1))])
-    # PyMC has no derivative for this density. Its parameters are pure numbers, so one step suits them.
-    step = 1e-5 * pt.maximum(pt.abs(symbol), 0.1)
-    ahead, behind = (substitute([logp], {symbol: symbol + shift})[0] for shift in (step, -step))
-    return (ahead - behind) / (2 * step)
-
-
-def _graphs(rv: Tensor, shape: tuple[int, ...], wrt: Sequence[Tensor], marginal: Callable[[Tensor], Tensor]) -> Graphs:
+def _graphs(logp: Callable[[Tensor], Tensor], shape: tuple[int, ...], score: Callable[..., list[Tensor]]) -> Graphs:
     y = pt.tensor(dtype="float64", shape=(None,) * len(shape))
-    (logp,) = stabilised(frozen([marginal(_logp(rv, y))]))
-    scores = [_score(rv, logp, symbol) for symbol in wrt]
-    return Graphs(y, shape, stabilised([logp, *scores]) if scores else [logp])
+    (value,) = stabilised(frozen([logp(y)]))
+    scores = score(value, {y: np.zeros(shape)})
+    return Graphs(y, shape, stabilised([value, *scores]) if scores else [value])
 
 
 def _layout(parts: Anatomy, rv: Tensor, symbols: Sequence[Tensor]) -> list[Tensor]:
@@ -121,79 +118,225 @@ def _moving_support(name: str, movers: Sequence[str]) -> UnsupportedModelError:
     )
 
 
-def general_terms(
-    reading: Reading, name: str, rv: Tensor, data: Array, names: Sequence[str], latent: Free | None = None
-) -> list[Term]:
-    """The terms for `rv`, whose values are `data`, with scores for all that depends on `names`.
+@dataclass(frozen=True)
+class Quadrature:
+    """A likelihood as a rule for one row, and a table of each row's parameters on its last axis."""
 
-    `latent` has an entry for each of the data, and is integrated out.
-    """
-    row = Row(reading, latent.symbol if latent else None)
-    scalar = row.of(rv)
-    marginal = marginaliser(row, latent) if latent else lambda logp: logp
-    parts = anatomy(scalar)
+    name: str
+    rule: GraphRule
+    values: Sequence[Tensor]
+    table: Tensor
 
-    def movers(symbols: Sequence[int]) -> list[str]:
-        return [n for n in names if any(depends(row.values[i], {reading.free[n].symbol}) for i in symbols)]
+    def some_rows(self, rng: np.random.Generator) -> Array:
+        """A mask of a few rows of the table."""
+        shape = self.table.type.shape[:-1]
+        return rng.permutation(int(np.prod(shape))).reshape(shape) < INTEGRATED_ROWS
 
-    varying = [i for i in range(len(row.symbols)) if movers([i])]
-    edges = pt.stack([end.astype("float64") for end in (parts.lower, parts.upper, *parts.points)])
-    if moving := movers([i for i in varying if depends(edges, {row.symbols[i]})]):
-        raise _moving_support(name, moving)
-    if not varying or depends(edges, {row.effect}):
-        raise NotRowwise
-    table = pt.stack(pt.broadcast_arrays(*row.values), axis=-1)
-    table = pt.specify_shape(table, np.shape(evaluate([table], reading.examples)[0]))
-    trials = _trial_rows(reading, table)
-    if (count := int(np.prod(table.type.shape[:-1]))) > MOST_ROWS:
-        raise UnsupportedModelError(
-            f"{name!r} has no closed form for its information, and {count:,} rows with their own parameters. The "
-            f"limit is {MOST_ROWS:,}. Register a closed form with register_information, or use proper priors."
-        )
-    # Censoring or truncating a count can give it a float's dtype.
-    is_discrete = not any(hump.dtype.startswith("float") for hump in parts.humps)
-    wrt = [row.symbols[i] for i in varying]
-    try:
-        rule = GraphRule(
-            symbols=row.symbols,
-            example=trials[0],
-            varying=varying,
-            layout=_layout(parts, scalar, row.symbols),
-            humps=[_graphs(hump, (), [], marginal) for hump in parts.humps],
-            body=_graphs(parts.body, (NODES,), wrt, marginal),
-            atoms=_graphs(scalar, (INTEGERS if is_discrete else len(parts.points),), wrt, marginal)
-            if is_discrete or parts.points
-            else None,
-            is_discrete=is_discrete,
-        )
-    except (NullTypeGradError, NotImplementedError) as error:
-        raise UnsupportedModelError(
-            f"The `logp` of {name!r} has no derivative with respect to {quoted(movers(varying))}. Write it with "
-            "differentiable Ops, or register its information with register_information."
-        ) from error
-    with np.errstate(all="ignore"):
-        rule = rule if parts.is_known or is_discrete else _with_support(rule, name, trials, data)
+    def terms(self, rows: Array | None = None) -> list[Term]:
+        """With a mask of `rows`, they are right only in those."""
+        table, varying = self.table, self.rule.varying
+        if rows is not None:
+            table = pt.switch(rows[..., None], table, table[np.unravel_index(rows.argmax(), rows.shape)])
+        elif (count := int(np.prod(table.type.shape[:-1]))) > MOST_ROWS:
+            raise UnsupportedModelError(
+                f"{self.name!r} has no closed form for its information, and {count:,} rows with their own "
+                f"parameters. The limit is {MOST_ROWS:,}. Register a closed form with register_information, or use "
+                "proper priors."
+            )
+        information = ExpectedSquares(self.rule)(table)
+        return [
+            Term((1 if i == j else 2) * information[..., i, j], self.values[first], None if i == j else self.values[k])
+            for i, first in enumerate(varying)
+            for j, k in enumerate(varying)
+            if i <= j
+        ]
+
+
+class _Rows:
+    """A likelihood read as independent rows. `latent` has an entry for each of them, and is integrated out."""
+
+    def __init__(self, probes: Probes, name: str, rv: Tensor, latent: Free | None, fineness: int) -> None:
+        reading = probes.reading
+        self.probes, self.name, self.latent = probes, name, latent
+        row = self.row = Row(reading, latent.symbol if latent else None)
+        self.scalar = row.of(rv)
+        self.prior = row.of(latent.rv) if latent else None
+        self.marginal = marginaliser(row, latent, self.prior, fineness) if latent else lambda logp: logp
+        self.parts = anatomy(self.scalar)
+        self.varying = [i for i in range(len(row.symbols)) if self.movers([i])]
+        edges = pt.stack([end.astype("float64") for end in (self.parts.lower, self.parts.upper, *self.parts.points)])
+        if moving := self.movers([i for i in self.varying if depends(edges, {row.symbols[i]})]):
+            raise _moving_support(name, moving)
+        if not self.varying or depends(edges, {row.effect}):
+            raise NotRowwise
+        table = pt.stack(pt.broadcast_arrays(*row.values), axis=-1)
+        self.table = pt.specify_shape(table, np.shape(evaluate([table], reading.examples)[0]))
+        self.trials = _trial_rows(reading, self.table)
+        self.examples = dict(zip(row.symbols, self.trials[0], strict=True))
+
+    def movers(self, columns: Sequence[int]) -> list[str]:
+        free, values = self.probes.reading.free, self.row.values
+        return [n for n in self.probes.names if any(depends(values[i], {free[n].symbol}) for i in columns)]
+
+    def rule(self, *, by_differences: bool) -> GraphRule:
+        parts, one = self.parts, pt.constant(np.float64(1))
+
+        def scores(logp: Tensor, outcomes: dict[Tensor, Array]) -> list[Tensor]:
+            return [
+                difference(logp, symbol, one)
+                if by_differences
+                else derivative(logp, symbol, one, self.examples | outcomes)
+                for symbol in (self.row.symbols[i] for i in self.varying)
+            ]
+
+        def graphs(rv: Tensor, shape: tuple[int, ...]) -> Graphs:
+            return _graphs(lambda y: self.marginal(_logp(rv, y)), shape, scores if shape else lambda *_: [])
+
+        # Censoring or truncating a count can give it a float's dtype.
+        is_discrete = not any(hump.dtype.startswith("float") for hump in parts.humps)
+        atoms = INTEGERS if is_discrete else len(parts.points)
+        try:
+            return GraphRule(
+                symbols=self.row.symbols,
+                example=self.trials[0],
+                varying=self.varying,
+                layout=_layout(parts, self.scalar, self.row.symbols),
+                humps=[graphs(hump, ()) for hump in parts.humps],
+                body=graphs(parts.body, (NODES,)),
+                atoms=graphs(self.scalar, (atoms,)) if atoms else None,
+                is_discrete=is_discrete,
+            )
+        except (NullTypeGradError, NotImplementedError) as error:
+            raise UnsupportedModelError(
+                f"The `logp` of {self.name!r} has no derivative with respect to {quoted(self.movers(self.varying))}. "
+                "Write it with differentiable Ops, or register its information with register_information."
+            ) from error
+
+    def audit_rows(self, rv: Tensor, data: Array) -> tuple[Array, Array]:
+        """Check the rows' densities against the model's own, on the data and on others near them.
+
+        Returns some rows of parameters, and outcomes for each.
+        """
+        probes, rng, latent = self.probes, self.probes.rng, self.latent
+        noise = rng.standard_normal((4, *data.shape))
+        is_count = not any(hump.dtype.startswith("float") for hump in self.parts.humps)
+        outcomes = np.abs(data + np.sign(noise) * (noise**2 > 0.5)) if is_count else data * np.exp(noise / 9)
+        outcomes[0], outcomes[1] = data, outcomes[1] + (data == 0) * (not is_count) * rng.random(data.shape)
+        outcomes = outcomes.astype(rv.dtype)
+        whole, y = pt.tensor(dtype=rv.dtype, shape=data.shape), pt.dvector()
+        own, rows = probes.log_density(rv, whole, outcomes[0]), frozen([_logp(self.scalar, y)])[0]
+        if depends(rows, probes.reading.rvs):
+            raise FailedAudit("its `logp` reads a variable that is not one of its parameters")
+        if latent:
+            own += probes.reading.terms[latent.name]
+            rows += pm.logp(self.prior, self.row.effect)
+        chosen = rng.permutation(data.size)[:COMPARED_ROWS]
+        effects = latent.symbol if latent else np.float64(0)
+        columns = [pt.broadcast_to(x, data.shape).ravel()[chosen] for x in (*self.row.values, effects)]
+        table = probes.program([pt.stack(columns, axis=-1)])(probes.points)[0]
+        table, tried = table.reshape(-1, len(columns)), outcomes.reshape(len(outcomes), -1).T[chosen].astype(float)
+        tried = np.tile(tried, (len(probes.points), 1))
+
+        def differs(own: Tensor, rows: Tensor) -> bool:
+            examples = self.examples | {self.row.effect: table[0, -1], y: tried[0]}
+            (found,) = Program(examples, [rows])(*table.T, tried)
+            points = [point | {whole: outcome} for point in probes.points for outcome in outcomes]
+            (exact,) = probes.program([own], {whole: outcomes[0]})(points)
+            if found.shape != tried.shape or exact.shape[1:] not in (data.shape, ()):
+                return True
+            found = found.reshape(len(probes.points), len(chosen), len(outcomes)).mT
+            if exact.size == len(points):
+                found, exact = found.sum(axis=-1), exact.reshape(found.shape[:-1])
+                if len(chosen) < data.size:
+                    return True
+            else:
+                exact = exact.reshape(*found.shape[:-1], -1)[..., chosen]
+            # Far in a tail, two forms of one density may round differently.
+            allowed = np.where(exact > -20, 1e-5, 0.05) * (1 + np.abs(exact))
+            return bool(np.any((np.abs(found - exact) > allowed) & np.isfinite(found)))
+
+        if differs(own, rows) and differs(*stabilised([own, rows])):
+            raise FailedAudit("its `logp` does not treat each observation on its own")
+        some = rng.permutation(np.flatnonzero(np.isfinite(table[:, self.varying]).all(axis=1)))[:INTEGRATED_ROWS]
+        return table[some, :-1], tried[some]
+
+    def normalised(self, rule: GraphRule, data: Array) -> GraphRule:
+        """The rule on the right support, once its mass and its mean score are checked."""
+        is_known, trials = self.parts.is_known, self.trials
+        rule = rule if is_known or rule.is_discrete else _with_support(rule, self.name, trials, data)
         found = rule.moments(trials)
         holds = np.abs(found.mass - 1) < MASS_TOLERANCE
-        if not parts.is_known and not holds.any():
-            raise _unnormalised(name, found.mass)
+        if not is_known and not holds.any():
+            raise _unnormalised(self.name, found.mass)
         # Scores average to zero unless mass flows through a moving edge.
-        bias = found.score[holds] ** 2 > 1e-4 * np.einsum("rjj->rj", found.information[holds]) + 1e-300
-    if bias.size and (
-        moving := movers([i for i, biased in zip(varying, bias.mean(axis=0) > 0.5, strict=True) if biased])
-    ):
-        raise _moving_support(name, moving)
-    information = ExpectedSquares(rule)(table)
-    return [
-        Term(
-            (1 if i == j else 2) * information[..., i, j],
-            row.values[first],
-            None if i == j else row.values[second],
-        )
-        for i, first in enumerate(varying)
-        for j, second in enumerate(varying)
-        if i <= j
-    ]
+        rounding = 1e-20 / (1 + trials[holds][:, self.varying] ** 2)
+        bias = found.score[holds] ** 2 > 1e-4 * np.einsum("rjj->rj", found.information[holds]) + rounding
+        if bias.size and (moving := self.movers(np.compress(bias.mean(axis=0) > 0.5, self.varying).tolist())):
+            raise _moving_support(self.name, moving)
+        return rule
+
+
+def _has_wrong_scores(rule: GraphRule, rows: Array, outcomes: Array) -> bool:
+    scored, width = (rule.family.atoms, INTEGERS) if rule.is_discrete else (rule.family.body, NODES)
+    assert scored is not None
+    y = np.tile(outcomes, (len(STEPS), width // outcomes.shape[1]))
+    for place, column in enumerate(rule.varying if len(rows) else ()):
+        moved = np.tile(rows, (len(STEPS), 1, 1))
+        moved[..., column] *= 1 + STEPS[:, None]
+        values, scores = scored(moved.reshape(len(y), -1), y)
+        values = np.where(values > -20, values, np.nan).reshape(len(STEPS), len(rows), -1)
+        if is_contradicted(scores[place, : len(rows)] * rows[:, [column]], values):
+            return True
+    return False
+
+
+def _audited(read: _Rows, rv: Tensor, data: Array) -> Quadrature:
+    rows, outcomes = read.audit_rows(rv, data)
+    # PyMC has no derivative for Polya and Gamma's density.
+    for by_differences in (is_kind(rv.owner.op, "PolyaGammaRV"), True):
+        rule = read.rule(by_differences=by_differences)
+        if not _has_wrong_scores(rule, rows, outcomes):
+            break
+    else:
+        raise FailedAudit("neither the derivatives of its `logp` nor differences give its scores")
+    rule = read.normalised(rule, data)
+    if read.latent and len(rows):
+        shifted = np.column_stack([rows[:, :-1], np.full(len(rows), 0.37)])
+        first, second = rule.information(np.stack([rows[:6], shifted[:6]]))
+        if differ(first, second, rows[:6, rule.varying]):
+            raise FailedAudit("the result depends on where the nodes for the effect lie")
+    return Quadrature(read.name, rule, read.row.values, read.table)
+
+
+def quadrature(probes: Probes, name: str, rv: Tensor, data: Array) -> Quadrature:
+    """The general rule for `rv`, whose values are `data`."""
+    is_custom = any(v.owner and not _is_library(v.owner.op) for v in ancestors([probes.alone(rv)]))
+    with np.errstate(all="ignore"):
+        try:
+            return _audited(_Rows(probes, name, rv, None, 1), rv, data)
+        except (FailedAudit, NotRowwise, TypeError, ValueError, IndexError, AssertionError) as error:
+            # A user's `logp` may fail in any way on a single row.
+            if isinstance(error, UnsupportedModelError) or not (is_custom or isinstance(error, FailedAudit)):
+                raise
+            if isinstance(error, NotRowwise) and getattr(rv.owner.op, "ndim_supp", 0):
+                raise
+        try:
+            return _audited(_Rows(probes, name, as_elementwise(probes, rv, data), None, 1), rv, data)
+        except FailedAudit as reason:
+            raise UnsupportedModelError(
+                f"The Fisher information of {name!r} is not known, because {reason}. Write the `logp` entry by entry, "
+                "pass earlier observations as plain data to condition on them, or use proper priors."
+            ) from None
+
+
+def _is_library(op: object) -> bool:
+    return bool(kind_names(op)) and not is_kind(op, "CustomDistRV", "CustomSymbolicDistRV")
+
+
+def quadrature_over(probes: Probes, seen: Observed, latent: Free, *, trusting: bool) -> Quadrature:
+    """The same with a latent effect for each row. Unless it is `trusting`, their grid is finer."""
+    with np.errstate(all="ignore"):
+        return _audited(_Rows(probes, seen.name, seen.rv, latent, 1 if trusting else 6), seen.rv, seen.data)
 
 
 def rules_in(graph: Tensor) -> list[Rule]:

@@ -1,6 +1,5 @@
 """The independent groups into which latent variables divide the rows of the data."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,8 +9,8 @@ from scipy.sparse.csgraph import connected_components
 from pymc_razor.compat import Array, Tensor
 from pymc_razor.errors import UnsupportedModelError
 from pymc_razor.graph.batched.program import Program
-from pymc_razor.graph.coordinates import Coordinates
 from pymc_razor.graph.reading import Reading
+from pymc_razor.information.patterns import generic
 
 MOST_LATENT_VALUES = 5000
 
@@ -35,30 +34,20 @@ def _table(labels: Array, used: Array) -> Array:
     return table
 
 
-def generic_values(reading: Reading, rng: np.random.Generator) -> dict[Tensor, Array]:
-    """Values near the initial ones at which nothing is zero or equal by chance."""
-    coordinates = Coordinates(reading, list(reading.free))
-    x = coordinates.initial + 0.1 * rng.standard_normal((1, coordinates.dim))
-    return {reading.free[name].symbol: value[0] for name, value in coordinates.natural(x).items()}
-
-
-def find_groups(reading: Reading, change: Tensor, others: Mapping[Tensor, Array], tangent: Tensor) -> Groups:
-    """`change` is the rows' derivative along `tangent`, and `others` has examples of its further inputs."""
-    size = len(others[tangent])
+def find_groups(reading: Reading, change: Tensor, tangent: Tensor, count: int, *, divide: bool = True) -> Groups:
+    """`change` is the derivative of `count` rows along `tangent`. Without `divide` they make one group."""
+    (size,) = tangent.type.shape
     if size > MOST_LATENT_VALUES:
         raise UnsupportedModelError(
             f"There are {size:,} latent values to integrate out, and the limit is {MOST_LATENT_VALUES:,}. Use "
             "`outcomes`, or proper priors."
         )
-    point = generic_values(reading, np.random.default_rng(0)) | dict(others)
-    program, blocks = Program(point, [change]), []
-    for units in np.array_split(np.arange(size), 1 + size // 64):
-        arrays = [
-            (units[:, None] == np.arange(size)) * 1.0 if v is tangent else np.broadcast_to(x, (len(units), *x.shape))
-            for v, x in point.items()
-        ]
-        blocks.append(sparse.csr_array(program(*arrays)[0] != 0))
-    links = sparse.vstack(blocks)
+    pattern = generic([change], reading.examples) if divide else None
+    if pattern is None:
+        return Groups(np.arange(count)[None], np.ones((1, count), bool), np.arange(size)[None])
+    program = Program({tangent: np.zeros(size)}, pattern)
+    batches = np.array_split(np.arange(size), 1 + size // 64)
+    links = sparse.vstack([sparse.csr_array(program(1.0 * (b[:, None] == np.arange(size)))[0] != 0) for b in batches])
     labels = connected_components(sparse.block_array([[None, links], [links.T, None]]), directed=False)[1]
     used = np.unique(labels[size:])
     rows = _table(labels[size:], used)

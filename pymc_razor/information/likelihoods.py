@@ -1,23 +1,27 @@
 """From a model's likelihoods to the terms of its information."""
 
+import warnings
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.traversal import ancestors
 
-from pymc_razor.compat import Tensor, is_kind
+from pymc_razor.compat import Array, Tensor, is_kind, kind_names
 from pymc_razor.errors import UnsupportedModelError, quoted
 from pymc_razor.graph.batched.program import evaluate
 from pymc_razor.graph.reading import Observed, Reading
 from pymc_razor.graph.surgery import depends, stabilised, substitute
 from pymc_razor.information.censoring import censored_terms
 from pymc_razor.information.families import bernoulli
-from pymc_razor.information.general import general_terms
+from pymc_razor.information.general import Quadrature, quadrature
+from pymc_razor.information.matrix import Information, differ
+from pymc_razor.information.probes import Probes
+from pymc_razor.information.registry import REGISTERED
 from pymc_razor.information.rows import NotRowwise, base_of
-from pymc_razor.information.terms import Source, Term, closed_form, over
+from pymc_razor.information.scores import QUICK, REFUTED, SUSPECT, THOROUGH, trials
+from pymc_razor.information.terms import Source, Term, closed_form, over, scaled
 
 
 def _closed(reading: Reading, rv: Tensor) -> list[Term] | None:
@@ -46,9 +50,6 @@ def _altered_at_zero(reading: Reading, rv: Tensor) -> list[Term] | None:
     if terms is None or not (is_hurdle or is_discrete):
         return None
 
-    def scaled(factor: Tensor, terms: list[Term]) -> list[Term]:
-        return [replace(term, weight=term.weight * pt.shape_padright(factor, term.axes)) for term in terms]
-
     if not is_discrete:
         return bernoulli(None, psi) + scaled(psi, terms)
     unsized = base.owner.op.make_node(base.owner.inputs[0], None, *base.owner.inputs[2:]).default_output()
@@ -60,36 +61,91 @@ def _altered_at_zero(reading: Reading, rv: Tensor) -> list[Term] | None:
     return bernoulli(None, psi * nonzero) + scaled(psi, given_nonzero)
 
 
-def _terms(reading: Reading, seen: Observed, rv: Tensor, names: Sequence[str]) -> list[Term]:
-    if (terms := _closed(reading, rv)) is not None:
-        return terms
-    try:
-        return general_terms(reading, seen.name, rv, seen.data, names)
-    except NotRowwise:
-        kind = getattr(rv.owner.op, "_print_name", (type(rv.owner.op).__name__,))[0]
-        raise UnsupportedModelError(
-            f"The Fisher information of {seen.name!r}, a {kind} likelihood, is not known: it has no closed form, "
-            "and its draws are not independent scalars with a few parameters each. Write it with univariate "
-            "distributions or MvNormal, or give its parameters proper priors."
-        ) from None
+def _is_foreign(rv: Tensor) -> bool:
+    """Whether a formula is a user's, or one that a user's class has inherited along with a `logp` of its own."""
+    kinds = {type(v.owner.op): v.owner.op for v in ancestors([rv]) if v.owner and hasattr(v.owner.op, "dist_params")}
+    return any(kind in REGISTERED or not (kind_names(op) or kind in closed_form.registry) for kind, op in kinds.items())
 
 
-def source(reading: Reading, seen: Observed, names: Sequence[str]) -> Source:
-    """The information about `names` in one variable."""
-    name, rv, shape, op = seen.name, seen.rv, seen.data.shape, seen.rv.owner.op
-    if not is_kind(op, "PartialObservedRV"):
-        batch = shape[: len(shape) - (getattr(op, "ndim_supp", None) or 0)]
-        return Source(name, batch, _terms(reading, seen, rv, names))
-    whole, mask = rv.owner.inputs
-    if op.ndim_supp:
-        raise UnsupportedModelError(
-            f"Some rows of the multivariate {name!r} are missing in part. Drop those rows, or give each pattern "
-            "of missing entries its own likelihood."
+class _Likelihood:
+    """One observed variable, with its missing entries if it has any, and the routes to its information."""
+
+    def __init__(self, probes: Probes, seen: Observed) -> None:
+        self.probes, self.name, self.rv, self.data = probes, seen.name, seen.rv, seen.data
+        core = getattr(seen.rv.owner.op, "ndim_supp", None) or 0
+        self.present = np.ones(seen.data.shape[: seen.data.ndim - core], bool)
+        if is_kind(seen.rv.owner.op, "PartialObservedRV"):
+            if core:
+                raise UnsupportedModelError(
+                    f"Some rows of the multivariate {seen.name!r} are missing in part. Drop those rows, or give each "
+                    "pattern of missing entries its own likelihood."
+                )
+            self.rv, mask = seen.rv.owner.inputs
+            self.present = ~evaluate([mask])[0]
+            self.data = np.resize(seen.data, self.present.shape)
+
+    def information(self, terms: Sequence[Term], rows: Array | None = None) -> Information:
+        kept = self.present if rows is None else self.present & rows
+        terms = terms if kept.all() else scaled(kept, terms)
+        return Information(self.probes, [Source(self.name, self.present.shape, terms)])
+
+    def quadrature(self) -> Quadrature:
+        try:
+            return quadrature(self.probes, self.name, self.rv, self.data)
+        except NotRowwise:
+            kind = getattr(self.rv.owner.op, "_print_name", (type(self.rv.owner.op).__name__,))[0]
+            raise UnsupportedModelError(
+                f"The Fisher information of {self.name!r}, a {kind} likelihood, is not known: it has no closed form, "
+                "and its draws are not independent scalars with a few parameters each. Write it with univariate "
+                "distributions or MvNormal, or give its parameters proper priors."
+            ) from None
+
+    def _in_place_of(self, terms: Sequence[Term]) -> Information | None:
+        """The general rule's information, if there is one and it contradicts these terms."""
+        try:
+            general = self.quadrature()
+        except UnsupportedModelError:
+            return None
+        probes = self.probes
+        rows = general.some_rows(probes.rng)
+        graphs = [self.information(each, rows).matrix(probes.names) for each in (terms, general.terms(rows))]
+        sizes = [np.concatenate([probes.sizes(name, point) for name in probes.names]) for point in probes.points]
+        claimed, found = probes.program(graphs)(probes.points)
+        if not differ(claimed, found, np.array(sizes)):
+            return None
+        warnings.warn(
+            f"The closed form for the Fisher information of {self.name!r} does not agree with its `logp`, so the "
+            "information comes from quadrature, which is slower. If you registered the formula, correct it.",
+            stacklevel=7,
         )
-    present = ~evaluate([mask])[0]
-    terms = _terms(reading, seen, whole, names)
-    kept = [replace(t, weight=t.weight * present.reshape(present.shape + (1,) * t.axes)) for t in terms]
-    return Source(name, present.shape, kept)
+        return self.information(general.terms())
+
+    def audited(self, terms: Sequence[Term]) -> Information:
+        """The information from a closed form, unless the density contradicts that."""
+        information = self.information(terms)
+        arguments = (self.probes, information, self.rv, self.data.shape, self.present)
+        distances = [trial.distance for here in trials(*arguments, QUICK) for trial in here]
+        is_suspect = max(distances, default=0) > SUSPECT
+        # Simulation is quick, and quadrature is sharp and needs no sampler.
+        if (is_suspect or not distances or _is_foreign(self.probes.alone(self.rv))) and (
+            general := self._in_place_of(terms)
+        ):
+            return general
+        for here in trials(*arguments, THOROUGH) if is_suspect else ():
+            if refuted := [t for t in here if t.distance > REFUTED and all(other.is_sound for other in here)]:
+                raise UnsupportedModelError(
+                    f"The scores of data simulated from {self.name!r} have {refuted[0].ratio:.3g} times the variance "
+                    "that the formula for its Fisher information gives, and quadrature cannot replace the formula. "
+                    "Correct it if you registered it, or give the parameters proper priors."
+                )
+        return information
+
+
+def information_in(probes: Probes, seen: Observed) -> Information:
+    """The information in one variable that has no latent parents."""
+    likelihood = _Likelihood(probes, seen)
+    terms = _closed(probes.reading, likelihood.rv)
+    return likelihood.information(likelihood.quadrature().terms()) if terms is None else likelihood.audited(terms)
 
 
 def informative(reading: Reading, candidates: Sequence[Observed], names: Sequence[str]) -> list[Observed]:

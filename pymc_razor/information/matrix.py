@@ -1,6 +1,7 @@
 """J = D' I D: the information matrix and its determinant, as graphs of the parameters."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,11 +12,12 @@ from pytensor.graph.basic import Constant
 from pytensor.graph.replace import vectorize_graph
 from scipy.sparse.csgraph import connected_components
 
-from pymc_razor.compat import Array, Tensor, pushforward
+from pymc_razor.compat import Array, Tensor
 from pymc_razor.errors import UnsupportedModelError
 from pymc_razor.graph.batched.program import evaluate, fold
-from pymc_razor.graph.reading import Reading
 from pymc_razor.graph.surgery import depends, substitute
+from pymc_razor.information.derivatives import audited_derivative, plain
+from pymc_razor.information.probes import Probes
 from pymc_razor.information.terms import Source, Term
 
 MOST_PARAMETERS = 200
@@ -43,6 +45,24 @@ def correlation_spectrum(matrix: Array) -> tuple[Array, Array]:
     return np.linalg.eigh(matrix / root[:, None] / root)
 
 
+def differ(first: Array, second: Array, sizes: Array) -> bool:
+    """Whether two stacks of information matrices differ, for parameters of these sizes. NaN proves nothing."""
+    with np.errstate(all="ignore"):
+        first, second = (x * sizes[..., None] * sizes[..., None, :] for x in (first, second))
+        root = np.sqrt(np.maximum(*(np.abs(np.einsum("...ii->...i", x)) for x in (first, second))))
+        # Information too small to notice a doubling lies in outcomes so rare that their probabilities are rounded.
+        return bool(np.any(np.abs(first - second) > 1e-3 * root[..., None] * root[..., None, :] + 1e-6))
+
+
+def _along(change: Tensor, tangent: Tensor, basis: Array) -> Tensor:
+    """The change along each row of `basis`, on a first axis."""
+    if len(basis) > 1:
+        # PyTensor 2 cannot batch an assignment to a slice and an index array at once.
+        with suppress(NotImplementedError):
+            return vectorize_graph(change, {tangent: pt.constant(basis, dtype=basis.dtype)})
+    return pt.stack([substitute([change], {tangent: pt.constant(row, dtype=row.dtype)})[0] for row in basis])
+
+
 @dataclass(frozen=True)
 class _Product:
     """left diag(weight) right', where each side has a block of rows for each variable that it involves."""
@@ -55,17 +75,27 @@ class _Product:
 
 
 class Information:
-    """The expected information in all the data, about the variables that have `tangents`."""
+    """The expected information in some of the data, about the variables for which the probes have tangents."""
 
-    def __init__(self, reading: Reading, tangents: Mapping[str, Array], sources: Sequence[Source]) -> None:
-        self.reading, self.tangents = reading, tangents
-        self.sizes = {name: len(basis) for name, basis in tangents.items()}
+    def __init__(self, probes: Probes, sources: Sequence[Source]) -> None:
+        self.probes, self.reading, self.tangents = probes, probes.reading, probes.tangents
+        self.sizes = {name: len(basis) for name, basis in self.tangents.items()}
+        self._symbols = {name: self.reading.free[name].symbol.type() for name in self.tangents}
+        self._changes: dict[tuple[Tensor, str], Tensor] = {}
         self._jacobians: dict[tuple[Tensor, Any], dict[str, Tensor]] = {}
+        self._matrices: dict[tuple[str, ...], Tensor] = {}
         products = [self._product(source, term) for source in sources for term in source.terms]
         self._products = [product for product in products if product is not None]
 
+    def __add__(self, other: "Information") -> "Information":
+        """The information in both sets of data."""
+        result = Information(self.probes, [])
+        result._products = self._products + other._products
+        return result
+
     def _shape(self, graph: Tensor) -> tuple[int, ...]:
-        return np.shape(evaluate([graph], self.reading.examples)[0])
+        known = graph.type.shape
+        return np.shape(evaluate([graph], self.reading.examples)[0]) if None in known else known
 
     def _jacobian(self, source: Source, x: Tensor, through: Any) -> dict[str, Tensor]:
         """For each variable that x depends on, dx along its tangents, which make the first axis."""
@@ -74,28 +104,27 @@ class Information:
         blocks = self._jacobians[x, through] = {}
         for name, basis in self.tangents.items():
             variable = self.reading.free[name]
-            if not depends(x, {variable.symbol}):
+            if not len(basis) or not depends(x, {variable.symbol}):
                 continue
             if (entries := len(basis) * int(np.prod(self._shape(x)))) > LARGEST_JACOBIAN:
                 raise UnsupportedModelError(
                     f"The Jacobian of {source.name!r} with respect to {name!r} has {entries:,} entries, and the "
                     f"limit is {LARGEST_JACOBIAN:,}. Swap fewer variables with `var_names`, or group equal rows."
                 )
-            tangent = variable.symbol.type()
+            tangent = self._symbols[name]
             try:
-                change = pushforward(x, [variable.symbol], [tangent])
+                if (x, name) not in self._changes:
+                    self._changes[x, name] = audited_derivative(self.probes, x, name, tangent)
             except (NullTypeGradError, NotImplementedError) as error:
                 raise UnsupportedModelError(
                     f"The likelihood of {source.name!r} has no derivative with respect to {name!r}, so it has no "
                     "Fisher information. Write it with differentiable Ops, or give that variable a proper prior."
                 ) from error
-            (change,) = fold([through(change) if through else change], self.reading.examples | {tangent: basis[0]})
+            change = self._changes[x, name]
+            if through:
+                (change,) = fold([through(change)], self.reading.examples | {tangent: basis[0]})
             if depends(change, {tangent}):
-                basis = basis.astype(tangent.dtype)
-                if len(basis) == 1:
-                    block = substitute([change], {tangent: pt.constant(basis[0], dtype=basis.dtype)})[0][None]
-                else:
-                    block = vectorize_graph(change, {tangent: pt.constant(basis, dtype=basis.dtype)})
+                block = _along(change, tangent, basis.astype(tangent.dtype))
                 blocks[name] = fold([block], self.reading.examples)[0]
         return blocks
 
@@ -135,6 +164,13 @@ class Information:
 
     def matrix(self, names: Sequence[str], basis: Array | None = None) -> Tensor:
         """The block for these variables, in the rows of `basis` if there is one."""
+        if basis is not None:
+            return self._matrix(names, basis)
+        if tuple(names) not in self._matrices:
+            self._matrices[tuple(names)] = self._matrix(names, None)
+        return self._matrices[tuple(names)]
+
+    def _matrix(self, names: Sequence[str], basis: Array | None) -> Tensor:
         size = sum(self.sizes[name] for name in names)
         result = pt.zeros((size, size), "float64")
         for product in self._involving(names):
@@ -142,7 +178,7 @@ class Information:
             right = left if product.right is product.left else self._stack(product.right, names, product.columns, basis)
             part = (left * product.weight) @ right.T if product.weight.ndim else product.weight * (left @ right.T)
             result += part if right is left else (part + part.T) / 2
-        return fold([result], self.reading.examples)[0]
+        return fold([plain(result, self.reading.examples)], self.reading.examples)[0]
 
     def _components(self, names: Sequence[str]) -> list[list[str]]:
         """The groups of variables between which J is zero by its form."""

@@ -14,20 +14,24 @@ from pymc_razor.graph.recentring import rough_moments
 from pymc_razor.information.rows import NotRowwise, Row
 
 # The latent is at 2 sinh(t) of its standard deviations: 0.1 apart in the middle, and out to 24.
-_STEP = 0.05
-_T = _STEP * np.arange(-64, 65)
+_STEP, _REACH = 0.05, 64
 # The whole grid's error is about the fourth power of a quarter of the gap between its two halves.
 LARGEST_GAP = 0.2
 
 
-def marginaliser(row: Row, latent: Free) -> Callable[[Tensor], Tensor]:
-    """From a log density given `row.effect` to the marginal one, which is NaN where the grid is too coarse."""
-    prior, steps = row.of(latent.rv), steps_of(latent.transform)
+def marginaliser(row: Row, latent: Free, prior: Tensor, fineness: int) -> Callable[[Tensor], Tensor]:
+    """From a log density given `row.effect` to the marginal one, which is NaN where the grid is too coarse.
+
+    The row gains a last parameter, zero, which shifts the grid by so many steps.
+    """
+    steps = steps_of(latent.transform)
     moments = rough_moments(prior, steps)
     if moments is None:
         raise NotRowwise
     mean, spread = moments
-    nodes, log_weights = mean + spread * 2 * np.sinh(_T), pt.log(spread * 2 * np.cosh(_T) * _STEP)
+    shift = row.symbol_for(pt.constant(np.float64(0)))
+    t = _STEP / fineness * (np.arange(-_REACH * fineness, _REACH * fineness + 1) + shift)
+    nodes, log_weights = mean + spread * 2 * pt.sinh(t), pt.log(spread * 2 * pt.cosh(t) * _STEP / fineness)
     for step in reversed(steps):
         # A node must not round to the edge of the support, where derivatives are NaN.
         reach = 35.0 if is_kind(step, "LogOddsTransform") else 300.0

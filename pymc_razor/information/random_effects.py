@@ -5,23 +5,21 @@ from collections.abc import Sequence
 import numpy as np
 import pytensor.tensor as pt
 
-from pymc_razor.compat import Array, Tensor, is_kind, pushforward
+from pymc_razor.compat import Array, Tensor, is_kind
 from pymc_razor.errors import UnsupportedModelError
 from pymc_razor.graph.batched.program import evaluate, fold
-from pymc_razor.graph.reading import Observed, Reading
+from pymc_razor.graph.reading import Observed
 from pymc_razor.graph.surgery import depends, substitute
-from pymc_razor.information.gaussian_layers import NotLinearGaussian, standardised
-from pymc_razor.information.groups import Groups, find_groups, generic_values
+from pymc_razor.information.groups import Groups, find_groups
+from pymc_razor.information.layers import NotThisLayer, standardised
+from pymc_razor.information.patterns import generic
+from pymc_razor.information.probes import Probes
 from pymc_razor.information.squares import ArrayRule, ExpectedSquares
 from pymc_razor.information.terms import Source, Term, argument_of
 from pymc_razor.numerics.mixed import binomial_moments, poisson_moments
 
 # The outcomes that one group of binomial rows can have. Each is a term of a sum.
 MOST_OUTCOMES = 4096
-
-
-class NotOneEffect(Exception):
-    """Carries the reason."""
 
 
 def _poisson_terms(groups: Groups, offsets: Tensor, tau: Tensor) -> list[Term]:
@@ -38,16 +36,17 @@ def _poisson_terms(groups: Groups, offsets: Tensor, tau: Tensor) -> list[Term]:
     ]
 
 
-def _merged(groups: Groups, offsets: Array, trials: Array) -> tuple[Array, Array]:
-    """Rows of a group that always have the same logit are one binomial row."""
+def _merged(groups: Groups, offsets: Array, counts: Array) -> Array:
+    """Rows of a group with equal `offsets` are one binomial row. Tables of the first, and of the summed `counts`."""
     lines = []
     for rows, present in zip(groups.rows, groups.present, strict=True):
-        _, first, labels = np.unique(offsets[rows[present]], return_index=True, return_inverse=True)
-        lines.append((rows[present][first], np.bincount(labels, trials[rows[present]])))
-    table = np.zeros((2, len(lines), max(len(rows) for rows, _ in lines)), int)
+        own = rows[present]
+        _, first, labels = np.unique(offsets[own], return_index=True, return_inverse=True, equal_nan=False)
+        lines.append([own[first], *(np.bincount(labels, column[own]) for column in counts)])
+    table = np.zeros((1 + len(counts), len(lines), max(len(line[0]) for line in lines)), int)
     for i, line in enumerate(lines):
         table[:, i, : len(line[0])] = line
-    return table[0], table[1]
+    return table
 
 
 def _binomial_terms(name: str, rows: Array, trials: Array, offsets: Tensor, tau: Tensor) -> list[Term]:
@@ -62,33 +61,36 @@ def _binomial_terms(name: str, rows: Array, trials: Array, offsets: Tensor, tau:
     return [Term(1.0, parameters, parameters, 1, None, lambda dx: (information * dx[:, None, :]).sum(axis=-1))]
 
 
-def random_effect_source(reading: Reading, latent: Sequence[str], observed: Sequence[Observed]) -> Source:
-    seen, op = observed[0], observed[0].rv.owner.op
+def random_effect_source(
+    probes: Probes, latent: Sequence[str], observed: Sequence[Observed], *, trusting: bool
+) -> Source:
+    """Unless it is `trusting`, it does not merge rows."""
+    reading, seen, op = probes.reading, observed[0], observed[0].rv.owner.op
     if len(observed) > 1 or not is_kind(op, "PoissonRV", "BernoulliRV", "BinomialRV"):
-        raise NotOneEffect("they do not feed a single Poisson, Bernoulli or binomial likelihood")
-    try:
-        noise, zeros, values = standardised(reading, latent)
-    except NotLinearGaussian as reason:
-        raise NotOneEffect(reason) from None
+        raise NotThisLayer("they do not feed a single Poisson, Bernoulli or binomial likelihood")
+    layer, y = standardised(reading, latent), seen.data.ravel().astype(float)
     *counts, mean = reading.close(op.dist_params(seen.rv.owner))
     predictor = argument_of("Exp" if is_kind(op, "PoissonRV") else "Sigmoid", mean)
     if predictor is None or any(depends(count, reading.examples) for count in counts):
-        raise NotOneEffect("the link is not the logarithm or the logit, with fixed numbers of trials")
-    examples, tangent = reading.examples | {noise: zeros}, noise.type()
-    (predictor,) = fold(substitute([pt.broadcast_to(predictor, seen.data.shape).ravel()], values), examples)
-    (change,) = fold([pushforward(predictor, [noise], [tangent])], examples | {tangent: zeros})
-    if depends(change, {noise}):
-        raise NotOneEffect("they do not enter the predictor linearly")
-    groups = find_groups(reading, change, {tangent: zeros}, tangent)
-    graphs = substitute([predictor, change], {noise: pt.constant(zeros), tangent: pt.constant(zeros + 1)})
-    offsets, loadings = fold(graphs, reading.examples)
-    offset_values, loading_values = evaluate([offsets, loadings], generic_values(reading, np.random.default_rng(0)))
+        raise NotThisLayer("the link is not the logarithm or the logit, with fixed numbers of trials")
+    offsets, change, tangent = layer.linear(pt.broadcast_to(predictor, seen.data.shape).ravel())
+    groups = find_groups(reading, change, tangent, len(y))
+    (loadings,) = fold(substitute([change], {tangent: pt.constant(layer.zeros + 1)}), reading.examples)
+    # Where nothing can be told, no two rows are alike.
+    offset_values, loading_values = (
+        evaluate(generic([x], reading.examples) or [pt.constant(np.arange(len(y)))])[0] for x in (offsets, loadings)
+    )
     same = np.isclose(loading_values[groups.rows], loading_values[groups.rows[:, :1]], rtol=1e-12, atol=0)
     if groups.entries.shape[1] > 1 or not np.all(same | ~groups.present):
-        raise NotOneEffect("a group of rows has more than one random intercept, or a random slope")
-    tau = pt.abs(loadings[groups.rows[:, 0]])
+        raise NotThisLayer("a group of rows has more than one random intercept, or a random slope")
+    scale = loadings[groups.rows[:, 0]]
+    effects = scale[:, None] * layer.at(groups.entries)
     if is_kind(op, "PoissonRV"):
-        return Source(seen.name, (len(groups.rows),), _poisson_terms(groups, offsets, tau))
-    trials = np.broadcast_to(evaluate(counts)[0] if counts else 1, seen.data.shape).ravel()
-    terms = _binomial_terms(seen.name, *_merged(groups, offset_values, trials), offsets, tau)
-    return Source(seen.name, (len(groups.rows),), terms)
+        eta = offsets[groups.rows] + effects
+        layer.audit(probes, observed, pt.switch(groups.present, y[groups.rows] * eta - pt.exp(eta), 0).sum())
+        return Source(seen.name, (len(groups.rows),), _poisson_terms(groups, offsets, pt.abs(scale)))
+    each = np.broadcast_to(evaluate(counts)[0] if counts else 1, seen.data.shape).ravel()
+    rows, trials, successes = _merged(groups, offset_values if trusting else np.arange(len(y)), np.array([each, y]))
+    eta = offsets[rows] + effects
+    layer.audit(probes, observed, (successes * eta - trials * pt.softplus(eta)).sum())
+    return Source(seen.name, (len(groups.rows),), _binomial_terms(seen.name, rows, trials, offsets, pt.abs(scale)))

@@ -11,6 +11,8 @@ from pymc_razor.errors import RazorError
 from pymc_razor.information.terms import Term, closed_form
 
 Formula = TypeVar("Formula", bound=Callable[..., Sequence[Sequence[Any]]])
+REGISTERED: set[type] = set()
+"""The Ops whose formula is a user's."""
 
 
 def _op_type(distribution: Any) -> type:
@@ -30,6 +32,7 @@ def register_information(distribution: Any) -> Callable[[Formula], Formula]:
 
     The decorated function takes the distribution's scalar parameters as tensors, in the order of its
     ``logp``. It returns the information in one draw as a symmetric nested list of tensors or numbers.
+    The formula is compared with quadrature on a few rows, and set aside with a warning if they differ.
 
     Parameters
     ----------
@@ -52,6 +55,8 @@ def register_information(distribution: Any) -> Callable[[Formula], Formula]:
     op_type = _op_type(distribution)
 
     def register(formula: Formula) -> Formula:
+        REGISTERED.add(op_type)
+
         @closed_form.register(op_type)
         def terms(op: Any, *parameters: Tensor) -> list[Term]:
             matrix, size = formula(*parameters), len(parameters)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.distributions.shape_utils import change_dist_size, rv_size_is_none
 from pytensor.graph.basic import Apply
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
@@ -14,7 +15,8 @@ from pymc_razor.compat import Tensor, default_transform, inlined, is_kind
 from pymc_razor.graph.batched.program import evaluate
 from pymc_razor.graph.coordinates import image
 from pymc_razor.graph.reading import Reading
-from pymc_razor.graph.surgery import depends
+from pymc_razor.graph.surgery import depends, substitute
+from pymc_razor.information.patterns import is_step
 
 MOST_COMPONENTS = 12
 
@@ -46,13 +48,17 @@ class Row:
         if value is self.latent:
             return self.effect
         if self.latent is not None and depends(value, {self.latent}):
-            if not is_kind(value.owner.op, "Elemwise"):
+            # A grid over the effect cannot follow a jump.
+            if not is_kind(value.owner.op, "Elemwise") or is_step(value.owner):
                 raise NotRowwise
             return value.owner.op(*map(self._scalar, value.owner.inputs))
         if not depends(value, self.reading.examples):
             (array,) = evaluate([value])
             if array.size and np.all(array == array.flat[0]):
                 return pt.constant(np.asarray(array.flat[0], "int64" if array.dtype.kind in "iub" else float))
+        return self.symbol_for(value)
+
+    def symbol_for(self, value: Tensor) -> Tensor:
         self.symbols.append(pt.dscalar())
         self.values.append(value.astype("float64"))
         return self.symbols[-1] if value.dtype.startswith("float") else self.symbols[-1].astype("int64")
@@ -68,11 +74,30 @@ class Row:
             raise NotRowwise
         return pt.stack([self._scalar(pick(value[..., k])) for k in range(shape[0])])
 
+    def _part(self, rv: Tensor, pick: Callable[[Tensor], Tensor]) -> Tensor:
+        """The scalar version as a distribution, which PyMC needs it to be to censor, truncate or mix it."""
+        scalar = self.of(rv, pick)
+        if not is_kind(scalar.owner.op, "Elemwise"):
+            return scalar
+        symbols = [symbol for symbol in (*self.symbols, self.effect) if depends(scalar, {symbol})]
+
+        def sized(x: Tensor, size: Tensor) -> Tensor:
+            if not self._is_random(x):
+                return x
+            if is_kind(x.owner.op, "Elemwise"):
+                return x.owner.op(*(sized(v, size) for v in x.owner.inputs))
+            return x if rv_size_is_none(size) else change_dist_size(x, size)
+
+        def dist(*arguments: Tensor) -> Tensor:
+            return sized(substitute([scalar], dict(zip(symbols, arguments, strict=False)))[0], arguments[-1])
+
+        return pm.CustomDist.dist(*symbols, dist=dist)
+
     def _mixture(self, node: Apply, pick: Callable[[Tensor], Tensor]) -> Tensor:
         _, weights, *components = node.inputs
         weights = self._parameter(weights, 1, pick)
         if len(components) > 1:
-            rows = [self.of(component, pick) for component in components]
+            rows = [self._part(component, pick) for component in components]
         elif (count := weights.type.shape[0]) > MOST_COMPONENTS:
             raise NotRowwise
         else:
@@ -84,7 +109,7 @@ class Row:
 
                 return entry
 
-            rows = [self.of(components[0], picker(k)) for k in range(count)]
+            rows = [self._part(components[0], picker(k)) for k in range(count)]
         # Normalised, so that each weight can be varied alone.
         return type(node.op).rv_op(weights / weights.sum(), *rows)
 
@@ -100,10 +125,12 @@ class Row:
         if is_kind(op, "_BaseMixtureRV"):
             return self._mixture(node, pick)
         if is_kind(op, "CensoredRV"):
-            return pm.Censored.dist(*(self._parameter(v, 0, pick) for v in node.inputs))
+            return pm.Censored.dist(
+                self._part(node.inputs[0], pick), *(self._parameter(v, 0, pick) for v in node.inputs[1:])
+            )
         if is_kind(op, "TruncatedRV"):
             ends = [self._parameter(v, 0, pick) for v in node.inputs[-2:]]
-            return type(op).rv_op(self.of(base_of(rv), pick), *ends, op.max_n_steps)
+            return type(op).rv_op(self._part(base_of(rv), pick), *ends, op.max_n_steps)
         if is_kind(op, "CustomSymbolicDistRV") and op.inline_logprob:
             return self.of(inlined(node)[rv.index], pick)
         given = op.dist_params(node)

@@ -1,21 +1,26 @@
 """Which variables count as data and which are integrated out, and the information that results."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+import operator
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from typing import Any
 
 from pymc_razor.arguments import as_names
 from pymc_razor.compat import Tensor
 from pymc_razor.errors import RazorError, UnsupportedModelError, quoted
 from pymc_razor.graph.reading import Observed, Reading
 from pymc_razor.graph.surgery import depends, substitute
-from pymc_razor.information.gaussian_layers import NotLinearGaussian, gaussian_source
-from pymc_razor.information.general import general_terms
-from pymc_razor.information.likelihoods import informative, source, valid
+from pymc_razor.information.gaussian_layers import gaussian_source
+from pymc_razor.information.general import quadrature_over
+from pymc_razor.information.layers import NotThisLayer
+from pymc_razor.information.likelihoods import information_in, informative, valid
 from pymc_razor.information.matrix import Information, directions
 from pymc_razor.information.parameters import is_simplex, refuse_unfit, refuse_uninformed
-from pymc_razor.information.random_effects import NotOneEffect, random_effect_source
+from pymc_razor.information.probes import FailedAudit, Probes
+from pymc_razor.information.random_effects import random_effect_source
 from pymc_razor.information.rows import NotRowwise
+from pymc_razor.information.scaled import scaled_normals
 from pymc_razor.information.terms import Source
 
 
@@ -27,6 +32,8 @@ class Structure:
     n_obs: int
     latent: Sequence[str]
     """The variables that are integrated out or treated as data."""
+    non_centred: Sequence[str]
+    """Those that `latent` names, or stands for if it is None."""
 
 
 def _descendants(reading: Reading, names: Sequence[str], stops: Sequence[str]) -> list[str]:
@@ -38,30 +45,55 @@ def _descendants(reading: Reading, names: Sequence[str], stops: Sequence[str]) -
     return found
 
 
-def _integrated(reading: Reading, latent: Sequence[str], observed: Sequence[Observed], names: Sequence[str]) -> Source:
+def _per_row_source(probes: Probes, latent: Sequence[str], observed: Sequence[Observed], *, trusting: bool) -> Source:
+    effect, seen = probes.reading.free[latent[0]], observed[0]
+    if len(latent) > 1 or len(observed) > 1 or effect.initial.shape != seen.data.shape or effect.is_discrete:
+        raise NotThisLayer("they are not one continuous effect for each observation")
     try:
-        return gaussian_source(reading, latent, observed)
-    except NotLinearGaussian as first:
-        try:
-            return random_effect_source(reading, latent, observed)
-        except NotOneEffect as second:
-            effect, seen = reading.free[latent[0]], observed[0]
-            if len(latent) == len(observed) == 1 and effect.initial.shape == seen.data.shape and not effect.is_discrete:
-                with suppress(NotRowwise):
-                    return Source(
-                        seen.name, seen.data.shape, general_terms(reading, seen.name, seen.rv, seen.data, names, effect)
-                    )
-            raise UnsupportedModelError(
-                f"The latent {quoted(latent)} cannot be integrated out: not exactly, because {first}, and not by "
-                f"quadrature, because {second}. Pass outcomes={list(latent)} for the Jeffreys prior of that layer "
-                f"alone, or give {quoted(names)} proper priors."
-            ) from None
+        return Source(seen.name, seen.data.shape, quadrature_over(probes, seen, effect, trusting=trusting).terms())
+    except (NotRowwise, TypeError, IndexError):
+        # A user's `logp` may fail in any way on a single row.
+        raise NotThisLayer("each observation is not a continuous function of its own effect alone") from None
 
 
-def structure(reading: Reading, names: Sequence[str], latent: object = None, outcomes: object = None) -> Structure:
-    """The information about `names` in the model's data."""
-    hidden = as_names("latent", latent, list(reading.free), "a free variable")
+def _integrated(probes: Probes, latent: Sequence[str], observed: Sequence[Observed], named: Sequence[str]) -> Source:
+    """The first rule that applies and passes its audit, with its shortcuts or else without."""
+    reasons = []
+    for rule in (gaussian_source, random_effect_source, _per_row_source):
+        for trusting in (True, False):
+            try:
+                return rule(probes, latent, observed, trusting=trusting)
+            except NotThisLayer as reason:
+                reasons.append(reason)
+                break
+            except FailedAudit as reason:
+                reasons += [] if trusting else [reason]
+    remedy = (
+        f"Pass latent=[] to condition on {quoted(named)}"
+        if named
+        else f"Pass outcomes={list(latent)} for the Jeffreys prior of that layer alone"
+    )
+    raise UnsupportedModelError(
+        f"The latent {quoted(latent)} cannot be integrated out: not exactly, because {reasons[0]}; not group by "
+        f"group, because {reasons[1]}; and not row by row, because {reasons[2]}. {remedy}, or give "
+        f"{quoted(probes.names)} proper priors."
+    )
+
+
+def structure(
+    reading: Reading,
+    names: Sequence[str],
+    latent: object = None,
+    outcomes: object = None,
+    transforms: Mapping[str, Any] | None = None,
+) -> Structure:
+    """The information about `names` in the model's data, audited within the supports that `transforms` give."""
+    named = as_names("latent", latent, list(reading.free), "a free variable")
     as_data = as_names("outcomes", outcomes, list(reading.free), "a free variable")
+    if latent is None:
+        children = _descendants(reading, names, as_data)
+        named = [name for name in scaled_normals(reading, names) if name not in (*as_data, *children)]
+    hidden = list(named)
     if twice := [name for name in reading.free if (name in names) + (name in hidden) + (name in as_data) > 1]:
         raise RazorError(f"{quoted(twice)} can be only one of swapped, `latent` and `outcomes`. Check `var_names`.")
     if not as_data:
@@ -79,10 +111,17 @@ def structure(reading: Reading, names: Sequence[str], latent: object = None, out
     if idle := [seen.name for seen in outcome_data if seen not in used]:
         raise RazorError(f"The outcome {quoted(idle)} does not depend on {quoted(names)}. Leave it out of `outcomes`.")
     layered = informative(reading, used, hidden)
-    sources = [source(reading, seen, names) for seen in used if seen not in layered]
-    sources += [_integrated(reading, hidden, layered, names)] if layered else []
     tangents = {name: directions(reading.free[name].initial.shape, is_simplex(reading.free[name])) for name in names}
-    information = Information(reading, tangents, sources)
+    probes = Probes(reading, tangents, transforms or {})
+    try:
+        parts = [information_in(probes, seen) for seen in used if seen not in layered]
+        parts += [Information(probes, [_integrated(probes, hidden, layered, named)])] if layered else []
+    except FailedAudit as reason:
+        raise UnsupportedModelError(
+            f"The likelihood has no known Fisher information, because {reason}. Write it with other Ops, or give "
+            "that variable a proper prior."
+        ) from None
+    information = reduce(operator.add, parts or [Information(probes, [])])
     matrix = information.matrix(names)
     if circular := [name for name in as_data if depends(matrix, {reading.free[name].symbol})]:
         raise UnsupportedModelError(
@@ -92,4 +131,4 @@ def structure(reading: Reading, names: Sequence[str], latent: object = None, out
     fixed = {reading.free[name].symbol: reading.free[name].initial for name in hidden + as_data}
     (is_valid,) = substitute([valid(reading, [seen.name for seen in used] + hidden)], fixed)
     n_obs = sum(seen.count for seen in (used if as_data else reading.observed))
-    return Structure(information, is_valid, n_obs, hidden + as_data)
+    return Structure(information, is_valid, n_obs, hidden + as_data, named)

@@ -2,12 +2,12 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pytensor.tensor as pt
 
-from pymc_razor.compat import Tensor, is_kind
+from pymc_razor.compat import Array, Tensor, is_kind
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,11 @@ class Source:
     name: str
     shape: tuple[int, ...]
     terms: Sequence[Term]
+
+
+def scaled(factor: Tensor | Array, terms: Sequence[Term]) -> list[Term]:
+    """The terms with each row's information multiplied by its entry of `factor`."""
+    return [replace(term, weight=term.weight * pt.shape_padright(factor, term.axes)) for term in terms]
 
 
 @functools.singledispatch

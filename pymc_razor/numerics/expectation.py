@@ -24,6 +24,7 @@ SMOOTH_TOLERANCE, KINK_TOLERANCE = 3e-5, 1e-8
 MOST_HALVINGS = 32
 MOST_PANELS = 64
 MASS_TOLERANCE = 1e-4
+LARGEST_BIAS = 1e-5
 # The integers next to each end that are summed one by one. Beyond them a sum is an integral, and a
 # smooth window shares the mass between the two with an error below 1e-9.
 INTEGERS = 40
@@ -148,7 +149,7 @@ def _add(table: Array, rows: Array, rooted: Array) -> None:
 
 
 def _first_panels(
-    family: Family, a: Array, rows: Array, line: _Line, guesses: Array
+    family: Family, a: Array, rows: Array, line: _Line, guesses: Array, shift: float
 ) -> tuple[Array, Array, Array, Array]:
     """Each row's centre and width, and panels as rows and pairs of edges that cover all its humps."""
     starts = np.nan_to_num(np.c_[line.place(rows, guesses), guesses, 0 * rows], posinf=0.0, neginf=0.0)
@@ -162,7 +163,7 @@ def _first_panels(
             return np.where(values < np.inf, values, -np.inf)
 
         centre, width, top = _locate(height, starts)
-        v = centre[:, None] + width[:, None] * offsets
+        v = centre[:, None] + width[:, None] * (offsets + shift)
         holds = height(np.arange(len(rows)), v) + np.log1p(np.abs(offsets)) > top[:, None] - NEGLIGIBLE
         # An edge is needed if there is mass at its inner neighbour or further out.
         middle = len(_EDGES) - 1
@@ -175,8 +176,8 @@ def _first_panels(
     return centre, width, which, np.column_stack([t[which, left], t[which, left + 1]])
 
 
-def _integrate(family: Family, a: Array, rows: Array, line: _Line, guesses: Array, table: Array) -> None:
-    centre, width, which, panels = _first_panels(family, a, rows, line, guesses)
+def _integrate(family: Family, a: Array, rows: Array, line: _Line, guesses: Array, table: Array, shift: float) -> None:
+    centre, width, which, panels = _first_panels(family, a, rows, line, guesses, shift)
     for halving in range(MOST_HALVINGS):
         if not which.size:
             return
@@ -204,6 +205,11 @@ def _integrate(family: Family, a: Array, rows: Array, line: _Line, guesses: Arra
         which = which[again].repeat(2)
 
 
+def _bias(table: Array) -> Array:
+    """The largest mean score of each row, in units of that score's spread."""
+    return np.max(np.abs(table[:, 0, 1:]) / np.sqrt(np.einsum("rjj->rj", table)[:, 1:] + 1e-300), axis=1)
+
+
 def moments(family: Family, a: Array, columns: int) -> Moments:
     """For each row, the total mass and the first two moments of the `columns` scores."""
     lower, upper, points, guesses = family.layout(a)
@@ -222,5 +228,11 @@ def moments(family: Family, a: Array, columns: int) -> Moments:
         log_mass, scores = family.atoms(a, np.where(np.isfinite(points), points, 0.0))
         _add(table, rows, _rooted(np.where(np.isfinite(points), log_mass, -np.inf), scores))
     if rows.size:
-        _integrate(family, a, rows, _Line(lower, upper), guesses[rows], table)
+        line, again = _Line(lower, upper), table.copy()
+        _integrate(family, a, rows, line, guesses[rows], table, 0.0)
+        # A kink between a panel's edge and its outermost node goes unseen, except in the mean score.
+        if (rows := rows[_bias(table[rows]) > LARGEST_BIAS]).size:
+            _integrate(family, a, rows, line, guesses[rows], again, 0.3)
+            rows = rows[_bias(again[rows]) < _bias(table[rows])]
+            table[rows] = again[rows]
     return Moments(table[:, 0, 0], table[:, 0, 1:], table[:, 1:, 1:])

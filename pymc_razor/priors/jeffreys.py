@@ -15,6 +15,7 @@ from pymc_razor.compat import Tensor, is_kind
 from pymc_razor.errors import ImproperPriorError, RazorError, UnsupportedModelError, quoted
 from pymc_razor.graph.bambi import unwrapped
 from pymc_razor.graph.batched.program import Program, fold
+from pymc_razor.graph.constraints import constraints_of
 from pymc_razor.graph.coordinates import steps_of
 from pymc_razor.graph.reading import Reading, digest
 from pymc_razor.graph.rebuilding import rebuilt
@@ -43,7 +44,8 @@ def _as_blocks(blocks: object, names: Sequence[str]) -> list[list[str]]:
     return [block for block in lists if block]
 
 
-def _review_potentials(chart: Chart, constraints: Sequence[str]) -> None:
+def _review_potentials(chart: Chart, constraints: Sequence[str], recognised: Sequence[str]) -> None:
+    """`evidence` puts those that are `recognised` into the prior, whether or not they are `constraints`."""
     reading = chart.reading
     names = [name for name in reading.potentials if set(reading.parents(name)) & set(chart.supports)]
     if idle := [name for name in constraints if name not in names]:
@@ -58,7 +60,7 @@ def _review_potentials(chart: Chart, constraints: Sequence[str]) -> None:
                 f"The constraint {name!r} takes values other than 0 and -inf. Write it as "
                 "pm.math.switch(condition, 0, -np.inf), or leave it out of `constraints`."
             )
-        if name not in constraints:
+        if name not in (*constraints, *recognised):
             advice = f"If it is a constraint on the prior, pass constraints=[{name!r}]."
             other = "It adds nothing to the Fisher information; data in it belong in a CustomDist."
             warnings.warn(f"The Potential {name!r} counts as likelihood. {advice if is_cut else other}", stacklevel=3)
@@ -131,12 +133,14 @@ def jeffreys(
         ``{name: (lower, upper)}`` cuts a variable's support. Ends may be arrays. An end that is
         infinite or None leaves that side as it is.
     constraints
-        The Potentials, each 0 or -inf, that cut the support further.
+        The Potentials, each 0 or -inf, that cut the support further. By default all of that form
+        that involve a swapped variable and read no observed one.
     blocks
         Groups of swapped variables that get independent priors, each from its own block of J.
     latent
-        Non-centred latent variables, to be integrated out of the information. Centred ones, whose
-        priors depend on swapped variables, are found without being named.
+        Non-centred latent variables, to be integrated out of the information. By default the kept
+        normal vectors that a swapped variable scales; ``[]`` conditions on them. Centred ones, whose
+        priors depend on swapped variables, are always integrated out.
     outcomes
         Free variables to treat as if they were the data, which gives the prior of one layer.
     n_obs
@@ -181,13 +185,17 @@ def jeffreys(
     count = None if n_obs is None else as_positive("n_obs", n_obs)
     refuse_unfit(reading, names)
     supports = supports_of(reading, names, bounds)
-    found = structure(reading, names, latent, outcomes)
+    found = structure(reading, names, latent, outcomes, {name: own.transform() for name, own in supports.items()})
+    recognised = constraints_of(model)
+    if constraints is None:
+        involved = {name: set(reading.parents(name)) for name in recognised}
+        cuts = [name for name, own in involved.items() if own & set(names) and own.isdisjoint(found.latent)]
     info, is_valid, count = found.information, found.is_valid, count or found.n_obs
 
     with quietly():
         holds = {name: pt.all(reading.terms[name] > -np.inf) for name in cuts}
         chart = Chart(reading, supports, info, pt.all(pt.stack([is_valid, *holds.values()])), rng)
-        _review_potentials(chart, cuts)
+        _review_potentials(chart, cuts, recognised)
         reference, roots, own_cuts = chart.values(chart.centre), [], []
         for group in groups:
             dim = sum(supports[name].size for name in group)
@@ -226,10 +234,14 @@ def jeffreys(
         constraints=tuple(cuts),
         data={name: digest(v.get_value()) for name, v in containers_of(model).items() if v in read},
         observed_shapes={seen.name: seen.data.shape for seen in reading.observed},
-        latent=tuple(as_names("latent", latent, list(reading.free), "a free variable")),
+        latent=tuple(found.non_centred),
         outcomes=tuple(as_names("outcomes", outcomes, list(reading.free), "a free variable")),
     )
     _log.info("Swapped the priors of %s for Jeffreys' prior.", quoted(names))
     if record.divergent:
-        _log.warning("%s Until then the model has a posterior but no evidence.", describe_divergence(record))
+        _log.warning(
+            "%s Until then the model has a posterior but no evidence, except in comparisons where `shared` names a "
+            "variable whose improper prior all the models have.",
+            describe_divergence(record),
+        )
     return _assemble(model, chart, record, parts)

@@ -105,8 +105,8 @@ def test_a_model_must_be_swapped_once():
         pmr.jeffreys(pmr.jeffreys(normal()))
 
 
-def test_an_undeclared_constraint_draws_a_warning():
+def test_a_potential_that_is_no_constraint_draws_a_warning():
     with normal() as model:
-        pm.Potential("cut", pt.switch(model["mu"] > 0, 0, -np.inf))
-    with pytest.warns(UserWarning, match=r"constraints=\['cut'\]"):
+        pm.Potential("penalty", -pt.abs(model["mu"]))
+    with pytest.warns(UserWarning, match="'penalty' counts as likelihood"):
         pmr.jeffreys(model, bounds={"mu": (-5, 5)})

@@ -1,0 +1,104 @@
+"""Normal latent variables as functions of standard noise, and the audit of what is read from them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pytensor.tensor as pt
+
+from pymc_razor.compat import Array, Tensor, is_kind
+from pymc_razor.graph.batched.program import fold
+from pymc_razor.graph.reading import Free, Observed, Reading
+from pymc_razor.graph.surgery import depends, stabilised, substitute, total
+from pymc_razor.information.derivatives import derivative
+from pymc_razor.information.patterns import has_steps
+from pymc_razor.information.probes import FailedAudit, Probes
+from pymc_razor.information.scaled import is_normal
+
+# Of the noise at which the joint density is tried. The first is the reference.
+SPREADS = np.array([0, 0.3, 1, 1, 1, 2, 2, 4])
+TOLERANCE = 1e-5
+
+
+class NotThisLayer(Exception):
+    """The latent variables are not of the kind that a rule integrates. Carries the reason."""
+
+
+@dataclass(frozen=True)
+class Layer:
+    reading: Reading
+    names: Sequence[str]
+    noise: Tensor
+    """One vector for all the latent variables."""
+    zeros: Array
+    values: dict[Tensor, Tensor]
+    """Each latent variable's symbol as a graph of the noise."""
+    log_prior: Tensor
+    """What their log density then is, up to a term without the noise."""
+
+    def linear(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """For a vector that is linear in the noise: its value without noise, its change along a tangent, and that."""
+        examples, tangent = self.reading.examples | {self.noise: self.zeros}, self.noise.type()
+        (x,) = fold(substitute([x], self.values), examples)
+        (change,) = fold([derivative(x, self.noise, tangent, examples)], examples | {tangent: self.zeros})
+        if depends(change, {self.noise}) or has_steps(x, self.noise):
+            raise NotThisLayer("they do not enter the predictor linearly")
+        return fold(substitute([x], {self.noise: pt.constant(self.zeros)}), examples)[0], change, tangent
+
+    def at(self, entries: Array) -> Tensor:
+        """The noise at a table of entries, and zero where that has -1."""
+        return self.noise[np.maximum(entries, 0)] * (entries >= 0)
+
+    def audit(self, probes: Probes, observed: Sequence[Observed], log_likelihood: Tensor) -> None:
+        """Check the model's joint density against one in which the likelihood is this graph of the noise."""
+        terms = [self.reading.terms[name] for name in [*self.names, *(seen.name for seen in observed)]]
+        graphs = [substitute([total(terms)], self.values)[0], self.log_prior + log_likelihood]
+        noises = [spread * probes.rng.standard_normal(len(self.zeros)) for spread in SPREADS]
+        points = [point | {self.noise: s * noise} for point in probes.points for s in (1, -1) for noise in noises]
+
+        def differ(graphs: Sequence[Tensor]) -> bool:
+            values = np.reshape(probes.program(graphs, {self.noise: self.zeros})(points), (2, -1, len(SPREADS)))
+            with np.errstate(all="ignore"):
+                joint, factorised = values - values[..., :1]
+                allowed = TOLERANCE * (1 + np.abs(joint)) + 1e-11 * np.abs(values[0])
+                return bool(np.any((np.abs(joint - factorised) > allowed) & np.isfinite(factorised)))
+
+        # PyMC's density may lose its digits in a tail until it is rewritten, which takes longer.
+        if differ(graphs) and differ(stabilised(graphs)):
+            raise FailedAudit("the joint density is not that of independent groups with linear normal effects")
+
+
+def _from_noise(reading: Reading, variable: Free, noise: Tensor) -> tuple[Tensor, Tensor]:
+    """The variable as a function of its parents and of noise of its own shape, and the part of that which counts."""
+    op, node = variable.rv.owner.op, variable.rv.owner
+    if not is_normal(variable):
+        raise NotThisLayer(f"{variable.name!r} is not an untransformed normal variable")
+    if is_kind(op, "NormalRV"):
+        mu, sigma = reading.close(op.dist_params(node))
+        return mu + sigma * noise, noise
+    if is_kind(op, "MvNormalRV"):
+        mu, cov = reading.close(op.dist_params(node))
+        return mu + (pt.linalg.cholesky(cov) @ noise[..., None])[..., 0], noise
+    if is_kind(op, "ZeroSumNormalRV"):
+        for axis in range(-op.ndim_supp, 0):
+            noise = noise - noise.mean(axis=axis, keepdims=True)
+        return reading.close(op.dist_params(node)[:1])[0] * noise, noise
+    (start, first), (drift, step) = (reading.close(v.owner.op.dist_params(v.owner)) for v in node.inputs[:2])
+    # The parts of a walk have time on their first axis.
+    noise = pt.moveaxis(noise, -1, 0)
+    steps = pt.concatenate([start + first * noise[:1], drift + step * noise[1:]])
+    return pt.moveaxis(steps.cumsum(axis=0), 0, -1), noise
+
+
+def standardised(reading: Reading, latent: Sequence[str]) -> Layer:
+    variables = [v for v in reading.in_order if v.name in latent]
+    size = sum(v.initial.size for v in variables)
+    noise, start, squares = pt.tensor(dtype="float64", shape=(size,)), 0, []
+    values: dict[Tensor, Tensor] = {}
+    for variable in variables:
+        own = noise[start : start + variable.initial.size].reshape(variable.initial.shape)
+        value, used = _from_noise(reading, variable, own)
+        (values[variable.symbol],) = substitute([value], values)
+        start += variable.initial.size
+        squares.append(used**2)
+    return Layer(reading, latent, noise, np.zeros(size), values, -total(squares) / 2)
