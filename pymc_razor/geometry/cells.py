@@ -20,6 +20,7 @@ from pymc_razor.errors import (
     UnsupportedModelError,
     quoted,
 )
+from pymc_razor.geometry.counting import Members
 from pymc_razor.geometry.design import as_sizes, design_size
 from pymc_razor.graph.batched.program import evaluate
 from pymc_razor.graph.reading import Reading
@@ -27,9 +28,12 @@ from pymc_razor.graph.staleness import describe_divergence, refuse_stale
 from pymc_razor.graph.swapped import JeffreysRecord, record_of
 from pymc_razor.information.fisher import fisher_information
 from pymc_razor.numerics.normalise import LARGEST_ERROR
+from pymc_razor.numerics.quiet import quietly
 
 # Of the information's correlation matrix. Below it, the determinant has fewer than three correct digits.
 SMALLEST_EIGENVALUE = 1e-13
+# With less of a typical cell inside the family, the count is short by a factor of two or more.
+LEAST_INSIDE = 0.5
 
 
 def _record(model: pm.Model) -> JeffreysRecord | None:
@@ -120,11 +124,28 @@ def indistinguishable_volume(model: pm.Model | None, point: Mapping[str, Any], n
     return _exp(_log_ball(len(metric), sizes, kappa) - log_root_det, "The volume")
 
 
+def _doubts(members: Members, n: float, kappa: float) -> list[str]:
+    doubts = []
+    if (share := members.inside(np.sqrt(2 * kappa / n))) < LEAST_INSIDE:
+        doubts.append(
+            f"The count at n = {n:.6g} is too small: the family is thinner than a cell, of which only {share:.0%} "
+            "lies inside it. Use a larger `n`, or fix the parameters whose range is too narrow to be resolved."
+        )
+    if twins := members.twins():
+        first, second = (np.array2string(twin, precision=4, separator=", ") for twin in twins)
+        doubts.append(
+            f"The count is too large: {quoted(members.record.supports)} give the same distribution at {first} and at "
+            f"{second}, and both are counted. Use `bounds` or an order that leaves each distribution once."
+        )
+    return doubts
+
+
 def count_distinguishable(model: pm.Model | None, n: ArrayLike, kappa: float) -> Any:
     """How many distributions of a family `n` observations can tell apart.
 
     It is the family's volume over that of one cell, both measured by the Fisher information. Its
-    relative error is ``volume(model).error``.
+    relative error is ``volume(model).error``. A `ReliabilityWarning` is issued if the family is thinner than
+    a cell, or if different parameters are found to give the same distribution.
 
     Parameters
     ----------
@@ -166,4 +187,9 @@ def count_distinguishable(model: pm.Model | None, n: ArrayLike, kappa: float) ->
         )
     if not record.error <= LARGEST_ERROR:
         warnings.warn(str(failed("normaliser", record.error, LARGEST_ERROR)), ReliabilityWarning, stacklevel=2)
-    return _exp(np.asarray(record.log_volume - _log_ball(record.dim, sizes, kappa)), "The count")
+    count = _exp(np.asarray(record.log_volume - _log_ball(record.dim, sizes, kappa)), "The count")
+    with quietly():
+        doubts = _doubts(Members(Reading(model), record, metric_of(model)), float(sizes.min()), kappa)
+    for doubt in doubts:
+        warnings.warn(doubt, ReliabilityWarning, stacklevel=2)
+    return count

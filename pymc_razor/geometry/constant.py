@@ -1,14 +1,18 @@
-"""The prior's normalising constant to the razor's own accuracy, where `jeffreys` could only sample it."""
+"""The prior's normalising constant to the razor's own accuracy, where it could only be sampled."""
 
 import weakref
+from collections.abc import Iterator
 
 import numpy as np
 
 from pymc_razor.graph.density import Density
 from pymc_razor.numerics.cubature import MOST_DIMENSIONS
+from pymc_razor.numerics.estimates import Estimate
+from pymc_razor.numerics.sweep import by_cubature
 from pymc_razor.numerics.target import Target
 from pymc_razor.numerics.tempered import Landscape, Tempered
 from pymc_razor.numerics.trapezoid import trapezoid
+from pymc_razor.priors.maxent.marginal import MatchedRV
 
 TOLERANCE = 2e-4
 # In standard errors. A grid that is further from the sampled constant has missed some mass.
@@ -22,17 +26,28 @@ def _by_grid(density: Density) -> tuple[float, float, bool] | None:
     nothing = Target(view.coordinates.dim, lambda x: np.zeros(len(x)), lambda x: (np.zeros(len(x)), 0 * x))
     family = Tempered(view.prior.target(), [nothing], np.array([np.inf]))
     landscape = Landscape(family, view.wide, view.coordinates.initial[None], sizes, np.random.default_rng(0))
-    found = trapezoid(family, sizes, list(landscape.shapes(1.0).values())[:1], TOLERANCE, landscape.afar)
-    is_sound = found and abs(found[0].log_value) < AGREEMENT * density.error
-    return (found[0].log_value, found[0].error, True) if found and is_sound else None
+    frames = list(landscape.shapes(1.0).values())
+
+    def estimates() -> Iterator[Estimate]:
+        yield from trapezoid(family, sizes, frames[:1], TOLERANCE, landscape.afar) or []
+        yield from by_cubature(landscape, sizes, TOLERANCE).values()
+
+    for found in estimates():
+        agrees = abs(found.log_value - density.log_prior_mass) < AGREEMENT * density.error + TOLERANCE
+        if agrees and found.error < max(density.error, TOLERANCE):
+            return found.log_value, found.error, True
+    return None
 
 
 def prior_mass(density: Density) -> tuple[float, float, bool]:
-    """The log of the prior's integral, which is nearly 0, its error, and whether that error is a bound."""
+    """The log of the prior's integral, its error, and whether that error is a bound."""
     coordinates, record = density.own.coordinates, density.record
-    given = 0.0, density.error, density.error < TOLERANCE / 4
-    is_one_number = record is None or not record.varies_with
-    if given[2] or not (is_one_number and 0 < coordinates.dim <= MOST_DIMENSIONS) or coordinates.rough:
+    given = density.log_prior_mass, density.error, density.error < TOLERANCE / 4
+    # A grid mends a constant, and not an error that varies from place to place.
+    is_tabulated = any(isinstance(v.rv.owner.op, MatchedRV) for v in density.reading.free.values())
+    is_one_number = (record is None or not record.varies_with) and not is_tabulated
+    is_exact = given[2] and not density.prior_potentials
+    if is_exact or not (is_one_number and 0 < coordinates.dim <= MOST_DIMENSIONS) or coordinates.rough:
         return given
     if density not in _known:
         _known[density] = _by_grid(density) or given

@@ -8,6 +8,7 @@ import numpy as np
 from pymc_razor.compat import Array
 from pymc_razor.diagnostics import Diagnostic, failed
 from pymc_razor.estimators.job import BUDGET
+from pymc_razor.estimators.running import EXTRAPOLATED_SHARE
 from pymc_razor.estimators.undefined import judge_range, judge_undefined
 from pymc_razor.geometry.constant import prior_mass
 from pymc_razor.geometry.system import System, nowhere
@@ -20,6 +21,8 @@ from pymc_razor.numerics.smc import NoMass
 from pymc_razor.numerics.sweep import by_cubature, by_importance, reweighted
 from pymc_razor.numerics.target import Effort, log_sum_exp, normalised, resample
 from pymc_razor.numerics.tempered import Landscape, log_heights
+from pymc_razor.priors.maxent.accuracy import quadrature_errors
+from pymc_razor.priors.maxent.marginal import MatchedRV
 
 # What the cubature aims at. The other errors must fit beside it within the 1e-3 that is promised.
 TOLERANCE = 7e-4
@@ -27,6 +30,8 @@ TOLERANCE = 7e-4
 MOST_BRANCHES = 128
 MOST_TERMS = 4096
 REFINEMENTS = 3
+# Standard errors that count as a bound.
+SURE = 3.0
 # The divergence's digits are checked at sample sizes this ratio apart, on so many points each.
 CHECK_RATIO = 10.0
 CHECKED = 8
@@ -64,7 +69,7 @@ class Curve:
         self, system: System, sizes: Array, precision: float, rng: np.random.Generator, aim: float | None = None
     ) -> None:
         self.system, self.precision = system, precision
-        self._log_mass, self._mass_error, self._is_mass_bounded = prior_mass(system.density)
+        self.log_mass, self._mass_error, self._is_mass_bounded = prior_mass(system.density)
         self._aim = aim or np.sqrt(precision**2 - min(self._mass_error, 0.8 * precision) ** 2)
         self._sizes, self._hints = sizes, system.coordinates.initial[None]
         self._smooth = np.setdiff1d(np.arange(system.dim), system.coordinates.rough)
@@ -244,20 +249,41 @@ class Curve:
         wanted = np.array([max(found[n][1].error / 3, 1e-4) for n in sizes])
         if not np.all(slips <= wanted + ROUNDING * sizes) and self._refine(x, at):
             return self(sizes)
-        return [self._completed(found[n][1], slip) for n, slip in zip(sizes, slips, strict=True)]
+        slips += self._from_normalisers(x, at, sizes)
+        return [self._completed(*found[n], slip) for n, slip in zip(sizes, slips, strict=True)]
 
-    def _completed(self, value: Value, slip: float) -> Value:
+    def _from_normalisers(self, x: Array, at: Array, sizes: Array) -> Array:
+        """The error that maximum-entropy distributions bring, from points `x` that are typical of the sizes `at`."""
+        reading, errors = self.system.density.reading, np.zeros(len(sizes))
+        for n in np.unique(at):
+            values = self.system.coordinates.natural(x[at == n]) if self.system.dim else {}
+            found = quadrature_errors(reading, values).items()
+            each = [error * (1 if name in reading.free else sizes / self.system.count) for name, error in found]
+            is_near = np.abs(np.log(sizes / n)) <= np.log(CHECK_RATIO)
+            errors = np.maximum(errors, is_near * sum(each))
+        return errors
+
+    def _extrapolated(self, draws: Array) -> tuple[Diagnostic, ...]:
+        free, flags = self.system.density.reading.free, []
+        for name, op in ((name, v.rv.owner.op) for name, v in free.items() if isinstance(v.rv.owner.op, MatchedRV)):
+            if (share := op.extrapolated_share(self.system.coordinates.natural(draws)[name])) > EXTRAPOLATED_SHARE:
+                flags.append(failed("extrapolation", share, EXTRAPOLATED_SHARE, f"In {name!r}:"))
+        return tuple(flags)
+
+    def _completed(self, estimate: Estimate, value: Value, slip: float) -> Value:
         """With the errors of the divergence and of the prior's constant."""
-        constant, flags = self._mass_error, value.diagnostics
+        constant, flags = self._mass_error, value.diagnostics + self._extrapolated(estimate.points.draws)
         if not slip <= self.precision:
             flags += (failed("expectation", slip, self.precision),)
         if not constant <= (limit := min(0.8 * self.precision, LARGEST_ERROR)):
             flags += (failed("normaliser", constant, limit),)
-        is_bounded = value.method == "cubature" and self._is_mass_bounded
-        error = value.error + constant if is_bounded else np.hypot(value.error, constant)
+        if is_bounded := value.method == "cubature":
+            error = value.error + constant * (1 if self._is_mass_bounded else SURE)
+        else:
+            error = np.hypot(value.error, constant)
         error += slip + ROUNDING * abs(value.log_value)
         return Value(
-            value.log_value - self._log_mass, float(error) if error >= 0 else np.inf, value.method, flags, is_bounded
+            value.log_value - self.log_mass, float(error) if error >= 0 else np.inf, value.method, flags, is_bounded
         )
 
 

@@ -18,7 +18,7 @@ from pymc_razor.graph.surgery import total
 from pymc_razor.numerics.laws import Quadrature, Rule, Scalars
 from pymc_razor.numerics.panels import LARGEST_INTEGER
 from pymc_razor.numerics.thinning import thinned
-from pymc_razor.numerics.vector_laws import MOST_OUTCOMES, NoRule, independent
+from pymc_razor.numerics.vector_laws import MOST_OUTCOMES, NoRule, independent, product
 
 # Rows with their own truth or parameters, unless the truth has few outcomes.
 MOST_ROWS = 5000
@@ -130,7 +130,7 @@ class Part:
         if not likelihood.core:
             return scalars
         if law.is_discrete:
-            raise _no_mass(self.name, "independent counts have no fixed total")
+            return self._counts(scalars)
         centre = (crude.weights * crude.nodes).sum(axis=0)
         if self._diverges(crude, (crude.nodes - centre)[None] ** 2)[0]:
             raise self._infinite()
@@ -142,6 +142,20 @@ class Part:
         mean = centre + (rule.weights * (rule.nodes - centre)).sum(axis=0)
         spread = np.sqrt((rule.weights * (rule.nodes - mean) ** 2).sum(axis=0))
         return independent(mean.reshape(self.rows, -1), spread.reshape(self.rows, -1), rule.entropy)
+
+    def _counts(self, scalars: Scalars) -> Quadrature:
+        """Vectors of independent counts."""
+        if is_kind(self.likelihood.seen.rv.owner.op, "MultinomialRV", "DirichletMultinomialRV"):
+            raise _no_mass(self.name, "independent counts have no fixed total")
+        rule = self._normalised(scalars.crude)
+        shape = (len(rule.nodes), self.rows, -1)
+        try:
+            return product(rule.nodes.reshape(shape), rule.weights.reshape(shape), rule.entropy)
+        except NoRule:
+            raise UnsupportedModelError(
+                f"The truth of the multivariate {self.name!r} has more than {MOST_OUTCOMES:,} vectors of counts, over "
+                "all its rows, and they are summed one by one. Use shorter vectors, or counts with fewer values."
+            ) from None
 
     def _normalised(self, rule: Rule) -> Rule:
         masses = rule.weights.sum(axis=0)

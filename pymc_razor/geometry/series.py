@@ -102,7 +102,10 @@ def _checked(terms: Terms, has_saddle: bool, check: Value, precision: float) -> 
 def series(curve: Curve, sizes: Array, precision: float) -> Series:
     """At the ascending `sizes`. Saddles are numbered in the order in which they come to lead, or else by share."""
     checks, expansion = curve(sizes), _Expansion(curve)
-    terms, saddles = zip(*(expansion.at(float(n)) for n in sizes), strict=True)
+    terms, saddles = zip(*((dict(row), some) for row, some in map(expansion.at, sizes.tolist())), strict=True)
+    for row in terms if curve.system.density.prior_potentials else ():
+        key = "volume" if "volume" in row else "prior"
+        row[key] = row.get(key, 0.0) - curve.log_mass
     numbers = sorted({i for some in saddles for i in some})
     labels = [label for v in curve.system.coordinates.variables for label in entry_names(v.name, v.initial.shape)]
     share, place = np.zeros((len(sizes), len(numbers))), np.full((len(sizes), len(numbers), len(labels)), np.nan)

@@ -11,12 +11,12 @@ from scipy import stats
 from pymc_razor.compat import Array
 from pymc_razor.errors import DataMismatchError, quoted
 from pymc_razor.geometry.centring import centring
-from pymc_razor.geometry.design import design_size, refuse_data_in_prior, refuse_soft_potentials
+from pymc_razor.geometry.design import design_size, razor_density, refuse_data_in_prior, refuse_soft_potentials
 from pymc_razor.geometry.divergence import Divergence
 from pymc_razor.geometry.truths import as_stages
 from pymc_razor.graph.batched.program import evaluate
 from pymc_razor.graph.compiled import Compiled
-from pymc_razor.graph.density import Density, density_of
+from pymc_razor.graph.density import Density
 from pymc_razor.graph.surgery import depends, total
 from pymc_razor.graph.view import View
 from pymc_razor.numerics.target import Target
@@ -65,7 +65,7 @@ class System:
     """
 
     def __init__(self, model: pm.Model, truth: Any, largest: float, count: float | None = None) -> None:
-        self.density = density = density_of(model)
+        self.density = density = razor_density(model)
         reading, self.view = density.reading, density.own
         self.coordinates, self.dim = self.view.coordinates, self.view.coordinates.dim
         self.count = count or design_size(reading, density.record)
@@ -76,7 +76,7 @@ class System:
             self._x = np.vstack([self._x, self.view.wide.sample(CANDIDATES, np.random.default_rng(0))])
         refuse_data_in_prior(density)
         refuse_soft_potentials(density, self._x)
-        self._cuts = [reading.terms[name] for name in reading.potentials]
+        self._cuts = [reading.terms[name] for name in reading.potentials if name not in density.prior_potentials]
         if self._cuts:
             self.view = View(self.coordinates, [*density.prior_terms.values(), *self._cuts], [])
         is_allowed = np.isfinite(self.view.prior.value(self._x))

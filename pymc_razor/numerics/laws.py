@@ -12,6 +12,7 @@ import numpy as np
 
 from pymc_razor.compat import Array
 from pymc_razor.numerics.panels import NODES, Axis, Continuum, Lattice, adapted, finer
+from pymc_razor.numerics.tilting.bisection import bisect
 
 # A support of no more integers than this is summed term by term.
 FEW_INTEGERS = 64
@@ -19,6 +20,8 @@ ROUNDING = 2e-14
 _LADDER = 4.0 ** np.arange(-22, 26)
 _STEPS = np.r_[0, _LADDER, -_LADDER][:, None]
 MOST_MOVES = 40
+# Points at which a density is scanned for jumps, if there are few rows.
+SCANNED, MOST_JUMPS = 2**14, 2000
 
 LogDensity: TypeAlias = Callable[[Array], Array]
 Integrand: TypeAlias = Callable[[Array], Array]
@@ -102,6 +105,26 @@ def _located(hump: LogDensity, law: Law) -> tuple[Array, Array]:
     return centre, width * np.clip(np.nan_to_num(np.maximum(fall, 1e-9) ** -0.5, nan=1.0), 1, 4)
 
 
+def _jumps(law: Law, axis: Continuum) -> Array:
+    """The places at which a density jumps, as a histogram's does. NaN in a row that has fewer.
+
+    Halving panels would take a round for each bit of each place, and miss one that lies close to an edge.
+    """
+    rows = len(law.lower)
+    y = axis.outcome(np.linspace(-8, 8, max(min(SCANNED, 8 * SCANNED // rows), 8))[:, None] + np.zeros(rows))
+    p = np.nan_to_num(np.exp(law.log_density(y)), posinf=0.0)
+    rises = np.diff(p, axis=0)
+    before, own, after = rises[:-4], rises[2:-2], rises[4:]
+    excess = np.abs(own - (before + after) / 2)
+    is_jump = (excess > 5 * np.abs(after - before) + 1e-6 * p[2:-3]) & (excess * np.diff(y, axis=0)[2:-2] > 1e-14)
+    index = 2 + np.argsort(~is_jump, axis=0, kind="stable")[: min(is_jump.sum(axis=0).max(), MOST_JUMPS)]
+    low, high, left, right = (np.take_along_axis(a, index + side, axis=0) for a in (y, p) for side in (0, 1))
+    if not index.size:
+        return low
+    found = bisect(lambda y: np.abs((p := np.exp(law.log_density(y))) - left) < np.abs(p - right), low, high)[1]
+    return np.where(np.take_along_axis(is_jump, index - 2, axis=0), found, np.nan)
+
+
 class Scalars:
     """The quadrature for a `Law`."""
 
@@ -128,6 +151,7 @@ class Scalars:
         for other in others:
             own = other.edges()
             edges.append(own if isinstance(other, Lattice) else axis.place(other.outcome(own[9:-9])))
+        edges += [axis.place(_jumps(law, axis))] if isinstance(axis, Continuum) else []
         edges += [axis.place(law.atoms + step) for step in ((0, 1) if law.is_discrete else (0,))]
         every = np.vstack(edges)
         return axis, np.sort(np.where(np.isfinite(every), every, edges[0][0]), axis=0)

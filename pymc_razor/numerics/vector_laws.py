@@ -57,6 +57,16 @@ def independent(mean: Array, spread: Array, entropy: float) -> Vectors:
     return Vectors(lambda: _axes(mean, spread[:, :, None] * np.eye(mean.shape[1]), entropy))
 
 
+def product(values: Array, masses: Array, entropy: float) -> Vectors:
+    """Every vector of independent entries, whose values and masses have the shape (values, rows, entries)."""
+    count, rows, size = values.shape
+    if count**size * rows > MOST_OUTCOMES:
+        raise NoRule
+    index = np.indices([count] * size).reshape(size, -1).T[:, None]
+    nodes, weights = (np.take_along_axis(part, index, axis=0) for part in (values, masses))
+    return Vectors(lambda: iter([Rule(nodes, weights.prod(axis=-1), entropy)] * 2))
+
+
 def elliptical(mean: Array, scale: Array, dof: float) -> Vectors:
     """The multivariate t with these scale matrices, or the normal if `dof` is infinite."""
     (rows, size), factor = mean.shape, np.linalg.cholesky(scale)

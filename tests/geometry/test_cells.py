@@ -41,3 +41,22 @@ def test_latent_variables_are_integrated_out_as_in_the_prior():
     model = pmr.jeffreys(model, latent=["z"])
     assert pmr.indistinguishable_volume(model, {"mu": 0.5}, 200, 0.5) == pytest.approx(0.2)
     assert pmr.count_distinguishable(model, 200, 0.5) == pytest.approx(5)
+
+
+def test_a_family_that_is_thinner_than_a_cell():
+    model = built(lambda: pm.Normal("y", pm.Uniform("m", 0, [5, 0.01]), 1, observed=np.zeros(2)))
+    with pytest.warns(pmr.ReliabilityWarning, match="at n = 100 is too small"):
+        pmr.count_distinguishable(pmr.jeffreys(model), [100, 1e9], 0.5)
+    assert pmr.count_distinguishable(pmr.jeffreys(model), 1e9, 0.5) == pytest.approx(0.025e9 / np.pi)
+
+
+@pytest.mark.parametrize(
+    "likelihood",
+    [
+        lambda: pm.Poisson("y", 1 + pm.Uniform("a", -2, 3) ** 2, observed=[1]),
+        lambda: pm.Normal("y", pm.Uniform("m", [-3, 1], 3) ** [2, 1], observed=[0, 0]),
+    ],
+)
+def test_a_family_that_holds_distributions_twice(likelihood):
+    with pytest.warns(pmr.ReliabilityWarning, match="too large"):
+        pmr.count_distinguishable(pmr.jeffreys(built(likelihood), random_seed=1), 1e4, 0.5)

@@ -1,5 +1,7 @@
 """The razor against closed forms and independent quadrature."""
 
+from dataclasses import replace
+
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -7,6 +9,7 @@ import pytest
 from scipy import integrate, special, stats
 
 import pymc_razor as pmr
+from pymc_razor.numerics.tilting.table import Table
 from tests.geometry.families import (
     SIZES,
     assert_exact,
@@ -259,7 +262,56 @@ def test_a_constraint_counts_as_it_does_in_the_evidence():
         mu = pm.Normal("mu")
         pm.Potential("positive", pt.switch(mu > 0, 0, -np.inf))
         pm.Normal("y", mu, 1, observed=[0.0])
-    assert_exact(pmr.razor(model, stats.norm(), N), -np.log1p(N) / 2 - np.log(2))
+    assert_exact(pmr.razor(model, stats.norm(), N), -np.log1p(N) / 2)
+    series = pmr.razor(model, stats.norm(1), 400, method="series")
+    assert series["log_razor"].item() == pytest.approx(np.log(2) - np.log(401) / 2 - 200 / 401, abs=1e-3)
+
+
+def test_a_constraint_on_two_parameters():
+    with pm.Model() as model:
+        mu = pm.Normal("mu", shape=2)
+        pm.Potential("order", pt.switch(mu[0] < mu[1], 0, -np.inf))
+        pm.Normal("y", mu, 1, observed=np.zeros(2))
+    result, means, each = pmr.razor(model, stats.norm([0.0, 0.5]), [4, 400]), np.array([0, 0.5]), np.array([2, 200])
+    free = -np.log1p(each) - means @ means * each / (1 + each) / 2
+    exact = free + np.log(2) + stats.norm.logcdf(0.5 * each / np.sqrt(2 * (1 + each)))
+    assert np.all(np.abs(result["log_razor"] - exact) <= result["error"]) and result["error"].max() < 0.02
+
+
+def test_a_histogram_as_the_truth():
+    rng, n = np.random.default_rng(3), np.array([10, 1e6])
+    truth = stats.rv_histogram((rng.integers(0, 9, 80), np.sort(rng.uniform(-3, 5, 81))), density=False)
+    model = built(lambda: pm.Normal("y", pm.Normal("mu"), 2, observed=[0.0]))
+    fit = truth.entropy() - np.log(8 * np.pi) / 2 - truth.var() / 8
+    exact = n * fit - np.log1p(n / 4) / 2 - truth.mean() ** 2 / (2 + 8 / n)
+    assert_exact(pmr.razor(model, truth, n), exact)
+
+
+def test_a_likelihood_of_spins_under_independent_ones():
+    field = pmr.Canonical(lambda s: s[0] * s[1] * s[2], pm.Bernoulli.dist(0.5, shape=3))
+    model = built(lambda: pmr.MaxEnt("y", field, multipliers=[pm.Normal("h")], observed=np.zeros((2, 3), int)))
+    truth = stats.bernoulli([0.9, 0.6, 0.5])
+
+    def log_f(h):
+        return stats.norm.logpdf(h) + 30 * (truth.entropy().sum() + 0.27 * h - np.log(7 + np.exp(h)))
+
+    assert_exact(pmr.razor(model, truth, [30]), log_integral(log_f, (-6, 6)))
+
+
+@pytest.mark.filterwarnings("ignore:ln Z has an error")
+def test_the_error_of_a_likelihoods_own_normaliser_counts(monkeypatch):
+    family, moments = pmr.Canonical(lambda k: k, pm.Bernoulli.dist(0.5)), Table.moments
+
+    def rough(self, multipliers, order):
+        found = moments(self, multipliers, order)
+        return replace(found, error=found.error + 1e-5)
+
+    monkeypatch.setattr(Table, "moments", rough)
+    model = built(lambda: pmr.MaxEnt("y", family, multipliers=[pm.Normal("h")], observed=[0, 1]))
+    with pytest.warns(pmr.ReliabilityWarning, match="expectation"):
+        result = pmr.razor(model, stats.bernoulli(0.7), [1e3, 1e4])
+    np.testing.assert_allclose(result["error"], [0.01, 0.1], atol=1e-3)
+    assert list(result["reliable"]) == [True, False]
 
 
 def test_each_observed_variable_has_its_truth():

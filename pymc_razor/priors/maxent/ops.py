@@ -79,8 +79,8 @@ def _warn_if_inaccurate(found: Moments) -> None:
     errors = found.error[np.isfinite(found.cumulants[0])]
     if errors.size and (error := np.median(errors)) > ACCURATE:
         warnings.warn(
-            f"ln Z has an error of up to {10 ** np.ceil(np.log10(error)):g}, which each entry adds to the log density "
-            "and to the log evidence. Use smoother features, or centre and scale them.",
+            f"ln Z has an error of up to {10 ** np.ceil(np.log10(error)):g}, which each entry adds to the log density. "
+            "Use smoother features, or centre and scale them.",
             ReliabilityWarning,
             stacklevel=1,
         )

@@ -41,17 +41,38 @@ def _in_view(samples: Sequence[Array]) -> list[Array]:
     return [np.all((sample >= low - margin) & (sample <= high + margin), axis=1) for sample in samples]
 
 
-def _edges(y: Array, is_count: bool) -> Array:
+def _spacing(y: Array) -> float:
+    """That of the lattice on which the draws lie, as counts and proportions do. Zero if there is none."""
+    distinct = np.unique(y)
+    gaps = np.diff(distinct)
+    gaps = gaps[gaps > 1e-9 * np.ptp(y)]
+    if not gaps.size:
+        return float(np.all(y == np.round(y)))
+    # The smallest gap may be a few steps, as between the values 0, 2 and 5.
+    for unit in gaps.min() / np.arange(1, 9):
+        steps = (distinct - distinct[0]) / unit
+        if np.abs(steps - np.round(steps)).max() < 1e-3:
+            return float(unit)
+    return 0.0
+
+
+def _edges(y: Array) -> Array:
     """Each model has its own bins, since one may be a thousand times narrower than another."""
     bins = int(np.clip(np.sqrt(len(y)) / 2, 1, MOST_BINS))
-    if not is_count:
+    if not (unit := _spacing(y)):
         return np.histogram_bin_edges(y, bins)
-    width = np.ceil((np.ptp(y) + 1) / bins)
-    return y.min() - 0.5 + width * np.arange(np.ceil((np.ptp(y) + 1) / width) + 1)
+    # Every bin holds as many of the lattice's points.
+    count = np.round(np.ptp(y) / unit) + 1
+    width = np.ceil(count / bins)
+    return y.min() + unit * (width * np.arange(np.ceil(count / width) + 1) - 0.5)
 
 
 def _histogram(ax: Axes, y: Array, draws: int, is_log: bool, label: str) -> None:
-    edges = _edges(y, not is_log and bool(np.all(y == np.round(y))))
+    edges = _edges(y)
+    if is_log and (unit := _spacing(values := np.exp(y))):
+        # The bins widen along the lattice, so each edge moves to halfway between two of its points.
+        steps = np.r_[-0.5, np.round((np.exp(edges[1:]) - values.min()) / unit) + 0.5]
+        edges = np.log(np.maximum(values.min() + unit * np.unique(steps), values.min() / 2))
     heights = np.histogram(y, edges)[0] / (draws * np.diff(edges))
     edges = np.exp(edges) if is_log else edges
     (outline,) = ax.plot(edges.repeat(2), np.r_[0, heights.repeat(2), 0], label=label)

@@ -103,3 +103,13 @@ def test_mistakes_in_a_plot(error, message, changed):
     with pytest.raises(error, match=message):
         pmr.plot_implied_prior(**arguments | changed)
     assert not pyplot.get_fignums()
+
+
+@pytest.mark.parametrize("log", [False, True])
+def test_bins_follow_the_lattice_of_a_proportion(log):
+    with pm.Model() as model:
+        pm.Binomial("x", 7, 0.4, shape=10)
+    ax = pmr.plot_implied_prior(model, "x", lambda x: x.mean() / 7, draws=10_000, log=log, random_seed=1)
+    counts = np.arange(1, 71)
+    highest = np.max(stats.binom(70, 0.4).pmf(counts) * (counts if log else 70))
+    assert ax.lines[0].get_ydata().max() == pytest.approx(highest, rel=0.1)

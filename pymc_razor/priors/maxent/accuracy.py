@@ -1,0 +1,46 @@
+"""What the numerical normalisers of a model's maximum-entropy distributions add to the error of its integral."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from pytensor.graph.traversal import ancestors
+
+from pymc_razor.compat import Array
+from pymc_razor.graph.batched.program import Program
+from pymc_razor.graph.reading import Reading
+from pymc_razor.priors.maxent.distribution import MaxEntRV
+
+# Draws at which the error is looked at.
+DRAWS = 12
+
+
+def quadrature_errors(reading: Reading, values: Mapping[str, Array]) -> dict[str, float]:
+    """For each variable that has any, the mean error of its whole log density at these draws of the free ones.
+
+    Entries with like multipliers have like errors of ln Z, so those are added as they stand.
+    """
+    sizes = {v.rv: v.initial.size for v in reading.free.values()} | {v.rv: v.data.size for v in reading.observed}
+    count = len(next(iter(values.values()))) if values else 1
+    some = np.linspace(0, count - 1, min(count, DRAWS)).astype(int)
+    arrays = [
+        values[name][some] if name in values else np.broadcast_to(v.initial, (len(some), *v.initial.shape))
+        for name, v in reading.free.items()
+    ]
+    errors: dict[str, float] = {}
+    for rv, size in sizes.items():
+        others = [other for other in sizes if other is not rv]
+        for node in (v.owner for v in ancestors([rv], blockers=others) if v.owner and v not in others):
+            # A truncated distribution takes the inputs of the one that it truncates.
+            if isinstance(op := getattr(node.op, "base_rv_op", node.op), MaxEntRV):
+                multipliers = Program(reading.examples, reading.close([node.inputs[2]]))(*arrays, size=len(some))[0]
+                rows = np.unique(np.reshape(multipliers, (-1, op.family.count)), axis=0)
+                found = op.family.dual.moments(rows[:: 1 + len(rows) // (4 * DRAWS)].astype(float))
+                each = found.error[np.isfinite(found.cumulants[0])]
+                total = each.mean() * size / np.prod(op.family.shape) if each.size else 0.0
+                errors[rv.name] = errors.get(rv.name, 0.0) + float(total)
+    return errors
+
+
+def quadrature_error(reading: Reading, values: Mapping[str, Array]) -> float:
+    """Of the log of the model's evidence, if the draws are from its posterior."""
+    return sum(quadrature_errors(reading, values).values())
