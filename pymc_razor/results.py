@@ -167,9 +167,10 @@ class Evidence(_Summarised):
     bounds: tuple[Bound, ...] = ()
 
     def _rows(self) -> list[tuple[str, str]]:
+        is_refuted = self.log_evidence == -math.inf and self.reliable
         terms = [(name, f"{value:z.{_digits(self.error)}f}") for name, value in self.terms.items()]
         head = [("ln Z", with_error(self.log_evidence, self.error)), ("method", self.method)]
-        head += [("refuted", "the data are impossible under this model")] * (self.log_evidence == -math.inf)
+        head += [("refuted", "the data are impossible under this model")] * is_refuted
         return head + terms + _flags(self.reliable, self.diagnostics)
 
     def save(self, path: str | os.PathLike[str]) -> None:

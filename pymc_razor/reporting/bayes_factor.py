@@ -22,7 +22,7 @@ def reading(
     grade = next((word for limit, word in _GRADES if abs(log_bf) < limit), "very strong")
     words = f"{grade} evidence for {sides[0 if log_bf > 0 else 1]}"
     words = words if abs(log_bf) > 2 * error else "no preference beyond the error"
-    words = f"the data refute {sides[1 if log_bf > 0 else 0]}" if np.isinf(log_bf) else words
+    words = f"the data refute {sides[1 if log_bf > 0 else 0]}" if np.isinf(log_bf) and reliable else words
     return words if reliable else f"unreliable: {words}"
 
 
@@ -53,8 +53,9 @@ def bayes_factor(a: Any, b: Any, *, shared: Sequence[str] = (), check_data: bool
     first, second = (outcome.evidence for outcome in outcomes.values())
     refuse_all_refuted(outcomes, [first.log_evidence, second.log_evidence])
     log_bf = first.log_evidence - second.log_evidence
-    error = 0.0 if first is second or np.isinf(log_bf) else float(np.hypot(first.error, second.error))
     reliable = first.reliable and second.reliable
+    is_exact = first is second or (np.isinf(log_bf) and reliable)
+    error = 0.0 if is_exact else float(np.hypot(first.error, second.error))
     return BayesFactor(
         log_bf, error, reliable, first.diagnostics + second.diagnostics, reading(log_bf, error, reliable)
     )

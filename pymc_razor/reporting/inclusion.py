@@ -77,6 +77,7 @@ def inclusion_bayes_factors(
             sides = [side & (scores > -np.inf) for side in (inside, ~inside) if np.isfinite(after)]
             parts = [pair for side in sides for pair in zip(special.softmax(scores[side]), errors[side], strict=True)]
             error = float(np.linalg.norm([share * spread for share, spread in parts if share > 0]))
+            error = np.inf if np.isinf(errors[scores == -np.inf]).any() else error
             rows[term] = {
                 "prior": special.expit(before),
                 "posterior": special.expit(after),

@@ -33,8 +33,8 @@ def refuse_all_refuted(names: Iterable[str], scores: Sequence[float]) -> None:
     refuted = [name for name, score in zip(names, scores, strict=True) if score == -np.inf]
     if refuted and not any(score > -np.inf for score in scores):
         raise RazorError(
-            f"No model is left to compare: {quoted(refuted)} cannot have given these data, or have no prior "
-            "probability. Check the data, or add a model under which they are possible."
+            f"No model is left to compare: for {quoted(refuted)} the evidence or the prior probability is 0. Check "
+            "the data, or add a model under which they are possible."
         )
 
 
@@ -50,7 +50,7 @@ def ranked(outcomes: Mapping[str, Outcome], priors: Mapping[str, float], shared:
     with np.errstate(invalid="ignore"):
         weights[known] = special.softmax(scores[known]) if known.any() else []
     # The same result under two names has no error against itself.
-    is_exact = [row is rows[best] or row.log_evidence == -np.inf for row in rows]
+    is_exact = [row is rows[best] or (row.log_evidence == -np.inf and row.reliable) for row in rows]
     columns = {
         # Without the shared prior's constant only differences have a meaning.
         "log_evidence": np.nan if shared else values,

@@ -56,7 +56,7 @@ def plot_diagnostics(result: Evidence | ArvizData, *, ax: Axes | None = None) ->
     result = result if isinstance(result, Evidence) else Evidence.from_idata(result)
     trace = (arviz_groups(result.idata) or {}).get(TRACE_GROUP, xr.Dataset())
     ax = canvas(ax, figsize=(7, 4))
-    if result.log_evidence == -np.inf:
+    if result.log_evidence == -np.inf and result.reliable:
         ax.text(0.5, 0.5, "the data refute this model", ha="center", transform=ax.transAxes)
     elif "log_integral" in trace and result.method == "smc":
         _runs(ax, trace)

@@ -22,8 +22,8 @@ def _with_rows(ax: Axes | None, labels: Sequence[str]) -> Axes:
 
 
 def _labels(table: pd.DataFrame, values: pd.Series) -> list[str]:
-    notes = np.where(values.isna(), " (no result)", np.where(table["warning"], " (flagged)", ""))
-    notes = np.char.add(notes, np.where(values == -np.inf, " (refuted)", ""))
+    sound = np.where(values == -np.inf, " (refuted)", "")
+    notes = np.where(values.isna(), " (no result)", np.where(table["warning"], " (flagged)", sound))
     return [literal(name) + note for name, note in zip(table.index, notes, strict=True)]
 
 
