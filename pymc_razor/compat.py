@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pymc as pm
 import pytensor.gradient
+import pytensor.tensor as pt
 import xarray as xr
 from numpy.typing import NDArray
 from pymc.distributions import multivariate
@@ -62,9 +63,15 @@ def kind_names(op: object) -> list[str]:
     Ops move between modules from one release to the next but keep their names. A class that a
     user defined has no kind, whatever it is called or derives from.
     """
-    if type(op).__module__.partition(".")[0] not in ("pytensor", "pymc"):
-        return []
-    return [cls.__name__ for cls in type(op).__mro__]
+    return [_kind_name(cls) for cls in type(op).__mro__] if _kind_name(type(op)) else []
+
+
+def _kind_name(cls: type) -> str:
+    """Empty for a user's class. Sparse Ops, which reuse the names of dense ones, are prefixed, as in "SparseDot"."""
+    package, _, rest = cls.__module__.partition(".")
+    if package not in ("pytensor", "pymc", "pymc_extras"):
+        return ""
+    return "Sparse" * rest.startswith("sparse") + cls.__name__
 
 
 def is_kind(op: Any, *names: str) -> bool:
@@ -74,7 +81,7 @@ def is_kind(op: Any, *names: str) -> bool:
 
 @functools.lru_cache(maxsize=1024)
 def _library_ancestors(kind: Any) -> frozenset[str]:
-    return frozenset(cls.__name__ for cls in kind.__mro__ if cls.__module__.partition(".")[0] in ("pytensor", "pymc"))
+    return frozenset(map(_kind_name, kind.__mro__)) - {""}
 
 
 def scipy_kind(value: object, *names: str) -> bool:
@@ -130,9 +137,20 @@ def has_own_gradient(op: Any) -> bool:
     return not is_inherited or any(getattr(op, f"{name}_overrides") for name in overrides)
 
 
-def lkj_correction(eta: float, n: int) -> Tensor:
-    """What normalises the LKJ density: before 6.4 PyMC adds its constant with the wrong sign."""
-    return -2 * multivariate._lkj_normalizing_constant(eta, n) if _PYMC < (6, 4) else 0.0
+def lkj_correction(eta: Any, n: int, factor: Tensor = None) -> Tensor:
+    """What makes PyMC's formula the LKJ density. `factor` is the value of an `LKJCorr`.
+
+    Before 6.4 its constant has the wrong sign, and a further fault at eta = 1, so the one of Lewandowski, Kurowicka
+    and Joe (2009) takes its place. Early in 6 `LKJCorr` is a Cholesky factor, without that map's Jacobian.
+    """
+    if _PYMC >= (6, 4):
+        return pt.constant(0.0)
+    shape = pt.as_tensor(eta).astype("float64") + (n - 1) / 2
+    constant = sum(pt.gammaln(shape) - pt.gammaln(shape - k / 2) - k / 2 * np.log(np.pi) for k in range(1, n))
+    result = pt.as_tensor(constant - multivariate._lkj_normalizing_constant(eta, n))
+    if factor is None or PYMC_5:
+        return result
+    return result + (np.arange(n)[::-1] * factor.diagonal(axis1=-2, axis2=-1).log()).sum(axis=-1)
 
 
 def copy_dims(source: pm.Model, target: pm.Model, clones: Mapping[Tensor, Tensor]) -> None:

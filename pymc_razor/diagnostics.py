@@ -52,8 +52,16 @@ REMEDIES = {
     'infinity. Use method="auto".',
     "nan_density": "The density is NaN where the prior allows the parameters to be, and was counted as zero "
     "there. Restrict the prior to where the model is defined, or rewrite the expression.",
-    "float_range": "The posterior has mass closer to 0, to a bound or to infinity than double precision can "
-    "reach, and that mass is lost. Use a less extreme prior, or write the model in terms of the logarithm.",
+    "float_range": "The posterior has mass where a number rounds to 0, to 1 or to infinity in double precision, "
+    "and that mass is lost. Use a less extreme prior, or write the model in terms of the logarithm.",
+    "no_mass": "No point was found at which the density is positive, though none is ruled out for certain. If there is "
+    "one, name it in `starts`.",
+    "unbounded": "The density keeps its mass all the way down a funnel, so the evidence is infinite, as when a scale "
+    "can shrink to zero about identical data. Bound that scale away from zero.",
+    "pareto_k": "The particles' weights have so heavy a tail that their error cannot be trusted. Use priors with "
+    "lighter tails, or reparametrise the model.",
+    "density": "The compiled log density differs from PyMC's own, so it may be random or change from call to call. "
+    "Make every Op a fixed function of its inputs.",
     "extrapolation": "the data put the statistic beyond the range over which its prior was tabulated. Give "
     "match_marginal a wider target.",
     "normaliser": "The prior's normalising constant could not be computed accurately. Give finite `bounds`, "

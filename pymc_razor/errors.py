@@ -31,6 +31,11 @@ class BoundsWarning(UserWarning):
     """A result is right for the bounds that were given, but would change with them."""
 
 
+def first_line(error: Exception) -> str:
+    """What another library's exception says, without the pages of graph that PyTensor adds."""
+    return str(error).partition("\n")[0] or type(error).__name__
+
+
 def quoted(names: Iterable[object]) -> str:
     """Names as a message lists them."""
     return ", ".join(repr(name) for name in names)

@@ -19,7 +19,7 @@ def evidence(
     precision: float = 0.05,
     budget: float = BUDGET,
     starts: Sequence[Mapping[str, Any]] | None = None,
-    prior_potentials: Sequence[str] = (),
+    prior_potentials: Sequence[str] | None = None,
     random_seed: Seed = None,
     progressbar: bool = True,
     cores: int = 1,
@@ -46,7 +46,8 @@ def evidence(
         Points where you suspect a mode, as dicts from names to values on the natural scale.
     prior_potentials
         The Potentials that are part of the prior, which is then renormalised. All others count as
-        likelihood.
+        likelihood. In a model with observed variables the default is its constraints: the Potentials
+        that are 0 or -inf and read no observed variable.
     random_seed
         The same seed gives the same result.
     progressbar
@@ -57,7 +58,8 @@ def evidence(
     Returns
     -------
     Evidence
-        Right within its error, or else marked unreliable, with a `ReliabilityWarning`.
+        Right within its error, or else marked unreliable, with a `ReliabilityWarning`. A model under
+        which the data are impossible has a `log_evidence` of -inf.
 
     Raises
     ------

@@ -11,12 +11,14 @@ import xarray as xr
 
 from pymc_razor.arguments import Seed, as_generator, as_names, as_positive
 from pymc_razor.compat import Array, ArvizData, arviz_groups
-from pymc_razor.errors import DataMismatchError, RazorError, quoted
+from pymc_razor.errors import DataMismatchError, RazorError, first_line, quoted
 from pymc_razor.estimators.series import refuse_unexpandable
+from pymc_razor.graph.auditing import interpreted
 from pymc_razor.graph.bambi import Convention, unwrapped
-from pymc_razor.graph.density import Density, density_of
+from pymc_razor.graph.density import Density, default_prior_potentials, density_of
 from pymc_razor.graph.draws import points_of
 from pymc_razor.graph.fingerprint import fingerprint
+from pymc_razor.graph.interpreter import UNDEFINED, Interpreter
 from pymc_razor.numerics.quiet import quietly
 
 METHODS = ("auto", "smc", "bridge", "series")
@@ -57,12 +59,21 @@ class Job:
         return fingerprint(seen.data for seen in self.density.reading.observed)
 
 
-def impossible(density: Density) -> RazorError:
-    return RazorError(
-        "No point was found at which the model's density is positive. At the initial point "
-        f"{density.reading.explain_impossible({}) or 'it is positive, but not around it'}. Check that the data "
-        "are finite and possible under the model, or name a point that is in `starts`."
-    )
+def refuse_undefined(density: Density) -> None:
+    """A density that is NaN or has invalid parameters wherever it is tried is a mistake, not a refutation."""
+    view = density.own
+    points = view.coordinates.initial[None]
+    if view.coordinates.dim:
+        # With its own seed, so that the result's does not depend on whether this is needed.
+        points = np.vstack([points, view.wide.sample(31, np.random.default_rng(0))])
+    if np.isfinite(view.joint.value(points)).any():
+        return
+    if np.isnan(interpreted(view.coordinates, view.written, points, Interpreter(invalid=np.nan))).all():
+        raise RazorError(
+            "The model's density is undefined, or its parameters are invalid, at every point that was tried. At "
+            f"the initial point {density.reading.explain_impossible({})}. Check that the data are finite and "
+            "that the parameters are in range, or name a point where they are in `starts`."
+        )
 
 
 def _starts(density: Density, starts: object, rng: np.random.Generator) -> Array:
@@ -95,7 +106,7 @@ def prepare(
     precision: float = 0.05,
     budget: float = BUDGET,
     starts: Sequence[Mapping[str, Any]] | None = None,
-    prior_potentials: Sequence[str] = (),
+    prior_potentials: Sequence[str] | None = None,
     random_seed: Seed = None,
     progressbar: bool = True,
     cores: int = 1,
@@ -113,20 +124,24 @@ def prepare(
         raise RazorError(f"`cores` must be a whole number, not {cores}.")
     rng = as_generator(random_seed)
     potentials = [potential.name for potential in model.potentials]
+    prior_potentials = default_prior_potentials(model) if prior_potentials is None else prior_potentials
     prior_potentials = as_names("prior_potentials", prior_potentials, potentials, "a Potential")
     shared = as_names("shared", shared, [rv.name for rv in model.free_RVs], "a free variable")
-    density = density_of(model, prior_potentials, shared)
+    try:
+        density = density_of(model, prior_potentials, shared)
+        first = density.own.sketch.value(density.own.coordinates.initial[None])[0]
+    except RazorError:
+        raise
+    except UNDEFINED as error:
+        raise RazorError(
+            f"The model's density cannot be evaluated at its initial point ({first_line(error)}). Check the "
+            "shapes and indices in it, for example with model.debug()."
+        ) from error
     if method == "series":
         refuse_unexpandable(density)
     own = density.own
-    if own.coordinates.dim == 0:
-        if not own.joint.value(np.empty((1, 0)))[0] > -np.inf:
-            raise impossible(density)
-    elif starts is None and np.isnan(own.sketch.value(own.coordinates.initial[None])[0]):
-        # With its own seed, so that the result's does not depend on whether this is needed.
-        points = np.vstack([own.coordinates.initial, own.wide.sample(64, np.random.default_rng(0))])
-        if np.isnan(own.joint.value(points)).all():
-            raise impossible(density)
+    if starts is None and (np.isnan(first) or (first == -np.inf and not own.coordinates.dim)):
+        refuse_undefined(density)
     rows, draws = _starts(density, starts, rng) if starts is not None and own.coordinates.dim else None, None
     if idata is not None and method in ("auto", "bridge") and own.coordinates.dim:
         view, posterior = density.sampling, convention.as_sampled(groups.get("posterior", xr.Dataset()))
@@ -137,7 +152,7 @@ def prepare(
                 f"Some draws of {quoted(density.names)} are impossible under this model. Sample this model, or "
                 "call evidence without `idata`."
             )
-    return Job(
+    job = Job(
         model,
         convention,
         prior_potentials,
@@ -152,3 +167,5 @@ def prepare(
         bool(progressbar),
         int(cores),
     )
+    vars(job)["density"] = density
+    return job

@@ -8,17 +8,16 @@ import numpy as np
 from pymc_razor.compat import Array
 from pymc_razor.diagnostics import Diagnostic, failed
 from pymc_razor.errors import ImproperPriorError, quoted
-from pymc_razor.estimators.job import Job, impossible
+from pymc_razor.estimators.checked import integrate_view
+from pymc_razor.estimators.job import Job, refuse_undefined
 from pymc_razor.estimators.outcome import Outcome, outcome_of, thinned
 from pymc_razor.estimators.progress import progress
 from pymc_razor.estimators.series import series
-from pymc_razor.estimators.undefined import judge_range, judge_undefined
 from pymc_razor.graph.batched.program import threads
 from pymc_razor.graph.draws import divergent_share
 from pymc_razor.numerics.integrate import Integrator
 from pymc_razor.numerics.normalise import LARGEST_ERROR
 from pymc_razor.numerics.quiet import quietly
-from pymc_razor.numerics.smc import NoMass
 from pymc_razor.numerics.tails import divergent_ends
 from pymc_razor.numerics.target import Effort, Integral
 
@@ -29,29 +28,40 @@ REDEEMABLE_SHARE = 0.05
 EXTRAPOLATED_SHARE = 0.01
 
 
-def _integrate(job: Job, precision: float, effort: Effort) -> tuple[Integral, dict[str, float]]:
-    density, view, draws = job.density, job.density.sampling, job.draws
-    if view.coordinates.dim == 0:
-        fit, value = (float(part.value(job.hints)[0]) for part in (view.likelihood, view.joint))
-        terms = {"fit": fit, "dimension": 0.0, "prior": value - fit, "curvature": 0.0}
-        method = "series" if job.method == "auto" else job.method
-        return Integral(value, 0.0, method), terms if method == "series" else {}
-    integrator = Integrator(view.target, view.wide, job.hints, effort, job.rng, density.prior_start)
-    if job.method == "series":
-        return series(density, integrator, precision)
-    if draws is None:
-        estimate = getattr(integrator, job.method)
-        return integrator.within_budget(lambda: estimate(precision), job.method.replace("auto", "smc")), {}
-    result = integrator.within_budget(lambda: integrator.bridge_from(draws, precision), "bridge")
-    share = divergent_share(job.groups)
+def _from_draws(job: Job, draws: Array, integrator: Integrator, precision: float) -> Integral:
+    result, share = integrator.bridge_from(draws, precision), divergent_share(job.groups)
     if share <= DIVERGENT_SHARE:
-        return result, {}
+        return result
+    integrator.effort.best = flagged = result.flagged(failed("divergences", share, DIVERGENT_SHARE))
     if share <= REDEEMABLE_SHARE and not result.diagnostics:
-        effort.best = result
-        own = integrator.within_budget(lambda: integrator.bridge(precision), "bridge")
+        own = integrator.bridge(precision)
         if not own.diagnostics and abs(own.log_value - result.log_value) < 4 * np.hypot(own.error, result.error):
-            return own, {}
-    return result.flagged(failed("divergences", share, DIVERGENT_SHARE)), {}
+            return own
+    return flagged
+
+
+def _integrate(job: Job, precision: float, effort: Effort) -> tuple[Integral, dict[str, float]]:
+    density, view = job.density, job.density.sampling
+    terms: dict[str, float] = {}
+
+    def estimate(integrator: Integrator) -> Integral:
+        nonlocal terms
+        if job.method == "series":
+            result, terms = series(density, integrator, precision)
+            return result
+        if job.draws is None:
+            return getattr(integrator, job.method)(precision)
+        return _from_draws(job, job.draws, integrator, precision)
+
+    result = integrate_view(view, estimate, job.hints, effort, job.rng)
+    default = "series" if not view.coordinates.dim else "smc" if job.draws is None else "bridge"
+    result = replace(result, method=result.method or job.method.replace("auto", default))
+    if result.method == "series" and result.log_value == -np.inf:
+        terms = {"fit": -np.inf}
+    elif result.method == "series" and not view.coordinates.dim:
+        fit = float(view.likelihood.value(job.hints)[0])
+        terms = {"fit": fit, "dimension": 0.0, "prior": result.log_value - fit, "curvature": 0.0}
+    return result, terms
 
 
 def _refuse_improper_posterior(job: Job, x: Array) -> None:
@@ -85,17 +95,15 @@ def run(job: Job, label: str = "evidence") -> Outcome:
     density = job.density
     with quietly(), threads(job.cores), progress(label, job.progressbar) as report:
         log_mass, mass_error = density.log_prior_mass, density.error
-        if job.precision / 2 < mass_error < np.inf and not density.shared:
+        if job.precision / 2 < mass_error < np.inf:
             log_mass, mass_error = density.measure_prior(job.precision / 2)
         effort = Effort(job.budget, report)
-        try:
-            result, terms = _integrate(
-                job, np.sqrt(job.precision**2 - min(mass_error, job.precision * 0.8) ** 2), effort
-            )
-        except NoMass:
-            raise impossible(density) from None
-        diagnostics = result.diagnostics + tuple(judge_undefined(density.sampling, effort.nan_points, result.draws))
-        diagnostics += tuple(judge_range(density.sampling, result.draws))
+        allowed = np.sqrt(job.precision**2 - min(mass_error, job.precision * 0.8) ** 2)
+        result, terms = _integrate(job, allowed, effort)
+        if result.log_value == -np.inf:
+            refuse_undefined(density)
+            return outcome_of(job, result, terms)
+        diagnostics = result.diagnostics
         if result.draws is not None:
             x = thinned(result.draws).reshape(-1, result.draws.shape[2])
             _refuse_improper_posterior(job, x)

@@ -1,30 +1,41 @@
 """Judging the places where a density could not be computed."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from pymc_razor.compat import Array
 from pymc_razor.diagnostics import Diagnostic, failed
+from pymc_razor.graph.auditing import rounded_otherwise
+from pymc_razor.graph.refuting import is_refuted
 from pymc_razor.graph.view import View
+from pymc_razor.numerics.target import Integral
 
 # A density this many nats below that of the posterior's draws holds no mass that matters.
 NEGLIGIBLE = 10.0
 # In standard deviations of the posterior; half as many of the prior.
 REACH = 12.0
 BISECTIONS = 50
-# Squares and reciprocals of numbers beyond this and its inverse leave double precision.
-EXTREME = 1e100
+PUSHED = 256
+MOST_WALLS = 32
 
 
-def _edges(view: View, inside: Array, points: Array) -> tuple[Array, Array]:
+def _edges(view: View, inside: Array, points: Array, is_defined: Callable[[Array], Array]) -> tuple[Array, Array]:
     """The last defined and the first undefined points on the way from `inside` to each undefined one."""
-    near, far = np.tile(inside, (len(points), 1)), points
+    near, far = np.broadcast_to(inside, points.shape), points
     for _ in range(BISECTIONS):
         middle = (near + far) / 2
-        defined = (view.joint.value(middle) < np.inf)[:, None]
+        defined = is_defined(view.joint.value(middle))[:, None]
         near, far = np.where(defined, middle, near), np.where(defined, far, middle)
     return near, far
+
+
+def _explained(view: View, point: Array) -> str:
+    reading = view.coordinates.reading
+    values = {name: v[0] for name, v in view.coordinates.natural(point[None]).items()} if point.size else {}
+    where = reading.explain_impossible({reading.free[name].symbol: value for name, value in values.items()})
+    at = ", ".join(f"{name} = {np.array2string(v, precision=3, threshold=6)}" for name, v in values.items())
+    return f"At {at}: {where}." if at else f"{where}."
 
 
 def judge_undefined(view: View, nan_points: Sequence[Array], draws: Array | None) -> list[Diagnostic]:
@@ -38,7 +49,7 @@ def judge_undefined(view: View, nan_points: Sequence[Array], draws: Array | None
     points = np.array(nan_points)
     sample = draws.reshape(-1, draws.shape[-1])[:: max(1, draws[..., 0].size // 256)]
     heights = view.joint.value(sample)
-    edges, beyond = _edges(view, sample[np.nanargmax(heights)], points)
+    edges, beyond = _edges(view, sample[np.nanargmax(heights)], points, lambda values: values < np.inf)
     by_posterior = view.joint.value(edges) > np.median(heights) - NEGLIGIBLE
     by_prior = view.prior.value(edges) > np.median(view.prior.value(sample)) - NEGLIGIBLE
     # Further out, a density that seems high is the same rounding error that made the NaN.
@@ -48,32 +59,46 @@ def judge_undefined(view: View, nan_points: Sequence[Array], draws: Array | None
     harmful = (view.prior.value(points) != -np.inf) & (by_posterior | (by_prior & ~overflows))
     if not harmful.any():
         return []
-    values = view.coordinates.natural(points[harmful][:1])
-    where = view.coordinates.reading.explain_impossible(
-        {view.coordinates.reading.free[n].symbol: v[0] for n, v in values.items()}
-    )
-    at = ", ".join(f"{name} = {np.array2string(v[0], precision=3, threshold=6)}" for name, v in values.items())
-    return [failed("nan_density", harmful.sum(), 0, f"At {at}: {where}.")]
+    return [failed("nan_density", harmful.sum(), 0, _explained(view, points[harmful][0]))]
+
+
+def _walls(view: View, x: Array) -> Array:
+    """Points just outside the draws `x` at which the density is not finite, and next to which it is high."""
+    rng, coordinates = np.random.default_rng(0), view.coordinates
+    # Each draw is pushed along the chord from another, and the outermost along their own axes.
+    some = x[np.linspace(0, len(x) - 1, PUSHED).astype(int)]
+    ranks = np.argsort(x, axis=0)[[len(x) // 500, -1 - len(x) // 500]].ravel()
+    steps = np.vstack([some - rng.permutation(some), -np.diag(x.std(axis=0)), np.diag(x.std(axis=0))]) / 2
+    steps[:, list(coordinates.rough)] = 0
+    near = np.vstack([some, x[ranks]])
+    blocked = np.flatnonzero(~np.isfinite(view.joint.value(near + steps)))[-MOST_WALLS:]
+    if not blocked.size:
+        return near[:0]
+    edges = _edges(view, near[blocked], (near + steps)[blocked], np.isfinite)[0]
+    leans = view.joint.value(edges) > view.joint.value(near[blocked]) - NEGLIGIBLE
+    return (edges + steps[blocked] / 8)[leans]
+
+
+def _is_rounding(view: View, x: Array) -> Array:
+    """Whether the density at each point, where it is not finite, would be under some other rounding."""
+    return np.isfinite(rounded_otherwise(view.coordinates, view.written, x)).any(axis=0)
 
 
 def judge_range(view: View, draws: Array | None) -> list[Diagnostic]:
     """A posterior that runs into the limits of floating point ends there, as if its density were zero."""
-    if draws is None:
+    if draws is None or len(view.coordinates.rough) == view.coordinates.dim:
         return []
-    coordinates, x = view.coordinates, draws.reshape(-1, draws.shape[-1])
-    x = x[:: max(1, len(x) // 4096)]
-    axes = np.tile([axis for axis in range(coordinates.dim) if axis not in coordinates.rough], 2).astype(int)
-    if not axes.size:
+    x = draws.reshape(-1, draws.shape[-1])
+    walls = _walls(view, x[:: max(1, len(x) // 4096)])
+    walls = walls[~np.isfinite(view.joint.value(walls))][:: max(1, len(walls) // 4)] if len(walls) else walls
+    if not len(walls) or not (false := _is_rounding(view, walls)).any():
         return []
-    sides = np.repeat([-1, 1], len(axes) // 2)
-    outermost = x[np.argsort(x, axis=0)[np.where(sides > 0, -1 - len(x) // 500, len(x) // 500), axes]]
-    step = np.eye(coordinates.dim)[axes] * (0.5 * sides * x.std(axis=0)[axes])[:, None]
-    near, far = (coordinates.natural(outermost + k * step) for k in (1, 2))
-    for i in np.flatnonzero(~np.isfinite(view.joint.value(outermost + step))):
-        name = coordinates.owner(axes[i])
-        size = np.abs(near[name][i])
-        if np.array_equal(near[name][i], far[name][i]) or np.any(
-            (size > EXTREME) | ((size > 0) & (size < 1 / EXTREME))
-        ):
-            return [failed("float_range", 1, 0, f"This happens to {name!r}.")]
-    return []
+    return [failed("float_range", 1, 0, _explained(view, walls[false][0]))]
+
+
+def judge_nothing(view: View, x: Array) -> Integral:
+    """The integral of a density that was zero or undefined wherever it was tried, as at the points `x`."""
+    if is_refuted(view.coordinates.reading, view.terms[1]):
+        return Integral(-np.inf, 0.0, "")
+    name = "float_range" if _is_rounding(view, x[:2]).any() else "no_mass"
+    return Integral(-np.inf, np.inf, "", (failed(name, 1, 0, _explained(view, x[0])),))

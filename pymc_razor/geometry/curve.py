@@ -174,7 +174,7 @@ class Curve:
         peaks = [] if system.coordinates.rough else [mode.shape.centre for mode in self.landscape.massive(n).values()]
         hints = view.coordinates.unconstrained(system.coordinates.natural(np.vstack([self._hints, *peaks])), self.rng)
         hints = np.where(np.isfinite(hints), hints, view.coordinates.initial)
-        integrator = Integrator(view.target, view.wide, hints, effort, self.rng, density.prior_start)
+        integrator = Integrator(view.target, view.wide, hints, effort, self.rng, view.clues)
         try:
             result = integrator.within_budget(lambda: integrator.auto(precision), "smc")
         except NoMass:

@@ -19,25 +19,25 @@ def _spoilt(values: Array, gradients: Array) -> Array:
 class Compiled:
     """A log density on batches of points. Each program is compiled when it is first needed."""
 
-    def __init__(self, coordinates: Coordinates, graph: Tensor, *, rewrite: bool = True) -> None:
+    def __init__(self, coordinates: Coordinates, graph: Tensor, *, rewrite: bool = True, batched: bool = True) -> None:
         """`graph` is a function of the coordinates' inputs. Rewriting it takes longer than all the rest."""
-        self.coordinates = coordinates
+        self.coordinates, self._batched = coordinates, batched
         self._graph = stabilised([graph])[0] if rewrite else graph
 
     @cached_property
     def program(self) -> Program:
-        return Program(self.coordinates.examples, [self._graph])
+        return Program(self.coordinates.examples, [self._graph], batched=self._batched)
 
     @cached_property
     def _careful(self) -> Program:
-        return Program(self.coordinates.examples, [self._graph], gradient="careful")
+        return Program(self.coordinates.examples, [self._graph], gradient="careful", batched=self._batched)
 
     @cached_property
     def _quick(self) -> Program | None:
         """None if the graph has no gradient."""
         examples = self.coordinates.examples
         try:
-            program = Program(examples, [self._graph], gradient="quick")
+            program = Program(examples, [self._graph], gradient="quick", batched=self._batched)
         except (NullTypeGradError, NotImplementedError):
             return None
         return self._careful if _spoilt(*self._run(program, self.coordinates.initial[None])).any() else program

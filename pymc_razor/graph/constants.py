@@ -1,4 +1,4 @@
-"""The normalising constants that PyMC leaves out of priors."""
+"""The normalising constants that PyMC leaves out of its densities."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,16 +14,24 @@ from pymc_razor.errors import ImproperPriorError, UnsupportedModelError, quoted
 from pymc_razor.graph.batched.program import evaluate
 from pymc_razor.graph.compiled import Compiled
 from pymc_razor.graph.coordinates import Coordinates, image, is_elementwise, steps_of
-from pymc_razor.graph.forward import prior_draws, widths
-from pymc_razor.graph.reading import Free, Reading
-from pymc_razor.graph.refusals import own_ops
+from pymc_razor.graph.forward import Sampler, prior_draws
+from pymc_razor.graph.reading import Free, Observed, Reading
+from pymc_razor.graph.refusals import has_own_formula, own_ops
 from pymc_razor.graph.surgery import substitute, total
 from pymc_razor.graph.swapped import JeffreysRV
+from pymc_razor.graph.view import View
+from pymc_razor.numerics.bridge import bridge
+from pymc_razor.numerics.clues import Clues
 from pymc_razor.numerics.modes import climb
 from pymc_razor.numerics.normalise import PRECISION, Normaliser, Options, normalise
+from pymc_razor.numerics.scans import widths
+from pymc_razor.numerics.target import Effort
 
 # Values of a variable's parents at which a numerical constant must come out the same.
 PARENT_PROBES = 4
+# The mass of a prior with up to so many entries is checked against this many of its own draws.
+MOST_AUDITED, AUDITED_DRAWS = 30, 2048
+_UNNORMALISED = ("_LKJCholeskyCovRV", "LKJCorrRV", "CARRV", "ICARRV")
 
 
 @dataclass(frozen=True)
@@ -117,51 +125,70 @@ def _unnamed(rv: Tensor) -> Tensor:
     return rv.owner.clone().outputs[rv.index]
 
 
-def _lkj(reading: Reading, variable: Free) -> Tensor:
-    op, inputs = variable.rv.owner.op, variable.rv.owner.inputs
+def _lkj(reading: Reading, rv: Tensor) -> Tensor:
+    op, inputs = rv.owner.op, rv.owner.inputs
     n, eta = inputs[1:3] if is_kind(op, "_LKJCholeskyCovRV") else inputs[2:4]
-    n_value, eta_value = evaluate(reading.close([n, eta]), reading.examples)
-    order = int(n_value.item())
-    result = pt.as_tensor(lkj_correction(float(eta_value.flat[0]), order))
+    n, eta = reading.close([n, eta.astype("float64").squeeze()])
+    order = int(evaluate([n], reading.examples)[0].flat[0])
+    eta = eta if eta.owner else float(eta.data)
+    result = lkj_correction(eta, order, rv if is_kind(op, "LKJCorrRV") else None)
     if is_kind(op, "_LKJCholeskyCovRV") and not is_kind(default_transform(inputs[3]), "LogTransform"):
         result -= _log_mass_between(inputs[3], pt.zeros(order), pt.full(order, np.inf), reading).sum()
     return result
 
 
-def _autoregressive(reading: Reading, variable: Free) -> Tensor:
+def _autoregressive(reading: Reading, name: str, rv: Tensor) -> Tensor:
     """The constants of the normal densities that CAR and ICAR are."""
-    op, size = variable.rv.owner.op, variable.initial.shape[-1]
-    parameters = op.dist_params(variable.rv.owner)
+    op = rv.owner.op
+    parameters = op.dist_params(rv.owner)
     (weights,) = evaluate(reading.close([parameters[1 if is_kind(op, "CARRV") else 0]]), reading.examples)
-    if variable.initial.size != size:
-        raise UnsupportedModelError(f"{variable.name!r} is a batch of CAR fields. Make each its own variable.")
+    size = weights.shape[-1]
     weights = weights.reshape(size, size)
     if is_kind(op, "CARRV"):
         return pt.as_tensor((np.log(weights.sum(axis=0)).sum() - size * np.log(2 * np.pi)) / 2)
+    if rv.ndim > 1:
+        raise UnsupportedModelError(f"{name!r} is a batch of ICAR fields. Make each its own variable.")
     spectrum = np.linalg.eigvalsh(np.diag(weights.sum(axis=0)) - weights)[1:]
     if spectrum[0] < 1e-9:
         raise ImproperPriorError(
-            f"The graph of the ICAR variable {variable.name!r} is not connected, so the level of each part is "
+            f"The graph of the ICAR variable {name!r} is not connected, so the level of each part is "
             "flat. Give each part its own ICAR variable."
         )
     constant = (np.log(spectrum).sum() - (size - 1) * np.log(2 * np.pi) + np.log(size)) / 2
     return constant - (size - 1) * pt.log(parameters[1].astype("float64")).sum()
 
 
+def _left_out(reading: Reading, name: str, rv: Tensor) -> Tensor | None:
+    """What PyMC leaves out of a variable's own formula, or None if that is inside another distribution."""
+    while is_kind(rv.owner.op, "PartialObservedRV"):
+        rv = rv.owner.inputs[0]
+    lacking = [op for op in own_ops(rv, reading.rvs) if is_kind(op, *_UNNORMALISED)]
+    if lacking != [rv.owner.op]:
+        return None if lacking else pt.constant(0.0)
+    each = _autoregressive(reading, name, rv) if is_kind(rv.owner.op, "CARRV", "ICARRV") else _lkj(reading, rv)
+    return pt.broadcast_to(each, evaluate([reading.terms[name]], reading.examples)[0].shape).sum()
+
+
+def observed_constant(reading: Reading, seen: Observed) -> Constant:
+    """What normalises the density of an observed variable."""
+    if (graph := _left_out(reading, seen.name, seen.rv)) is None:
+        raise UnsupportedModelError(
+            f"The observed {seen.name!r} has a CAR, ICAR or LKJ distribution inside it, whose constant PyMC leaves "
+            "out. Write that part as an MvNormal, or with its whole log density in a CustomDist."
+        )
+    value = graph if graph.owner is None else reading.close([graph])[0]
+    return Constant(value, getattr(seen.rv.owner.op, "normaliser_error", None) or 0.0)
+
+
 def _closed_form(reading: Reading, variable: Free) -> Tensor | None:
     """A graph of the model that normalises the variable's density, or None if none is known."""
     op, shape = variable.rv.owner.op, variable.initial.shape
-    ops = own_ops(variable.rv, reading.rvs)
-    if any(is_kind(o, "CustomDistRV", "CustomSymbolicDistRV") and not getattr(o, "inline_logprob", 0) for o in ops):
+    if has_own_formula(own_ops(variable.rv, reading.rvs)):
         return None
     added = [] if variable.is_discrete else _added_steps(variable)
     try:
-        if not added and is_kind(op, "_LKJCholeskyCovRV", "LKJCorrRV"):
-            return _lkj(reading, variable)
-        if not added and is_kind(op, "CARRV", "ICARRV"):
-            return _autoregressive(reading, variable)
         if not added:
-            return pt.constant(0.0)
+            return _left_out(reading, variable.name, variable.rv)
         ordered = is_kind(added[-1], "Ordered") and not added[-1].positive  # type: ignore[attr-defined]
         elementwise = steps_of(variable.transform)[: -1 if ordered else None]
         if op.ndim_supp != 0 or not all(is_elementwise(step, variable.rv) for step in elementwise):
@@ -179,12 +206,15 @@ def _closed_form(reading: Reading, variable: Free) -> Tensor | None:
         return None
 
 
-def mass(coordinates: Coordinates, graph: Tensor, precision: float = PRECISION) -> Normaliser:
+def mass(
+    coordinates: Coordinates, graph: Tensor, precision: float = PRECISION, clues: Clues | None = None
+) -> Normaliser:
     """The integral of a log density of the coordinates. It has its own fixed seed, like any constant."""
     target, rng = Compiled(coordinates, graph).target(), np.random.default_rng(0)
     with np.errstate(all="ignore"):
         spread = np.geomspace(1e-3, 1e3, 255)[:, None] * rng.standard_normal((255, coordinates.dim))
         x = coordinates.initial + np.vstack([np.zeros(coordinates.dim), spread])
+        x = x if clues is None or clues.draws is None else np.vstack([x[:1], clues.draws, x[1:]])
         x = x[np.isfinite(target.value(x))][:1]
         if not len(x):
             return Normaliser(np.nan, np.inf)
@@ -192,25 +222,32 @@ def mass(coordinates: Coordinates, graph: Tensor, precision: float = PRECISION) 
         peak = climb(target, x, widths(target, x[0], axes))[0][0]
         # An improper density may have no peak, and the climb then ends where floating point does.
         centre = peak if np.all(np.abs(peak - x[0]) < 1e6 * widths(target, peak, axes)) else x[0]
-        return normalise(target, centre, widths(target, centre, axes) / 3, rng, Options(precision))
-
-
-def _numerical(reading: Reading, variable: Free) -> Constant:
-    parents = reading.parents(variable.name)
-    draws = prior_draws(reading, PARENT_PROBES, np.random.default_rng(0)) if parents else {}
-    coordinates = Coordinates(reading, [variable.name], window_centre=np.zeros(variable.initial.size))
-    graph = total([*coordinates.express([reading.terms[variable.name]]), *coordinates.log_jacobians.values()])
-    masses = [
-        mass(
-            coordinates,
-            substitute([graph], {reading.free[name].symbol: draws[name][i] for name in parents})[0],
+        return normalise(
+            target, centre, widths(target, centre, axes) / 3, rng, Options(precision, clues=clues or Clues())
         )
-        for i in range(PARENT_PROBES if parents else 1)
-    ]
+
+
+def _alone(reading: Reading, variable: Free, term: Tensor, count: int) -> list[View]:
+    """A variable's prior at some draws of its parents."""
+    parents = reading.parents(variable.name)
+    draws = prior_draws(reading, count, np.random.default_rng(0)) if parents else {}
+    views = []
+    for i in range(count if parents else 1):
+        given = {name: draws[name][i] for name in parents}
+        fixed = reading.given(given)
+        coordinates = Coordinates(fixed, [variable.name], window_centre=np.zeros(variable.initial.size))
+        views.append(View(coordinates, substitute([term], {reading.free[n].symbol: v for n, v in given.items()}), []))
+    return views
+
+
+def _numerical(reading: Reading, variable: Free, term: Tensor) -> Constant:
+    views = _alone(reading, variable, term, PARENT_PROBES)
+    masses = [mass(view.coordinates, view.prior_graph, clues=view.clues) for view in views]
     values, errors = np.array([(m.log_value, m.error) for m in masses]).T
     if np.any(values == np.inf):
         raise ImproperPriorError(f"The prior on {variable.name!r} has infinite mass. Give it a proper prior.")
     if not np.all(np.isfinite(errors)) or not np.ptp(values) <= 5 * errors.max() + 1e-4:
+        parents = reading.parents(variable.name)
         cause = f"changes with {quoted(parents)}" if parents else "could not be computed"
         raise UnsupportedModelError(
             f"The density of {variable.name!r} is not normalised, because of its transform or its own `logp`, "
@@ -219,17 +256,51 @@ def _numerical(reading: Reading, variable: Free) -> Constant:
     return Constant(pt.constant(-values.mean()), float(np.linalg.norm(errors) / len(errors)))
 
 
+def _has_mass_one(reading: Reading, variable: Free, term: Tensor) -> bool:
+    """False if a bridge from the variable's own draws shows that `term` is not their normalised density."""
+    (view,), rng = _alone(reading, variable, term, 1), np.random.default_rng(0)
+    sampler = Sampler(view.coordinates.reading, [variable.name])
+    with np.errstate(all="ignore"):
+        x = view.coordinates.unconstrained(sampler(AUDITED_DRAWS, rng), rng)
+        target = Effort().metered(view.sketch.target(gradient=False))
+        # Dropping the draws that a transform cuts off leaves exact draws of what remains.
+        x = x[np.isfinite(x).all(axis=1)]
+        x = x[np.isfinite(target.value(x))] if len(x) else x
+        if not sampler.is_complete or len(x) < AUDITED_DRAWS / 8:
+            return True
+        found = bridge(target, x[None], target.value(x)[None], rng)
+    return not abs(found.log_value) > 5 * found.error + 0.005
+
+
 def constant_of(reading: Reading, variable: Free) -> Constant:
     """What normalises a variable's density, in its coordinates, for all values of its parents."""
-    if isinstance(variable.rv.owner.op, JeffreysRV) or is_kind(variable.rv.owner.op, "FlatRV", "HalfFlatRV"):
+    op, term = variable.rv.owner.op, reading.terms[variable.name]
+    if isinstance(op, JeffreysRV) or is_kind(op, "FlatRV", "HalfFlatRV"):
         return Constant(pt.constant(0.0))
     graph = _closed_form(reading, variable)
     if graph is None:
-        return _numerical(reading, variable)
+        return _numerical(reading, variable, term)
+    value = reading.close([graph])[0]
     # An Op that was normalised numerically says how well. Its draws are approximate too.
-    if (error := getattr(variable.rv.owner.op, "normaliser_error", None)) is not None:
-        return Constant(reading.close([graph])[0], error)
-    # Sorting makes draws ordered, but nothing cuts them. The LKJ samplers vary with the release.
-    uncut = variable.is_discrete or all(is_kind(step, "Ordered") for step in _added_steps(variable))
-    exact = uncut and not is_kind(variable.rv.owner.op, "_LKJCholeskyCovRV", "LKJCorrRV", "InterpolatedRV")
-    return Constant(reading.close([graph])[0], sampler_is_exact=exact)
+    if (error := getattr(op, "normaliser_error", None)) is not None:
+        return Constant(value, error)
+    added = [] if variable.is_discrete else _added_steps(variable)
+    # PyMC puts the joint density of such an Op's variables on one of them, and its draws of a CAR are wrong.
+    if is_kind(op, "MarginalRV", "CARRV", "InterpolatedRV") or (is_kind(op, "PartialObservedRV") and op.ndim_supp):
+        return Constant(value)
+    is_textbook = (
+        not added and is_kind(op, "RandomVariable") and (not op.ndim_supp or "pytensor" in type(op).__module__)
+    )
+    is_audited = not is_textbook and 0 < variable.initial.size <= MOST_AUDITED and not is_kind(op, "PartialObservedRV")
+    if not is_audited or _has_mass_one(reading, variable, total([term, value])):
+        # Sorting makes draws ordered, but nothing cuts them.
+        return Constant(value, sampler_is_exact=all(is_kind(step, "Ordered") for step in added))
+    found = _numerical(reading, variable, total([term, value]))
+    if abs(found.value.data) <= 4 * found.error + 1e-6:
+        return Constant(value)
+    if not added and not is_kind(op, *_UNNORMALISED):
+        raise UnsupportedModelError(
+            f"The density of {variable.name!r} integrates to {np.exp(-found.value.data):.3g}, so it has point "
+            "masses or leaves its support. Write it with plain continuous and discrete variables, and a Deterministic."
+        )
+    return Constant(value + found.value, found.error)

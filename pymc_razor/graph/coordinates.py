@@ -35,6 +35,8 @@ class Cells(Transform):
             self.count = pt.constant(2)
         elif is_kind(op, "CategoricalRV"):
             self.count = op.dist_params(rv.owner)[0].shape[-1]
+        elif is_kind(op, "DiscreteMarkovChainRV"):
+            self.count = rv.owner.inputs[0].shape[-1]
         elif is_kind(op, "BinomialRV", "BetaBinomialRV"):
             self.count = op.dist_params(rv.owner)[0].astype("float64") + 1
         elif is_kind(op, "DiscreteUniformRV"):

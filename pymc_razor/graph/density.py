@@ -9,18 +9,21 @@ import numpy as np
 import pymc as pm
 
 from pymc_razor.compat import Array, Tensor
-from pymc_razor.errors import ImproperPriorError, UnsupportedModelError, quoted
-from pymc_razor.graph.constants import constant_of, mass, refuse_improper
-from pymc_razor.graph.coordinates import Coordinates
-from pymc_razor.graph.forward import PRIOR_DRAWS, Sampler
-from pymc_razor.graph.reading import Reading, digest
-from pymc_razor.graph.recentring import non_centring, recentring
+from pymc_razor.errors import UnsupportedModelError, quoted
+from pymc_razor.graph.constants import constant_of, observed_constant, refuse_improper
+from pymc_razor.graph.constraints import constraints_of
+from pymc_razor.graph.coordinates import Coordinates, steps_of
+from pymc_razor.graph.reading import Reading
+from pymc_razor.graph.recentring import recentring
+from pymc_razor.graph.refusals import refuse_unreadable
+from pymc_razor.graph.renormalising import prior_mass, with_parents
 from pymc_razor.graph.sharing import shared_prior
 from pymc_razor.graph.staleness import refuse_infinite, refuse_stale
 from pymc_razor.graph.straightening import straightening
-from pymc_razor.graph.surgery import data_in, total
+from pymc_razor.graph.surgery import total
 from pymc_razor.graph.swapped import record_of
-from pymc_razor.graph.view import PriorStart, View
+from pymc_razor.graph.view import View
+from pymc_razor.graph.written import signature, written_terms
 from pymc_razor.numerics.normalise import PRECISION
 
 # Covariances are dense, so time grows as the cube of this.
@@ -40,57 +43,60 @@ class Density:
         The standard error of the prior's normalising constants.
     """
 
-    def __init__(self, model: pm.Model, prior_potentials: Sequence[str], shared: Sequence[str]) -> None:
+    def __init__(
+        self, model: pm.Model, written: Sequence[Tensor], prior_potentials: Sequence[str], shared: Sequence[str]
+    ) -> None:
         self.record = record_of(model)
         if self.record is not None:
             refuse_stale(model, self.record)
             if not shared:
                 refuse_infinite(self.record)
-        self.reading = reading = Reading(model)
+        self.reading = reading = Reading(model, written)
         self.prior_potentials = tuple(prior_potentials)
-        refuse_improper(reading, [*shared, *(name for term in prior_potentials for name in reading.parents(term))])
         self.names = [name for name in reading.free if name not in reading.missing]
         if (size := sum(reading.free[name].initial.size for name in self.names)) > MOST_PARAMETERS:
             raise UnsupportedModelError(
                 f"The model has {size} free parameters, and the limit is {MOST_PARAMETERS}. Integrate latent "
                 "variables out, or compare by cross-validation."
             )
-        constants = [constant_of(reading, reading.free[name]) for name in self.names]
+        cut = [name for term in prior_potentials for name in reading.parents(term)]
+        refuse_improper(reading, [*shared, *cut])
+        self._cut = with_parents(reading, cut, self.record.supports if self.record else ())
+        if tied := [name for name in shared if name in self._cut]:
+            raise UnsupportedModelError(
+                f"The improper prior of the shared {quoted(tied)} cannot be renormalised with "
+                f"{quoted(prior_potentials)}. Leave out `shared`, or pass prior_potentials=[] to count the "
+                "Potentials as likelihood."
+            )
+        constants = {name: constant_of(reading, reading.free[name]) for name in self.names}
         self.prior_terms = {name: reading.terms[name] for name in prior_potentials} | {
-            name: total([reading.terms[name], constant.value])
-            for name, constant in zip(self.names, constants, strict=True)
+            name: total([reading.terms[name], constant.value]) for name, constant in constants.items()
         }
+        observed = {seen.name: observed_constant(reading, seen) for seen in reading.observed}
         others = [name for name in reading.terms if name not in reading.free and name not in prior_potentials]
         self.likelihood_terms = [reading.terms[name] for name in others]
-        self._is_drawable = not prior_potentials and all(constant.sampler_is_exact for constant in constants)
+        self.likelihood_terms += [c.value for c in observed.values() if c.value.owner or c.value.data]
+        self._is_drawable = not prior_potentials and all(constant.sampler_is_exact for constant in constants.values())
+        self._is_countable = set(prior_potentials) <= set(constraints_of(model)) and all(
+            constants[name].sampler_is_exact for name in self._cut
+        )
         self.own = self.view({})
-        self.log_prior_mass = 0.0
-        errors = [constant.error for constant in constants] + [self.record.error if self.record else 0.0]
-        self.error = float(np.linalg.norm(errors))
         self.shared = shared_prior(reading, self.record, shared) if shared else None
-        if self.shared and prior_potentials:
-            raise UnsupportedModelError(
-                "An improper prior cannot be renormalised. Leave out `shared` or `prior_potentials`."
-            )
-        if self.shared:
-            errors = [
-                constant.error for name, constant in zip(self.names, constants, strict=True) if name not in shared
-            ]
-            self.log_prior_mass, self.error = (
-                self.shared.log_scale,
-                float(np.linalg.norm([*errors, self.shared.error])),
-            )
-        elif prior_potentials:
-            self.log_prior_mass, self.error = self.measure_prior(PRECISION)
+        # The Potentials' own integral takes in the constants of the variables that they cut.
+        errors = [c.error for name, c in (constants | observed).items() if name not in shared and name not in self._cut]
+        swapped_error = self.record.error if self.record and self._cut.isdisjoint(self.record.supports) else 0.0
+        self._fixed_error = float(np.linalg.norm([*errors, self.shared.error if self.shared else swapped_error]))
+        self.log_prior_mass, self.error = self.measure_prior(PRECISION)
 
     def view(self, transforms: Mapping[str, Any], prior: Sequence[Tensor] | None = None) -> View:
         """With some other transforms than the model's, and perhaps other terms for the prior."""
+        is_drawable = self._is_drawable and prior is None
         prior = list(self.prior_terms.values()) if prior is None else prior
-        view = View(Coordinates(self.reading, self.names, transforms), prior, self.likelihood_terms)
+        view = View(Coordinates(self.reading, self.names, transforms), prior, self.likelihood_terms, is_drawable)
         if view.coordinates.periodic:
             centre = np.angle(np.exp(1j * view.high_point()))
             coordinates = Coordinates(self.reading, self.names, transforms, window_centre=centre)
-            return View(coordinates, prior, self.likelihood_terms)
+            return View(coordinates, prior, self.likelihood_terms, is_drawable)
         return view
 
     @cached_property
@@ -104,51 +110,44 @@ class Density:
         transforms = recentring(self.own.coordinates, high_point) | straightening(self.own.coordinates)
         return self.view(transforms) if transforms else self.own
 
-    def prior_start(self) -> PriorStart | None:
-        """The prior as a start for tempering, if it can be drawn from exactly."""
-        if not self._is_drawable:
-            return None
-        sampler, rng = Sampler(self.reading, self.names), np.random.default_rng(0)
-        start = PriorStart(self.sampling, sampler)
-        # Draws that underflow, as from Gamma(0.001, 0.001), are not the prior's.
-        usable = np.isfinite(start.value(start.sample(PRIOR_DRAWS, rng))).all()
-        return start if usable and sampler.is_complete else None
-
     def measure_prior(self, precision: float) -> tuple[float, float]:
-        """The log of the prior's integral and its error, by numerical integration."""
-        view = self.own
-        if view.coordinates.dim == 0:
-            return float(view.prior.value(np.empty((1, 0)))[0]), 0.0
-        # With nothing observed, every hierarchy is best fully non-centred.
-        view = View(
-            Coordinates(self.reading, self.names, non_centring(view.coordinates), np.zeros(view.coordinates.dim)),
-            list(self.prior_terms.values()),
-            [],
-        )
-        result = mass(view.coordinates, view.prior_graph, precision)
-        if result.divergent or np.isnan(result.log_value):
-            names = dict.fromkeys(view.coordinates.owner(axis) for axis, _ in result.divergent)
-            cause = f"has infinite mass in {quoted(names)}" if names else "is zero wherever it was tried"
-            raise ImproperPriorError(
-                f"With {quoted(self.prior_potentials)} as part of it the prior {cause}. Give the variables "
-                "proper priors, and an `initval` that the Potentials allow."
+        """The log of the prior's integral, and the error of all the density's constants."""
+        value, error = 0.0, 0.0
+        if self.prior_potentials:
+            priors = {name: self.prior_terms[name] for name in self.names if name in self._cut}
+            value, error = prior_mass(
+                self.reading, priors, self.prior_potentials, precision, countable=self._is_countable
             )
-        return result.log_value, result.error
+        return value + (self.shared.log_scale if self.shared else 0.0), float(np.hypot(error, self._fixed_error))
 
 
 _densities: weakref.WeakKeyDictionary[pm.Model, tuple[object, Density]] = weakref.WeakKeyDictionary()
 
 
-def density_of(model: pm.Model, prior_potentials: Sequence[str] = (), shared: Sequence[str] = ()) -> Density:
-    """The model's density, compiled afresh only if its variables or its data have changed."""
+def default_prior_potentials(model: pm.Model) -> list[str]:
+    """The constraints of a model with data, but for those that its Jeffreys prior already allows for."""
+    record = record_of(model)
+    names = constraints_of(model) if model.observed_RVs else []
+    return [name for name in names if not (record and name in record.constraints)]
+
+
+def density_of(model: pm.Model, prior_potentials: Sequence[str] | None = None, shared: Sequence[str] = ()) -> Density:
+    """The model's density, compiled afresh only if its variables or a number that they read have changed."""
+    refuse_unreadable(model)
+    prior_potentials = default_prior_potentials(model) if prior_potentials is None else prior_potentials
     variables = model.basic_RVs + model.potentials + model.deterministics
-    data = data_in(variables + list(model.rvs_to_values.values()))
+    # A `logp` or a transform may read data that the variables' own graphs do not show.
+    written = written_terms(model.basic_RVs, model.potentials)
+    steps = [(rv, step) for rv in model.free_RVs for step in steps_of(model.rvs_to_transforms[rv])]
+    bounds = [
+        step.forward(rv, *rv.owner.inputs) for rv, step in steps if not step.ndim_supp and not rv.owner.op.ndim_supp
+    ]
     state = (
         [(id(v), id(model.rvs_to_transforms.get(v)), id(model.rvs_to_initial_values.get(v))) for v in variables],
-        [digest(container.get_value(borrow=True)) for container in data],
+        signature([*variables, *model.rvs_to_values.values(), *written, *bounds]),
         tuple(prior_potentials),
         tuple(shared),
     )
     if model not in _densities or _densities[model][0] != state:
-        _densities[model] = state, Density(model, prior_potentials, shared)
+        _densities[model] = state, Density(model, written, prior_potentials, shared)
     return _densities[model][1]

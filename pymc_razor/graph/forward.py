@@ -5,28 +5,30 @@ from collections.abc import Collection, Mapping
 import numpy as np
 
 from pymc_razor.compat import Array, is_kind
-from pymc_razor.graph.batched.program import Program
+from pymc_razor.graph.batched.program import Program, evaluate
 from pymc_razor.graph.batched.rule import Unbatchable
 from pymc_razor.graph.coordinates import Coordinates, steps_of
+from pymc_razor.graph.interpreter import UNDEFINED
 from pymc_razor.graph.reading import Free, Reading
 from pymc_razor.graph.surgery import substitute
 from pymc_razor.numerics.proposals import Wide
+from pymc_razor.numerics.scans import widths
 from pymc_razor.numerics.target import Target
 
 PRIOR_DRAWS = 512
 WIDEST_RECENTRED = 30.0
-_DISTANCES = np.geomspace(1e-12, 1e12, 49)
 
 
 class Sampler:
     """Draws of some free variables on the natural scale, each given its parents.
 
-    A variable that cannot be drawn from stays at its initial value, and `is_complete` turns false.
+    A variable that cannot be drawn from stays at its initial value, and `is_complete` turns false. With `even`,
+    a mixture draws from all its components alike, however small their weights.
     """
 
-    def __init__(self, reading: Reading, names: Collection[str]) -> None:
+    def __init__(self, reading: Reading, names: Collection[str], *, even: bool = False) -> None:
         self.reading, self.variables = reading, [v for v in reading.in_order if v.name in names]
-        self.is_complete = True
+        self.is_complete, self._even = True, even
         self._rng = np.random.default_rng(0)
         self._programs: dict[str, Program] = {}
 
@@ -36,11 +38,15 @@ class Sampler:
         try:
             if variable.name not in self._programs:
                 values = {v.rv: v.symbol for v in others} | {seen.rv: seen.data for seen in self.reading.observed}
+                if self._even and is_kind(variable.rv.owner.op, "_BaseMixtureRV"):
+                    weights = variable.rv.owner.inputs[1]
+                    shape = evaluate(self.reading.close([weights]), self.reading.examples)[0].shape
+                    values[weights] = np.full(shape, 1 / shape[-1], weights.dtype)
                 graphs = substitute([variable.rv], values)
                 examples = {v.symbol: v.initial for v in others}
                 self._programs[variable.name] = Program(examples, graphs, self._rng)
             (draws,) = self._programs[variable.name](*arrays, size=size)
-        except (Unbatchable, NotImplementedError, ValueError, TypeError, IndexError):
+        except (Unbatchable, NotImplementedError, TypeError, *UNDEFINED):
             # Any user's `random` may be behind this.
             return None
         return draws if draws.shape[1:] == variable.initial.shape else None
@@ -50,8 +56,9 @@ class Sampler:
     ) -> dict[str, Array]:
         # The programs hold one generator, so it takes its state from the caller's.
         self._rng.bit_generator.state = np.random.default_rng(rng.integers(2**63)).bit_generator.state
-        values = dict(known or {})
-        for variable in self.variables:
+        values = {name: np.broadcast_to(value, (size, *value.shape)) for name, value in self.reading.fixed.items()}
+        values |= known or {}
+        for variable in (v for v in self.variables if v.name not in self.reading.fixed):
             draws = self._draw(variable, values, size)
             if draws is None:
                 draws, self.is_complete = (
@@ -70,22 +77,8 @@ def prior_draws(reading: Reading, size: int, rng: np.random.Generator) -> dict[s
     return Sampler(reading, reading.free)(size, rng)
 
 
-def widths(prior: Target, point: Array, axes: Array) -> Array:
-    """How far along each axis the density takes to fall by a factor of e, on its slower side."""
-    result = np.ones(len(axes))
-    height = prior.value(point[None])[0]
-    for i, axis in enumerate(axes):
-        x = np.tile(point, (2 * len(_DISTANCES), 1))
-        x[:, axis] += np.r_[_DISTANCES, -_DISTANCES]
-        high = np.logical_and.accumulate((prior.value(x) > height - 1).reshape(2, -1), axis=1).any(axis=0)
-        if high[0] and not high[-1]:
-            result[i] = 2 * _DISTANCES[high].max()
-    return result
-
-
-def wide_density(coordinates: Coordinates, prior: Target, rng: np.random.Generator) -> Wide:
-    """Covers each coordinate's marginal prior. Nothing rests on the draws being exact."""
-    x = coordinates.unconstrained(prior_draws(coordinates.reading, PRIOR_DRAWS, rng), rng)
+def wide_density(coordinates: Coordinates, prior: Target, x: Array) -> Wide:
+    """Covers each coordinate's marginal prior. Nothing rests on its draws `x` being exact."""
     centre, scale = coordinates.initial.copy(), np.zeros(coordinates.dim)
     for axis, column in enumerate(x.T):
         finite = column[np.isfinite(column)]

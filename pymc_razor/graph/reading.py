@@ -1,5 +1,6 @@
 """A model's variables, data and log densities on the natural scale, frozen as they are now."""
 
+import copy
 import hashlib
 import warnings
 from collections.abc import Mapping, Sequence
@@ -11,16 +12,17 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.initial_point import make_initial_point_expression
-from pymc.logprob.basic import conditional_logp
 from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import ancestors, toposort
 
 from pymc_razor.compat import Array, Tensor, default_transform, inlined, is_kind
-from pymc_razor.errors import RazorError, UnsupportedModelError
+from pymc_razor.errors import RazorError, UnsupportedModelError, first_line
 from pymc_razor.graph.batched.program import evaluate, fold
+from pymc_razor.graph.interpreter import Interpreter
 from pymc_razor.graph.refusals import refuse_unreadable
 from pymc_razor.graph.surgery import depends, frozen, substitute, with_safe_powers
-from pymc_razor.graph.widening import widened
+from pymc_razor.graph.widening import widened, without_overflow
+from pymc_razor.graph.written import written_terms
 
 
 def takes_whole_values(variable: Tensor) -> bool:
@@ -110,7 +112,11 @@ def _initial_values(model: pm.Model) -> list[Array]:
 class Reading:
     """What a model says, as graphs whose only inputs are the symbols of its free variables."""
 
-    def __init__(self, model: pm.Model) -> None:
+    def __init__(self, model: pm.Model, written: Sequence[Tensor] | None = None) -> None:
+        """`written` is the model's `written_terms`, if the caller has them already."""
+        self._written = written
+        self.fixed: dict[str, Array] = {}
+        self._names: dict[Tensor, str] = {}
         self.observed = observations(model)
         self.free: dict[str, Free] = {}
         for rv, initial in zip(model.free_RVs, _initial_values(model), strict=True):
@@ -132,19 +138,16 @@ class Reading:
         return fold(closed, self.examples | dict(others or {}))
 
     @cached_property
+    def written(self) -> dict[str, Tensor]:
+        """Each term as PyMC writes it, with the symbols in place of the free variables."""
+        names = [rv.name for rv in self._values] + list(self.potentials)
+        graphs = self._written or written_terms(list(self._values), list(self.potentials.values()))
+        return dict(zip(names, substitute(graphs, self._values), strict=True))
+
+    @cached_property
     def terms(self) -> dict[str, Tensor]:
         """The log density of each variable given its parents, and the value of each potential."""
-        rvs = list(self._values)
-        values = [rv.type() for rv in rvs]
-        try:
-            logps = list(conditional_logp(dict(zip(rvs, values, strict=True)), warn_rvs=False).values()) if rvs else []
-        except (NotImplementedError, RuntimeError) as error:
-            raise UnsupportedModelError(
-                f"PyMC cannot derive this model's log density ({error}). Give each CustomDist a `logp`."
-            ) from error
-        logps = substitute(logps, dict(zip(values, self._values.values(), strict=True)))
-        names = [rv.name for rv in rvs] + list(self.potentials)
-        graphs = frozen(substitute([*logps, *self.potentials.values()], self._values))
+        rvs, names, graphs = list(self._values), list(self.written), frozen(list(self.written.values()))
         for name, graph in zip(names, graphs, strict=True):
             if any(v.owner and is_kind(v.owner.op, "RandomVariable") for v in ancestors([graph])):
                 raise UnsupportedModelError(
@@ -158,7 +161,26 @@ class Reading:
                 graphs[i : i + 1] = substitute(
                     [graphs[i]], {twin: self.examples[twin]} if twin in self.examples else {}
                 )
-        return dict(zip(names, fold(with_safe_powers(widened(graphs)), self.examples), strict=True))
+        terms = fold(with_safe_powers(widened(graphs)), self.examples)
+        self._names.update(zip(terms, names, strict=True))
+        return dict(zip(names, terms, strict=True))
+
+    def as_written(self, graphs: Sequence[Tensor]) -> list[Tensor]:
+        """Graphs that are built on `terms`, with PyMC's own in their place."""
+        used = [variable for variable in ancestors(graphs, blockers=self._names) if variable in self._names]
+        written = without_overflow([self.written[self._names[term]] for term in used])
+        written = substitute(written, {self.free[name].symbol: self.free[name].initial for name in self.missing})
+        return substitute(graphs, {term: graph.astype(term.dtype) for term, graph in zip(used, written, strict=True)})
+
+    def given(self, values: Mapping[str, Array]) -> "Reading":
+        """A reading in whose coordinates and draws some free variables are constants. Its `terms` are unchanged."""
+        result = copy.copy(self)
+        result.fixed = self.fixed | {name: np.asarray(value) for name, value in values.items()}
+        rvs = {self.free[name].rv: value for name, value in values.items()}
+        result._values = self._values | {
+            rv: rv.type.make_constant(np.asarray(value, rv.dtype)) for rv, value in rvs.items()
+        }
+        return result
 
     def parents(self, name: str) -> list[str]:
         """The other free variables on which a term depends."""
@@ -188,10 +210,12 @@ class Reading:
 
     def explain_impossible(self, point: Mapping[Tensor, Array]) -> str:
         """Which terms are not finite at a point, and whether that is the data's fault."""
-        values = evaluate([pt.sum(term) for term in self.terms.values()], self.examples | dict(point))
+        values = Interpreter()([pt.sum(term) for term in self.terms.values()], self.examples | dict(point))
         reasons = []
         for (name, term), value in zip(self.terms.items(), values, strict=True):
-            if not np.isfinite(value):
+            if isinstance(value, Exception):
+                reasons.append(f"{name!r} fails ({first_line(value)})")
+            elif not np.isfinite(value):
                 arrays = [v.data for v in ancestors([term]) if isinstance(v, Constant) and np.size(v.data) > 1]
                 spoilt = any(array.dtype.kind == "f" and not np.isfinite(array).all() for array in arrays)
                 reasons.append(f"{name!r} gives {value}" + " and reads infinite or NaN data" * spoilt)

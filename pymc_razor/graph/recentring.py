@@ -78,6 +78,26 @@ class Increments(Transform):
         return pt.zeros(())
 
 
+class RowScaled(Transform):
+    """A packed Cholesky factor with a log diagonal, whose other entries are in units of their row's diagonal."""
+
+    name = "row_scaled"
+    ndim_supp = 1
+
+    def __init__(self, size: int) -> None:
+        rows, columns = np.tril_indices(int(np.sqrt(2 * size)))
+        self.diagonal, self.is_below = rows * (rows + 3) // 2, columns < rows
+
+    def backward(self, value: Tensor, *inputs: Tensor) -> Tensor:
+        return value * pt.exp(value[self.diagonal] * self.is_below)
+
+    def forward(self, value: Tensor, *inputs: Tensor) -> Tensor:
+        return value * pt.exp(-value[self.diagonal] * self.is_below)
+
+    def log_jac_det(self, value: Tensor, *inputs: Tensor) -> Tensor:
+        return (value[self.diagonal] * self.is_below).sum()
+
+
 def rough_moments(rv: Tensor, steps: Sequence[Any]) -> tuple[Tensor, ...] | None:
     """A distribution's mean and spread in the coordinates that these transforms give, if they are known."""
     parts = [rv.owner.op, *steps]
@@ -137,6 +157,8 @@ def _transforms(own: Coordinates, pull: Callable[[str, Tensor], tuple[Array, Arr
                     # A step is seen through the values at both of its ends.
                     seen, precision = np.diff(seen, prepend=0), 1 / (1 / precision + np.r_[0, 1 / precision[:-1]])
             result[variable.name] = [*steps, Recentred(moments[0], moments[1], seen, precision)]
+        elif is_kind(variable.transform, "CholeskyCovPacked") and variable.initial.ndim == 1:
+            result[variable.name] = [variable.transform, RowScaled(variable.initial.size)]
     return result
 
 

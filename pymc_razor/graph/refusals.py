@@ -18,6 +18,17 @@ def own_ops(rv: Tensor, model_rvs: list[Tensor]) -> list[object]:
     return ops
 
 
+def has_own_formula(ops: list[object]) -> bool:
+    """Whether a user wrote the log density of one of these Ops, so that nothing is known about its mass or shape."""
+    return any(
+        not getattr(op, "inline_logprob", False)
+        if is_kind(op, "CustomDistRV", "CustomSymbolicDistRV")
+        else is_kind(op, "RandomVariable", "SymbolicRandomVariable")
+        and not type(op).__module__.startswith(("pytensor", "pymc"))
+        for op in ops
+    )
+
+
 def refuse_unreadable(model: pm.Model) -> None:
     """Refuse a model whose log density is not a fixed function of its free variables."""
     if model.parent is not None:

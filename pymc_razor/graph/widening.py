@@ -10,7 +10,7 @@ from pymc_razor.compat import Tensor, is_kind
 from pymc_razor.graph.batched.program import evaluate
 
 
-def _without_overflow(outputs: Sequence[Tensor]) -> list[Tensor]:
+def without_overflow(outputs: Sequence[Tensor]) -> list[Tensor]:
     """The graphs with 64-bit arithmetic wherever that on small constants would wrap round, as in Uniform(-100, 100)."""
     new: dict[Tensor, Tensor] = {}
     for node in toposort(outputs):
@@ -39,7 +39,7 @@ def _in_double(outputs: Sequence[Tensor]) -> list[Tensor]:
     for node in toposort(outputs):
         op, inputs = node.op, [new.get(variable, variable) for variable in node.inputs]
         if is_kind(op, "Elemwise") and is_short(node.outputs[0]):
-            inputs = [variable if variable.dtype == "bool" else variable.astype("float64") for variable in inputs]
+            inputs = [v.astype("complex128" if v.dtype.startswith("complex") else "float64") for v in inputs]
             results = inputs if is_kind(op.scalar_op, "Cast") else op.make_node(*inputs).outputs
         elif not any(variable in new for variable in node.inputs):
             continue
@@ -56,4 +56,4 @@ def _in_double(outputs: Sequence[Tensor]) -> list[Tensor]:
 
 def widened(outputs: Sequence[Tensor]) -> list[Tensor]:
     """The graphs in 64-bit arithmetic."""
-    return _in_double(_without_overflow(outputs))
+    return _in_double(without_overflow(outputs))

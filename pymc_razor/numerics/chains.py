@@ -14,6 +14,7 @@ DRAWS_PER_DIMENSION = 3
 BATCHES = 24
 # With errors from 24 batches, chance gives this once in 250,000 tries.
 STATIONARITY_ERRORS = 6.0
+MOVED_ERRORS = 4.5
 
 
 def convergence(draws: Array, heights: Array) -> list[Diagnostic]:
@@ -36,6 +37,23 @@ def convergence(draws: Array, heights: Array) -> list[Diagnostic]:
         (not fewest >= enough, "effective_draws", fewest, enough),
     ]
     return [failed(name, value, limit) for fails, name, value, limit in checks if fails]
+
+
+def is_moved(target: Target, x: Array, heights: Array, rng: np.random.Generator) -> bool:
+    """Whether Metropolis steps would shift independent draws, which they do not if these are the target's.
+
+    The steps are of many sizes and the shifts are bounded, so this holds for funnels and heavy tails too.
+    """
+    low, middle, high = np.quantile(x, [0.25, 0.5, 0.75], axis=0)
+    moving = rng.random(x.shape) < np.maximum(rng.random((len(x), 1)) ** 3, 1 / target.dim)
+    size = 10 ** rng.uniform(-1, 0.3, (len(x), 1)) / np.sqrt(np.maximum(moving.sum(axis=1, keepdims=True), 1))
+    new = x + moving * size * (high - low) * rng.standard_normal(x.shape)
+    rises = target.value(new) - heights
+    before, after = (np.tanh((points - middle) / (high - low)) for points in (x, new))
+    shifts = (
+        np.column_stack([after - before, after**2 - before**2, np.tanh(rises)]) * np.exp(np.minimum(rises, 0))[:, None]
+    )
+    return bool(np.any(np.abs(shifts.sum(axis=0)) > MOVED_ERRORS * np.linalg.norm(shifts, axis=0)))
 
 
 def stationarity(target: Target, draws: Array, heights: Array, rng: np.random.Generator) -> list[Diagnostic]:

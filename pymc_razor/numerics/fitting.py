@@ -23,7 +23,7 @@ def covariance_factor(deviations: Array, weights: Array) -> Array:
     """A factor of the weighted scatter, by QR so that a thin ridge keeps its width."""
     rows = deviations * np.sqrt(weights)[:, None]
     spread = np.linalg.norm(rows, axis=0)
-    floor = np.diag(np.where(spread > 0, 1e-9 * spread, 1e-12))
+    floor = np.diag(np.where(spread > 1e-100, 1e-9 * spread, 1e-12))
     return np.linalg.qr(np.vstack([rows, floor]), mode="r").T
 
 

@@ -24,6 +24,16 @@ def _effective(weights: Array) -> float:
     return float(1 / (weights @ weights))
 
 
+def tail_shape(log_weights: Array) -> float:
+    """The Pareto k of the weights that are not zero, or 0 if none is large enough for their tail to matter."""
+    log_weights = log_weights[log_weights > -np.inf]
+    if len(log_weights) < 2 * HARMLESS_WEIGHT or log_weights.max() - log_mean_exp(log_weights) <= np.log(
+        HARMLESS_WEIGHT
+    ):
+        return 0.0
+    return float(np.nan_to_num(pareto_k(log_weights), nan=np.inf, posinf=np.inf))
+
+
 def adapt(target: Target, peak: Student, rng: np.random.Generator) -> tuple[Mixture, Array] | None:
     """A proposal fitted to the target in rounds that begin about `peak`, and rough draws from the target."""
     proposal, size, best, stalls = shells(peak), 2 * BATCH * (1 + target.dim // 4), 0.0, 0
@@ -76,7 +86,7 @@ def importance(
         wanted = precision * (0.5 if count < ENOUGH_BATCHES / 4 else 1 if count < ENOUGH_BATCHES else 1.8)
         is_last = count >= MOST_BATCHES or effort.left < 0.6 * count * BATCH
         if (error <= wanted and weights.sum() ** 2 / (weights**2).sum() >= draws / 4) or (is_last and error < 0.1):
-            if weights.max() > HARMLESS_WEIGHT and not pareto_k(table[weights > 0]) < PARETO_K:
+            if tail_shape(table) >= PARETO_K:
                 return None
             shares = np.concatenate([np.full(len(p), w / len(p)) for p, w in zip(pools, weights.sum(1), strict=True)])
             return Integral(log_value, error, "importance", draws=np.vstack(pools)[None, resample(shares, draws, rng)])

@@ -11,13 +11,16 @@ from pymc_razor.compat import Array
 from pymc_razor.diagnostics import failed
 from pymc_razor.numerics.bridge import CHAINS, bridge, sample_and_bridge
 from pymc_razor.numerics.chains import convergence, stationarity
+from pymc_razor.numerics.clues import BEYOND, Clues, search
 from pymc_razor.numerics.fitting import fit_mixture
-from pymc_razor.numerics.modes import Search, find_modes, missed_mass
+from pymc_razor.numerics.modes import Search, missed_mass
 from pymc_razor.numerics.moves import Particles, Path, pooled
 from pymc_razor.numerics.necks import Funnel, funnels
 from pymc_razor.numerics.probing import Trail, is_covered
-from pymc_razor.numerics.proposals import Mixture, Proposal, Wide
+from pymc_razor.numerics.proposals import Mixture, Wide
+from pymc_razor.numerics.scans import heavy_tails, widths
 from pymc_razor.numerics.smc import FEWEST_CHAINS, NoMass, Plan, TooSlow, drift, pilot, smc
+from pymc_razor.numerics.stretching import Stretch
 from pymc_razor.numerics.target import BudgetSpent, Effort, Integral, Target, log_mean_exp, normalised
 from pymc_razor.numerics.tuning import tune
 
@@ -25,10 +28,12 @@ from pymc_razor.numerics.tuning import tune
 MISSED_MASS = 0.003
 # Evaluations for each dimension that the pilot may take to confirm a complete search for modes.
 PATIENCE = 25_000
+# The slices of a funnel with finite mass lose more than this many nats towards the end of its neck.
+CLOSING = 0.02
 
 
-def _missed(result: Integral) -> bool:
-    return any(diagnostic.name == "missed_mass" for diagnostic in result.diagnostics)
+def _has(result: Integral, name: str) -> bool:
+    return any(diagnostic.name == name for diagnostic in result.diagnostics)
 
 
 class Integrator:
@@ -40,8 +45,8 @@ class Integrator:
         Covers everywhere the mass could be.
     hints
         Points, as rows, from which to look for modes.
-    prior
-        Makes a start for tempering that has the target's own funnels, if there is one.
+    clues
+        What else is known, if the target is a posterior.
     """
 
     def __init__(
@@ -51,20 +56,90 @@ class Integrator:
         hints: Array,
         effort: Effort,
         rng: np.random.Generator,
-        prior: Callable[[], Proposal | None] = lambda: None,
+        clues: Clues | None = None,
     ) -> None:
-        self._prior, self._trail = prior, Trail()
-        self._funnels: list[Funnel] = []
+        self.clues, self._trail, self._unmetered = clues or Clues(), Trail(), target
+        self._funnels: list[Funnel] | None = None
+        self._is_stretched = False
         self.target = effort.metered(target)
         self.wide, self.hints, self.effort, self.rng = wide, hints, effort, rng
 
     @cached_property
     def search(self) -> Search:
-        search = find_modes(self._trail.following(self.target), self.wide, self.hints, self.effort, self.rng)
-        if search.modes:
-            masses = np.array([mode.log_mass for mode in search.modes])
+        found = search(self._trail.following(self.target), self.wide, self.hints, self.clues, self.effort, self.rng)
+        if found.modes and not (self.effort.best and self.effort.best.error < np.inf):
+            masses = np.array([mode.log_mass for mode in found.modes])
             self.effort.best = Integral(log_mean_exp(masses) + np.log(len(masses)), np.inf, "")
-        return search
+        return found
+
+    def _stretched(self, stretch: Stretch, *, lumpy: bool, hints: Array) -> tuple[Stretch, "Integrator"]:
+        target = replace(stretch.target(self._unmetered), lumpy=tuple(stretch.axes.tolist()) * lumpy)
+        clues = self.clues.stretched(stretch, target.dim)
+        hints = stretch.forward(np.vstack([self.hints, hints]))
+        inner = Integrator(target, stretch.wide(self.wide), hints, self.effort, self.rng, clues)
+        inner._is_stretched = True
+        return stretch, inner
+
+    @cached_property
+    def _easier(self) -> tuple[Stretch, "Integrator"] | None:
+        """The same integral in stretched coordinates, if the target has spikes, far peaks or heavy tails."""
+        if self.clues.spikes:
+            return self._stretched(self.clues.spikes, lumpy=True, hints=self.hints[:0])
+        modes, wide = self.search.modes, self.wide
+        smooth = np.setdiff1d(np.arange(self.target.dim), self.target.rough)
+        peaks = np.array([mode.shape.centre for mode in modes]).reshape(-1, self.target.dim)
+        is_far = (np.abs(peaks - wide.centre) > BEYOND * wide.scale)[:, smooth]
+        if (split := smooth[is_far.any(axis=0) & ~is_far.all(axis=0)]).size:
+            return self._stretched(Stretch(split, wide.centre[split], wide.scale[split]), lumpy=True, hints=peaks)
+        # A scan that goes where the density is undefined says nothing about the posterior.
+        scanned = replace(self.effort, budget=np.inf, nan_points=[]).metered(self._unmetered)
+        if modes:
+            peak, width = peaks[0], 1 / np.linalg.norm(modes[0].shape.inverse, axis=0)[smooth]
+        else:
+            particles = pooled(self.survey.chains)
+            peak = particles.x[np.argmax(particles.target)]
+            width = widths(scanned, peak, smooth) / 2
+        stretch = heavy_tails(scanned, peak, smooth, width)
+        return stretch and self._stretched(stretch, lumpy=False, hints=peaks)
+
+    def _run(self, estimate: Callable[["Integrator", Callable[[Array], Array]], Integral]) -> Integral:
+        """Run an estimate in the coordinates that suit it. It is told how to take points there."""
+        if self._is_stretched:
+            return estimate(self, lambda x: x)
+        if self._easier is None:
+            result = estimate(self, lambda x: x)
+            axes = np.setdiff1d(np.arange(self.target.dim), self.target.rough)
+            if result.draws is None or not axes.size or not _has(result, "pareto_k"):
+                return result
+            low, middle, high = np.quantile(result.draws[..., axes], [0.25, 0.5, 0.75], axis=(0, 1))
+            self._easier = self._stretched(Stretch(axes, middle, high - low), lumpy=False, hints=self.hints[:0])
+        (stretch, inner), effort = self._easier, self.effort
+        before, count = effort.best, len(effort.nan_points)
+
+        def back(result: Integral) -> Integral:
+            return result if result.draws is None else replace(result, draws=stretch.backward(result.draws))
+
+        try:
+            return back(estimate(inner, stretch.forward))
+        finally:
+            effort.nan_points[count:] = map(stretch.backward, effort.nan_points[count:])
+            effort.best = before if effort.best is None or effort.best is before else back(effort.best)
+
+    def auto(self, precision: float) -> Integral:
+        """A bridge where there is one smooth peak and its checks pass, and SMC otherwise."""
+        return self._run(lambda integrator, _: integrator._auto(precision))
+
+    def smc(self, precision: float) -> Integral:
+        return self._run(lambda integrator, _: integrator._smc(precision))
+
+    def bridge(self, precision: float) -> Integral:
+        """From chains of our own."""
+        return self._run(lambda integrator, _: integrator._bridge(precision))
+
+    def bridge_from(self, draws: Array, precision: float) -> Integral:
+        """From someone else's chains, which are continued if they are sound but too short."""
+        self.hints = np.vstack([self.hints, draws[:8, -1]])
+        return self._run(lambda integrator, forward: integrator._bridge_from(forward(draws), precision))
 
     def _peaks(self) -> Mixture:
         modes = self.search.modes
@@ -99,7 +174,7 @@ class Integrator:
 
     def _pilot_from_afar(self) -> Plan:
         wide, search = self.wide, self.search
-        start = None if search.complete else self._prior()
+        start = None if search.complete else self.clues.prior()
         patience = PATIENCE * (10 + self.target.dim) if search.complete else np.inf
         while True:
             try:
@@ -133,13 +208,21 @@ class Integrator:
         return self._pilot_from(fitted)
 
     def _funnels_near(self, draws: Array) -> list[Funnel]:
-        if not self._funnels and not self.search.complete:
-            self._funnels = funnels(self.target, self.search.highest, draws)
+        if self._funnels is None:
+            self._funnels = [] if self.search.complete else funnels(self.target, self.search.highest, draws)
         return self._funnels
+
+    def _unbounded(self, result: Integral) -> Integral | None:
+        """The result with its error withheld, if a funnel near its draws has infinite mass."""
+        assert result.draws is not None
+        rise = max((funnel.rise for funnel in self._funnels_near(result.draws)), default=-np.inf)
+        return replace(result, error=np.inf).flagged(failed("unbounded", rise, -CLOSING)) if rise > -CLOSING else None
 
     def covered(self, result: Integral) -> Integral:
         """The result, flagged if its draws leave out mass that the search for modes found."""
         assert result.draws is not None
+        if unbounded := self._unbounded(result):
+            return unbounded
         limit = max(MISSED_MASS, min(result.error, 0.1) / 2)
         missed = missed_mass(self.target, self.search.modes, result.draws, result.log_value, result.error, self.rng)
         if missed > limit:
@@ -148,20 +231,22 @@ class Integrator:
         detail = "It lies in the neck of a funnel, which non-centring would remove."
         return result.flagged(failed("missed_mass", missed, limit, detail)) if missed > limit else result
 
-    def smc(self, precision: float) -> Integral:
+    def _smc(self, precision: float) -> Integral:
         if plan := self._direct(largest_step=0.5):
             result = self.covered(smc(plan, precision, self.effort, self.rng))
             if not result.diagnostics:
                 return result
-        if len(self._funnels_near(self.survey.chains.x)) == 1:
-            result = self._through(self._funnels[0], precision)
+        if unbounded := self._unbounded(Integral(self.survey.log_value, np.inf, "smc", draws=self.survey.chains.x)):
+            return unbounded
+        if len(found := self._funnels_near(self.survey.chains.x)) == 1:
+            result = self._through(found[0], precision)
             if not result.diagnostics:
                 return result
         # From a fitted start, a mode that both searches missed is lost. From the wide one it is not.
         is_simple = len(self.search.modes) < 2 and not self.target.rough and self.survey.stages[-1].fits_well
         plan = self.near if self.search.complete or is_simple else self.survey
         result = self.covered(smc(plan, precision, self.effort, self.rng))
-        if plan is self.survey and _missed(result):
+        if plan is self.survey and _has(result, "missed_mass"):
             plan = self.near
             result = self.covered(smc(plan, precision, self.effort, self.rng))
         if self.search.complete or result.diagnostics:
@@ -176,9 +261,7 @@ class Integrator:
         plan = pilot(Path(start, self.target), self.effort, self.rng, **options)
         return self.covered(smc(plan, precision, self.effort, self.rng))
 
-    def bridge(self, precision: float) -> Integral:
-        """From chains of our own."""
-
+    def _bridge(self, precision: float) -> Integral:
         def attempt(plan: Plan) -> Integral:
             seeds = Particles(*(field[:, -1] for field in plan.chains))
             result = sample_and_bridge(plan.path, plan.stages[-1], seeds, precision, self.effort, self.rng)
@@ -187,7 +270,7 @@ class Integrator:
         if (plan := self._direct(largest_step=1.0)) and not (result := attempt(plan)).diagnostics:
             return result
         result = attempt(self.survey if len(self.search.modes) < 2 else self.near)
-        return attempt(self.near) if _missed(result) and len(self.search.modes) == 1 else result
+        return attempt(self.near) if _has(result, "missed_mass") and len(self.search.modes) == 1 else result
 
     def _unless_incomplete(self, result: Integral) -> Integral:
         """With many modes still unfound, no set of draws can be vouched for."""
@@ -197,17 +280,14 @@ class Integrator:
         share = np.exp(log_mean_exp(np.array([mode.log_mass for mode in rare])) - result.log_value) * len(rare)
         return result.flagged(failed("missed_mass", share, MISSED_MASS)) if share > MISSED_MASS else result
 
-    def bridge_from(self, draws: Array, precision: float) -> Integral:
-        """From someone else's chains, which are continued if they are sound but too short."""
+    def _bridge_from(self, draws: Array, precision: float) -> Integral:
         heights = self.target.value(draws.reshape(-1, self.target.dim)).reshape(draws.shape[:2])
         result = bridge(self.target, draws, heights, self.rng)
         result = result.flagged(*convergence(draws, heights), *stationarity(self.target, draws, heights, self.rng))
         self.effort.best = result
-        self.hints = np.vstack([self.hints, draws[:8, -1]])
         modes = self.search.modes
-        self.effort.best = result
         result = self._unless_incomplete(self.covered(result))
-        if not modes and not result.diagnostics:
+        if (not modes or self.target.rough or self.target.lumpy) and not result.diagnostics:
             result = self._against_survey(result)
         self.effort.best = result
         if result.diagnostics or result.error <= precision:
@@ -231,13 +311,12 @@ class Integrator:
         limit = 0.03
         return result.flagged(failed("missed_mass", elsewhere, limit)) if elsewhere > limit else result
 
-    def auto(self, precision: float) -> Integral:
-        """A bridge where there is one smooth peak and its checks pass, and SMC otherwise."""
+    def _auto(self, precision: float) -> Integral:
         if len(self.search.modes) == 1 and self.search.complete:
-            result = self.bridge(precision)
+            result = self._bridge(precision)
             if not result.diagnostics:
                 return result
-        return self.smc(precision)
+        return self._smc(precision)
 
     def within_budget(self, estimate: Callable[[], Integral], method: str) -> Integral:
         """The estimate, or else the best answer reached within the budget, flagged."""

@@ -147,8 +147,10 @@ def _significant(modes: Sequence[Mode]) -> tuple[Mode, ...]:
     return tuple(mode for mode in ordered if mode.log_mass > ordered[0].log_mass - NEGLIGIBLE)
 
 
-def find_modes(target: Target, wide: Wide, hints: Array, effort: Effort, rng: np.random.Generator) -> Search:
-    """Climb from `hints` and from draws of `wide`, in rounds until no peak that matters is rare."""
+def find_modes(
+    target: Target, wide: Wide, hints: Array, effort: Effort, rng: np.random.Generator, pool: Array | None = None
+) -> Search:
+    """Climb from `hints`, draws of `wide` and rows of `pool`, in rounds until no peak that matters is rare."""
     dim = target.dim
     if target.rough:
         return Search((), False, wide.centre)
@@ -164,6 +166,8 @@ def find_modes(target: Target, wide: Wide, hints: Array, effort: Effort, rng: np
         effort.report("searching for modes", round_ / MOST_ROUNDS)
         # The best of many draws reach narrow basins; the others keep the search broad.
         draws = wide.sample(int(min(16 * count * 4**round_, MOST_SCREENED / dim, max(effort.left / 8, 2 * count))), rng)
+        if pool is not None and len(pool):
+            draws[: 2 * len(pool) : 2] = rng.permutation(pool)[: len(draws[::2])]
         best = draws[np.argsort(-target.value(draws))[: count // 2]]
         starts = np.vstack([hints[: 0 if round_ else None], best, draws[: count - len(best)]])
         points, heights, inverses = climb(target, starts, wide.scale)
@@ -189,7 +193,7 @@ def find_modes(target: Target, wide: Wide, hints: Array, effort: Effort, rng: np
             break
     # A climb that went higher than every smooth peak has found a funnel, a kink or a wall.
     smooth = top < peak + 0.1
-    return Search(tuple(modes), complete and smooth, highest)
+    return Search(tuple(modes), complete and smooth and not target.lumpy, highest)
 
 
 def missed_mass(

@@ -13,6 +13,8 @@ from pymc_razor.numerics.target import Target
 # A trajectory this long, in whitened units, turns a normal by about a quarter circle.
 TRAJECTORY = 2.0
 MOST_LEAPFROGS = 32
+# Among lumps of unlike widths the stride is short, and jumps do the travelling.
+FEW_LEAPFROGS = 4
 HAMILTONIAN_ACCEPTANCE = 0.75
 WALK_ACCEPTANCE = 0.3
 MOST_JUMPS = 64
@@ -84,6 +86,8 @@ class Kernel:
     """The scale of each coordinate, for jumps along the rough ones."""
     stride: float
     local_every: int
+    margins: Array
+    """Evenly spaced quantiles of each lumpy coordinate, as rows, from which it can be proposed afresh."""
 
     def _weight(self, particles: Particles) -> Array:
         return particles.level(self.beta) - self.proposal.value(particles.x)
@@ -113,7 +117,9 @@ class Kernel:
         momentum = rng.standard_normal((len(old.x), self.factor.shape[1]))
         energy = (momentum**2).sum(axis=1) / 2 - old.level(self.beta)
         new, force = path.gradient(old.x, self.beta)
-        for _ in range(min(int(np.ceil(TRAJECTORY / self.stride)), MOST_LEAPFROGS)):
+        for _ in range(
+            min(int(np.ceil(TRAJECTORY / self.stride)), FEW_LEAPFROGS if path.target.lumpy else MOST_LEAPFROGS)
+        ):
             momentum = momentum + strides / 2 * (force @ self.factor)
             new, force = path.gradient(new.x + strides * (momentum @ self.factor.T), self.beta)
             momentum = momentum + strides / 2 * (force @ self.factor)
@@ -126,15 +132,27 @@ class Kernel:
 
     def _jump(self, path: Path, old: Particles, rng: np.random.Generator) -> Particles:
         size = len(old.x)
-        axes, x = rng.choice(path.target.rough, size), old.x.copy()
+        axes, x = rng.choice(path.target.rough + path.target.lumpy, size), old.x.copy()
         reach = np.where(rng.random(size) < 0.7, 2.0, 10 ** rng.uniform(-1.5, 0, size))
         x[np.arange(size), axes] += reach * self.spread[axes] * rng.standard_normal(size)
         new = path.at(x)
         return _choose(old, new, new.level(self.beta) - old.level(self.beta), rng)[0]
 
+    def _redraw(self, path: Path, old: Particles, row: int, rng: np.random.Generator) -> Particles:
+        """One lumpy coordinate, proposed from its own histogram."""
+        axis, edges, x = path.target.lumpy[row], self.margins[row], old.x.copy()
+        x[:, axis] = np.interp(rng.random(len(x)), np.linspace(0, 1, len(edges)), edges)
+        log_widths = np.log(np.r_[np.inf, np.diff(edges), np.inf])
+        before, after = (log_widths[np.searchsorted(edges, points[:, axis])] for points in (old.x, x))
+        new = path.at(x)
+        return _choose(old, new, new.level(self.beta) - old.level(self.beta) + after - before, rng)[0]
+
     def local(self, path: Path, particles: Particles, rng: np.random.Generator) -> tuple[Particles, float]:
         """A local move, and the factor by which its acceptance suggests changing the stride."""
-        for _ in range(min(len(path.target.rough) + bool(path.target.rough), MOST_JUMPS)):
+        for row in rng.permutation(len(path.target.lumpy))[:MOST_JUMPS]:
+            particles = self._redraw(path, particles, row, rng)
+        jumps = len(path.target.rough) + len(path.target.lumpy) // 4
+        for _ in range(min(jumps + bool(path.target.rough or path.target.lumpy), MOST_JUMPS)):
             particles = self._jump(path, particles, rng)
         if self.factor.shape[1] == 0:
             return particles, 1.0

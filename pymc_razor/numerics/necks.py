@@ -18,7 +18,8 @@ FAR = 4.0
 # Slices are followed until their mass has fallen by this many nats.
 DEPTH = 7.0
 MOST_SLICES = 150
-MOST_PARAMETERS = 150
+# With more parameters the slices are too far apart to start a sampler from, and serve only as a check.
+MOST_FINELY_SLICED = 150
 SHARES = np.array([0.005, 0.02, 0.05])
 
 
@@ -29,6 +30,8 @@ class Funnel:
     """The direction in which it narrows."""
     slices: Mixture
     """One part for each slice, from the mouth to the neck."""
+    rise: float
+    """How much more log mass the last slice has than the one a quarter of the way back. Negative if the neck closes."""
 
     def missed(self, draws: Array) -> float:
         """How much more mass the slices put at the narrow end than the draws do."""
@@ -53,18 +56,26 @@ def _walk(target: Target, x: Array, free: Array, factor: Array, stride: Array) -
 
 def funnels(target: Target, highest: Array, draws: Array) -> list[Funnel]:
     """Those that the climb to `highest` went down. While one is sliced, the others are held at their middles."""
-    if target.gradient is None or target.rough or not 1 < target.dim <= MOST_PARAMETERS:
-        return []
     x = draws.reshape(-1, target.dim)
-    middle, spread = np.median(x, axis=0), x.std(axis=0)
-    is_far = np.abs(highest - middle) > FAR * spread
-    free, result = np.flatnonzero(~is_far), []
-    if not is_far.any() or is_far.all():
+    middle, spread, rough = np.median(x, axis=0), x.std(axis=0), list(target.rough)
+    is_smooth = ~np.isin(np.arange(target.dim), rough)
+    if is_smooth.sum() < 2:
+        return []
+    if rough:
+        # No search has climbed. The discrete values are held at those of the highest draw.
+        some, smooth = x[:: max(1, len(x) // 256)], np.flatnonzero(is_smooth)
+        highest = some[np.argmax(target.value(some))].copy()
+        highest[smooth] = climb(target.restricted(smooth, highest), highest[None, smooth], spread[smooth])[0][0]
+        middle[rough] = highest[rough]
+    is_far = is_smooth & (np.abs(highest - middle) > FAR * spread)
+    free, result = np.flatnonzero(is_smooth & ~is_far), []
+    if not is_far.any() or not free.size:
         return []
     factor = covariance_factor((x - middle)[:, free], np.full(len(x), 1 / len(x)))
     middle[free] = climb(target.restricted(free, middle), middle[None, free], spread[free])[0][0]
     for axis in np.flatnonzero(is_far):
-        sign, step = int(np.sign(highest - middle)[axis]), min(spread[axis] / 2, target.dim**-0.5)
+        sign, step = int(np.sign(highest - middle)[axis]), spread[axis] / 2
+        step = min(step, target.dim**-0.5) if target.dim <= MOST_FINELY_SLICED else step
         stride = sign * step * np.eye(target.dim)[axis]
         outward, inward = (_walk(target, middle, free, factor, way) for way in (-stride, stride))
         if len(inward) > 1 and inward[-1][1].height > inward[0][1].height:
@@ -73,6 +84,7 @@ def funnels(target: Target, highest: Array, draws: Array) -> list[Funnel]:
                 whole = np.diag(np.where(np.arange(target.dim) == axis, 0.7 * step, spread))
                 whole[np.ix_(free, free)] = peak.shape.factor
                 parts.append(Student(centre, whole, tail_dof(target.dim)))
-            weights = normalised(np.array([peak.log_mass for _, peak in peaks]))
-            result.append(Funnel(int(axis), sign, Mixture(tuple(parts), weights)))
+            masses = np.array([peak.log_mass for _, peak in peaks])
+            rise = float(masses[-1] - masses[-2 - len(inward) // 4])
+            result.append(Funnel(int(axis), sign, Mixture(tuple(parts), normalised(masses)), rise))
     return result

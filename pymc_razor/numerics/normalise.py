@@ -1,12 +1,13 @@
 """The mass of a prior: finite or not, by the most exact means that each of its factors allows."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy import special
 
 from pymc_razor.compat import Array
+from pymc_razor.numerics.clues import Clues
 from pymc_razor.numerics.factors import TOLERANCE, groups
 from pymc_razor.numerics.fitting import tail_dof
 from pymc_razor.numerics.importance import BATCH, adapt, importance, sobol_batch
@@ -69,6 +70,7 @@ class Options:
     """Sets of axes that are known not to factorise."""
     predictors: Callable[[Array], Predictors | None] = lambda axes: None
     """For some axes, the linear predictors near whose zeros the density has its mass."""
+    clues: Clues = field(default_factory=Clues)
 
 
 class _Diverges(Exception):
@@ -76,9 +78,19 @@ class _Diverges(Exception):
         self.ends = ends
 
 
-def _line(target: Target, centre: Array, scale: Array) -> tuple[float, float, Array]:
+def _line(target: Target, centre: Array, scale: Array, clues: Clues) -> tuple[float, float, Array]:
     low, high = (tail(target, centre, 0, scale[0], sign) for sign in (-1, 1))
     edges = np.arange(-low.reach, high.reach + RAY_STEP / 2, RAY_STEP)
+    if clues.spikes:
+        # Panels of every size close in on the spike, and on each part of the prior that its draws show.
+        marks = (
+            np.quantile(clues.draws, np.linspace(0.02, 0.98, 13))
+            if clues.draws is not None and len(clues.draws)
+            else []
+        )
+        offsets = clues.spikes.scale * np.sinh(np.arange(-12, 13))
+        extra = np.arcsinh((np.add.outer(np.r_[clues.spikes.centre, marks], offsets).ravel() - centre) / scale)
+        edges = np.union1d(edges, extra[(extra > edges[0]) & (extra < edges[-1])])
     body = quadrature(lambda t: along(target, centre, 0, scale[0], t), edges)
     log_value = np.logaddexp.reduce([body.log_value, low.log_beyond, high.log_beyond])
     error = body.error + np.exp(np.logaddexp(low.log_doubt, high.log_doubt) - log_value)
@@ -95,7 +107,7 @@ def _space(
     rng: np.random.Generator,
 ) -> tuple[float, float, Array]:
     precision, effort = options.precision, Effort(options.budget)
-    integrator = Integrator(target, Wide(centre, 2 * scale), centre[None], effort, rng)
+    integrator = Integrator(target, Wide(centre, 2 * scale), centre[None], effort, rng, options.clues)
     metered = integrator.target
 
     def refuse_divergent(x: Array) -> None:
@@ -111,7 +123,7 @@ def _space(
             if found and found.draws is not None:
                 refuse_divergent(found.draws[0])
                 return found
-        modes = integrator.search.modes if target.dim <= IMPORTANCE_DIMENSIONS else None
+        modes = integrator.search.modes if target.dim <= IMPORTANCE_DIMENSIONS and not options.clues.spikes else None
         # Peaks far apart are left to the samplers, which start from all of them.
         if modes is not None and all(modes[0].shape.squared_distance(m.shape.centre[None]) < 1e6 for m in modes):
             peak = modes[0].shape if modes else Student(centre, np.diag(scale), tail_dof(target.dim))
@@ -136,10 +148,10 @@ def _factorised(
     factors = []
     share = replace(options, precision=options.precision / np.sqrt(max(1, sum(len(axes) > 1 for axes in parts))))
     for axes in parts:
-        part = target.restricted(axes, centre)
+        part, share = target.restricted(axes, centre), replace(share, clues=options.clues.restricted(axes, centre))
         try:
             if len(axes) == 1:
-                factors.append(Factor(axes, *_line(part, centre[axes], scale[axes])))
+                factors.append(Factor(axes, *_line(part, centre[axes], scale[axes], share.clues)))
             else:
                 factors.append(
                     Factor(axes, *_space(part, centre[axes], scale[axes], share, options.predictors(axes), rng))

@@ -23,6 +23,8 @@ class Target:
     """Returns the values and their gradients."""
     rough: tuple[int, ...] = ()
     """Coordinates along which the density jumps, because they stand for discrete variables."""
+    lumpy: tuple[int, ...] = ()
+    """Smooth coordinates along which it has several lumps, which only jumps get between."""
 
     def restricted(self, axes: Array, point: Array) -> "Target":
         """The density along some coordinates, with the others held at `point`."""
@@ -38,7 +40,9 @@ class Target:
             values, gradients = full_gradient(embed(x))
             return values, gradients[:, axes]
 
-        return Target(len(axes), lambda x: self.value(embed(x)), gradient if full_gradient else None)
+        rough = tuple(np.flatnonzero(np.isin(axes, self.rough)).tolist())
+        is_smooth = full_gradient is not None and not 0 < len(rough) == len(axes)
+        return Target(len(axes), lambda x: self.value(embed(x)), gradient if is_smooth else None, rough)
 
     def mapped(self, origin: Array, basis: Array) -> "Target":
         """The log density at origin + basis @ z, as a function of z."""

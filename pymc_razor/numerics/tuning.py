@@ -21,6 +21,8 @@ SHORTEST_CHAIN = 8
 LONGEST_PILOT_CHAIN = 64
 # Below this dimension the points alone fix a covariance well enough.
 SHARPEN_FROM = 6
+MARGIN_CELLS = 48
+MOST_LUMPS_FITTED = 8
 
 
 @dataclass(frozen=True)
@@ -98,10 +100,20 @@ def tune(
     A `proposal` is used in place of a fitted one. Returns the stage and its chains, thinned to `SHORTEST_CHAIN` states.
     """
     x = population.x
+    # Jumps get between many lumps at far less cost than a proposal with a part for each.
+    modes = () if path.target.lumpy and len(modes) > MOST_LUMPS_FITTED else modes
     spread = np.sqrt(weights @ (x - weights @ x) ** 2)
+    margins = np.empty((0, MARGIN_CELLS + 1))
+    if lumpy := list(path.target.lumpy):
+        levels = np.linspace(0, 1, MARGIN_CELLS + 1)
+        margins = np.quantile(
+            x[weights > 0][:, lumpy], levels, axis=0, weights=weights[weights > 0], method="inverted_cdf"
+        ).T
+        # Copies of one particle would leave cells of no width.
+        margins += 1e-3 * spread[lumpy, None] * (levels - 0.5)
 
     def trial(proposal: Mixture, seeds: Particles) -> tuple[float, Kernel, Particles]:
-        kernel = Kernel(beta, proposal, _local_factor(proposal, path.target.rough), spread, stride, 1)
+        kernel = Kernel(beta, proposal, _local_factor(proposal, path.target.rough), spread, stride, 1, margins)
         seeds, accepted = kernel.independent(path, seeds, rng)
         return accepted, kernel, seeds
 

@@ -60,7 +60,7 @@ def test_moves_keep_their_density(rough, with_gradient):
     target = replace(log_gammas(shapes, np.eye(2)), rough=rough)
     path = Path(Wide(np.zeros(2), np.ones(2)), target if with_gradient else replace(target, gradient=None))
     proposal = Mixture((Student(np.ones(2), np.eye(2), 5), Student(-np.ones(2), 2 * np.eye(2), 5)), np.ones(2) / 2)
-    kernel = Kernel(1.0, proposal, np.eye(2)[:, : 2 - len(rough)], np.ones(2), 0.7, 1)
+    kernel = Kernel(1.0, proposal, np.eye(2)[:, : 2 - len(rough)], np.ones(2), 0.7, 1, np.empty((0, 2)))
     moved = kernel.run(path, path.at(np.log(rng.gamma(shapes, size=(20_000, 2)))), 5, rng).x[:, -1]
     assert all(stats.kstest(moved[:, i], stats.loggamma(shapes[i]).cdf).pvalue > 1e-3 for i in range(2))
 

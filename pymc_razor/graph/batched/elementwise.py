@@ -9,7 +9,7 @@ from pytensor.graph.basic import Constant
 from scipy import special
 
 from pymc_razor.compat import Array, is_kind, kind_names
-from pymc_razor.graph.batched.rule import Slot, Step, constants, rule
+from pymc_razor.graph.batched.rule import Slot, Step, Unbatchable, constants, rule
 
 # NumPy reduces an axis this short several times faster slice by slice.
 SHORT_AXIS = 6
@@ -50,7 +50,7 @@ _SCALAR: dict[str, Step] = {
 
 def _wide(dtype: str) -> np.dtype:
     """Every float is computed in double precision, whatever the graph asks for."""
-    return np.dtype("float64" if dtype.startswith("float") else dtype)
+    return np.dtype("float64" if dtype.startswith("float") else "complex128" if dtype.startswith("complex") else dtype)
 
 
 def _scalar_graph(fgraph: Any) -> Step:
@@ -110,7 +110,8 @@ def _scalar_step(op: Any, node: Any) -> Step:
     dtype = dtypes[0]
     if is_kind(op, "Switch"):
         return lambda condition, x, y: np.asarray(np.where(condition, x, y), dtype)
-    if dtype.kind != "f" and not is_kind(op, "Add", "Mul", "Sub"):
+    has_complex = any(v.type.dtype.startswith("complex") for v in node.inputs)
+    if has_complex or (dtype.kind not in "fc" and not is_kind(op, "Add", "Mul", "Sub")):
         return lambda *arrays: np.asarray(function(*arrays)).astype(dtype, copy=False)
     # NumPy would take the logarithm of a small integer in half precision, and add booleans as "or".
     return lambda *arrays: function(*[np.asarray(a, dtype) for a in arrays])
@@ -243,6 +244,8 @@ def _check(node: Any, slots: Sequence[Slot]) -> Step | Slot:
 @rule("IfElse")
 def _branch(node: Any, slots: Sequence[Slot]) -> Step:
     count = len(node.outputs)
+    if any(x.example.shape != y.example.shape for x, y in zip(slots[1:], slots[1 + count :], strict=False)):
+        raise Unbatchable
 
     def step(condition: Array, *branches: Array) -> Any:
         pairs = zip(branches[:count], branches[count:], strict=True)

@@ -1,16 +1,18 @@
 """Rules for Ops that move entries around."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from pymc_razor.compat import Array, is_kind, numpy_index
-from pymc_razor.graph.batched.rule import Slot, Step, Unbatchable, constants, perform, rule, spread
+from pymc_razor.graph.batched.rule import Slot, Step, Unbatchable, constants, rule, spread
+from pymc_razor.graph.interpreter import perform
 
 
 def _flat(array: Array) -> Array:
-    return array.reshape(len(array), array[0].size)
+    return array.reshape(len(array), math.prod(array.shape[1:]))
 
 
 @rule("ViewOp", "DeepCopyOp", "SpecifyShape", "ScalarFromTensor", "TensorFromScalar", "TypeCastingOp")
@@ -83,8 +85,10 @@ def _rearrange(node: Any, slots: Sequence[Slot]) -> Step:
     return step
 
 
-def _positions(op: Any, shape: tuple[int, ...], slots: Sequence[Slot]) -> Callable[..., Array]:
-    """From the index inputs of a Subtensor Op to the flat positions that it selects, per point."""
+def _positions(
+    op: Any, shape: tuple[int, ...], slots: Sequence[Slot]
+) -> tuple[Callable[..., Array], Callable[..., Array]]:
+    """Two functions of a Subtensor Op's index inputs: the flat positions selected, and whether any is past the end."""
     index = numpy_index(op, slots)
 
     def fixed(entry: Any) -> Any:
@@ -113,16 +117,33 @@ def _positions(op: Any, shape: tuple[int, ...], slots: Sequence[Slot]) -> Callab
     def positions(*indices: Array) -> Array:
         result = np.asarray(base)[None]
         for i, reads, length, stride in moving:
-            # An index beyond the axis belongs to a point that its own prior rules out.
             result = result + _flat(indices[i]).take(reads, axis=1) % length * stride
         return result
 
-    return positions
+    def outside(*indices: Array) -> Array:
+        return np.any([((_flat(indices[i]) >= n) | (_flat(indices[i]) < -n)).any(axis=1) for i, _, n, _ in moving], 0)
+
+    return positions, outside
+
+
+def _guarded(step: Step, node: Any, outside: Callable[..., Array], first: int) -> Step:
+    """The step, undefined at the points where an index among its inputs from `first` on is past the end."""
+    if not node.outputs[0].type.dtype.startswith("float"):
+        step.fault = lambda *arrays: outside(*arrays[first:])  # type: ignore[attr-defined]
+        return step
+
+    def guarded(*arrays: Array) -> Array:
+        result, undefined = step(*arrays), outside(*arrays[first:])
+        return (
+            np.where(undefined.reshape((-1,) + (1,) * (result.ndim - 1)), np.nan, result) if undefined.any() else result
+        )
+
+    return guarded
 
 
 @rule("Subtensor", "AdvancedSubtensor", "AdvancedSubtensor1")
 def _gather(node: Any, slots: Sequence[Slot]) -> Step:
-    positions = _positions(node.op, slots[0].example.shape, slots[1:])
+    positions, outside = _positions(node.op, slots[0].example.shape, slots[1:])
     if not any(slot.varies for slot in slots[1:]):
         table = positions()[0]
         return lambda x, *_: _flat(x).take(table, axis=1)
@@ -131,13 +152,13 @@ def _gather(node: Any, slots: Sequence[Slot]) -> Step:
         table = positions(*indices)
         return np.take_along_axis(_flat(x), _flat(table), axis=1).reshape(table.shape)
 
-    return step
+    return _guarded(step, node, outside, 1)
 
 
 @rule("IncSubtensor", "AdvancedIncSubtensor", "AdvancedIncSubtensor1")
 def _scatter(node: Any, slots: Sequence[Slot]) -> Step:
     shape, length = slots[0].example.shape, slots[0].example.size
-    positions = _positions(node.op, shape, slots[2:])
+    positions, outside = _positions(node.op, shape, slots[2:])
 
     def step(x: Array, y: Array, *indices: Array) -> Array:
         table = positions(*indices)
@@ -153,4 +174,4 @@ def _scatter(node: Any, slots: Sequence[Slot]) -> Step:
             np.add.at(result, where, what)
         return result.reshape(size, *shape)
 
-    return step
+    return _guarded(step, node, outside, 2) if any(slot.varies for slot in slots[2:]) else step

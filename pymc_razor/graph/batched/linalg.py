@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 import scipy.linalg
+from scipy import sparse
 
 from pymc_razor.compat import Array, is_kind
-from pymc_razor.graph.batched.rule import Slot, Step, pointwise, rule
+from pymc_razor.graph.batched.rule import Slot, Step, Unbatchable, pointwise, rule
 
 # Beyond this order LAPACK on one matrix at a time beats a row-by-row sweep over the batch.
 LARGEST_SWEPT_ORDER = 32
@@ -24,7 +25,25 @@ def product(a: Array, b: Array) -> Array:
 
 @rule("Dot", "Dot22")
 def _dot(node: Any, slots: Sequence[Slot]) -> Step:
-    return lambda a, b: product(a.astype(float, copy=False), b).astype(np.result_type(a, b), copy=False)
+    dtype = np.result_type(*(slot.example for slot in slots))
+    wide = np.result_type(dtype, float)
+    return lambda a, b: product(a.astype(wide, copy=False), b).astype(dtype, copy=False)
+
+
+@rule("SparseDot", "SparseStructuredDot")
+def _sparse_dot(node: Any, slots: Sequence[Slot]) -> Step:
+    """A constant sparse matrix times a dense vector or matrix, on either side."""
+    is_left = sparse.issparse(slots[0].example)
+    matrix, dense = (slots[0].example, slots[1]) if is_left else (slots[1].example.T, slots[0])
+    if not sparse.issparse(matrix) or not isinstance(dense.example, np.ndarray):
+        raise Unbatchable
+
+    def step(*arrays: Array) -> Array:
+        x = np.moveaxis(arrays[1], 1, 0) if is_left else np.moveaxis(arrays[0], -1, 0)
+        result = (matrix @ x.reshape(len(x), -1)).reshape(-1, *x.shape[1:])
+        return np.moveaxis(result, 0, 1 if is_left else -1)
+
+    return step
 
 
 def _cholesky_by_columns(a: Array) -> Array:

@@ -11,6 +11,7 @@ from typing import Any, Literal
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
+from pytensor.compile.mode import get_mode
 from pytensor.graph.traversal import toposort
 
 from pymc_razor.compat import Array, Tensor
@@ -18,6 +19,7 @@ from pymc_razor.graph.batched.reverse import gradients
 from pymc_razor.graph.batched.rule import Slot, Step, Unbatchable, rule
 from pymc_razor.graph.batched.tape import Record, constant, with_batch_axis
 from pymc_razor.graph.batched.tracing import Tracer
+from pymc_razor.graph.interpreter import UNDEFINED
 from pymc_razor.graph.surgery import substitute
 
 _log = logging.getLogger("pymc_razor")
@@ -60,6 +62,8 @@ class Program:
     gradient
         Whether to follow the only output, a scalar, with its derivative in each input. A ``"careful"`` one costs
         more, and is not spoilt by infinities in a branch that is not taken.
+    batched
+        False leaves the whole graph to PyTensor's own compiler, which is far slower.
     """
 
     def __init__(
@@ -68,15 +72,20 @@ class Program:
         outputs: Sequence[Tensor],
         rng: np.random.Generator | None = None,
         gradient: Literal["quick", "careful", None] = None,
+        *,
+        batched: bool = True,
     ) -> None:
         tape = Tracer(rng, simplify=True)
         inputs = [Slot(constant(value).example, varies=True) for value in examples.values()]
         with np.errstate(all="ignore"):
             try:
+                if not batched:
+                    raise Unbatchable
                 results = tape.trace(outputs, dict(zip(examples, inputs, strict=True)))
                 if gradient:
                     results += gradients(tape, results[0], inputs, careful=gradient == "careful")
-            except Unbatchable:
+                results = [_unless(tape, slot) for slot in results]
+            except (Unbatchable, *UNDEFINED):
                 if rng is not None:
                     raise
                 tape = Tracer()
@@ -145,23 +154,42 @@ class Program:
         return False
 
 
+def _unless(tape: Tracer, result: Slot) -> Slot:
+    """The result, or NaN at the points where the tape has a fault."""
+    if not tape.faults or result.example.dtype.kind != "f":
+        return result
+
+    def step(x: Array, *faults: Array) -> Array:
+        return np.where(np.any(faults, axis=0).reshape((-1,) + (1,) * (x.ndim - 1)), np.nan, x)
+
+    return tape.record("", step, [result, *tape.faults])[0]
+
+
 def _whole_graph(
     tape: Tracer, examples: Mapping[Tensor, Any], inputs: list[Slot], outputs: Sequence[Tensor]
 ) -> list[Slot]:
     """Record the whole graph as one step that calls PyTensor's own compiled function point by point."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Numba will use object mode")
-        function = pytensor.function(list(examples), list(outputs), mode="NUMBA", on_unused_input="ignore")
+        mode = get_mode("NUMBA").including("local_check_parameter_to_ninf_switch")
+        function = pytensor.function(list(examples), list(outputs), mode=mode, on_unused_input="ignore")
     dtypes = [variable.type.dtype for variable in examples]
 
+    def call(point: Sequence[Array]) -> list[Array]:
+        return list(function(*(np.array(a, dtype) for a, dtype in zip(point, dtypes, strict=True))))
+
+    results = [Slot(np.asarray(value), varies=True) for value in call([slot.example for slot in inputs])]
+
+    def at(point: Sequence[Array]) -> list[Array]:
+        try:
+            return call(point)
+        except UNDEFINED:
+            return [np.full(slot.example.shape, np.nan) for slot in results]
+
     def step(*arrays: Array) -> Any:
-        points = zip(*arrays, strict=True)
-        rows = [function(*(np.array(a, t) for a, t in zip(point, dtypes, strict=True))) for point in points]
-        columns = [np.stack(column) for column in zip(*rows, strict=True)]
+        columns = [np.stack(column) for column in zip(*map(at, zip(*arrays, strict=True)), strict=True)]
         return columns if len(columns) > 1 else columns[0]
 
-    first = step(*(slot.example[None] for slot in inputs))
-    results = [Slot(value[0, ...], varies=True) for value in (first if len(outputs) > 1 else [first])]
     tape.records.append(Record("", step, tuple(inputs), tuple(results), None))
     tape.unbatched.add("a loop, or a shape that depends on a variable")
     return results
@@ -211,7 +239,7 @@ def fold(outputs: Sequence[Tensor], examples: Mapping[Tensor, Any]) -> list[Tens
     with np.errstate(all="ignore"):
         try:
             Tracer().trace(outputs, slots)
-        except Unbatchable:
+        except (Unbatchable, *UNDEFINED):
             return list(outputs)
     nodes = [node for node in toposort(outputs) if any(slots[v].varies for v in node.outputs)]
     read = [*outputs, *(variable for node in nodes for variable in node.inputs)]

@@ -162,6 +162,8 @@ def gradients(tape: Tracer, output: Slot, inputs: Sequence[Slot], *, careful: bo
     active, records, sweep = set(inputs), list(tape.records), _Sweep(tape, careful)
     for record in records:
         if not active.isdisjoint(record.reads):
+            if any(slot.example.dtype.kind == "c" for slot in record.writes):
+                raise NotImplementedError("PyTensor has no derivatives of complex numbers.")
             active.update(slot for slot in record.writes if slot.example.dtype.kind == "f")
     adjoints = {output: constant(1.0)}
     for record in reversed(records):

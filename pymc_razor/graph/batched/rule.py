@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from pymc_razor.compat import Array, kind_names
+from pymc_razor.graph.interpreter import UNDEFINED, perform
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,13 +65,6 @@ def constants(slots: Sequence[Slot]) -> list[Any]:
     return [slot.example for slot in slots]
 
 
-def perform(node: Any, values: Sequence[Any]) -> list[Any]:
-    """The node's outputs at one point, from the Op's own Python implementation."""
-    outputs: list[list[Any]] = [[None] for _ in node.outputs]
-    node.op.perform(node, list(values), outputs)
-    return [cell[0] for cell in outputs]
-
-
 def spread(array: Array, shape: tuple[int, ...]) -> Array:
     """Broadcast the part behind the batch axis to `shape`."""
     padding = (1,) * (len(shape) + 1 - array.ndim)
@@ -86,7 +80,7 @@ def pointwise(node: Any, slots: Sequence[Slot]) -> Step:
         values = [a[point, ...] if s.varies else s.example for a, s in zip(arrays, slots, strict=True)]
         try:
             return perform(node, values)
-        except np.linalg.LinAlgError:
+        except UNDEFINED:
             return [np.full(shape, np.nan) for shape in shapes]
 
     def step(*arrays: Array) -> Any:

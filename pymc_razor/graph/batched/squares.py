@@ -1,7 +1,8 @@
 """Sums of squares that cost the same however many rows of data there are.
 
 Residuals that are linear in a few numbers are c M, for a short row c and a constant matrix M. With
-M' = Q R their length is that of c R'. Unlike sufficient statistics, this loses no digits to cancellation.
+M' = Q R their length is that of c R'. The coefficients are measured from their least-squares values, so that
+data far from zero lose no digits to cancellation.
 """
 
 from typing import TypeAlias
@@ -43,6 +44,8 @@ class _Reader:
         shape, size = x.example.shape, x.example.size
         if not x.varies:
             return {self.one: x.example[None].astype(float)}
+        if size == 0:
+            return {}
         if size < self.most:
             return {x: np.eye(size).reshape(size, *shape)}
         origin = self.tape.origins.get(x)
@@ -79,17 +82,48 @@ class _Reader:
         return self.tape.record(kind, np.multiply if kind == "Mul" else np.divide, [coefficient, scale])[0]
 
 
+def _scale_outside(tape: Tape, x: Slot) -> Slot | None:
+    """For `x` that is a single number times the rest, which alone is compressed."""
+    reads = tape.made_by(x, "Mul", "TrueDiv")
+    large = [i for i, read in enumerate(reads) if read.example.size > 1]
+    if len(large) != 1 or (large != [0] and tape.made_by(x, "TrueDiv")) or not reads[large[0]].varies:
+        return None
+    short, origin = compressed(tape, reads[large[0]]), tape.origins[x]
+    inputs = [short if i in large else read for i, read in enumerate(reads)]
+    return short and tape.record(origin.kind, origin.step, inputs)[0]  # type: ignore[arg-type]
+
+
+def _centred(tape: Tape, terms: Terms, one: Slot) -> Terms:
+    """The same sum, with its constant term made as small as it can be."""
+    others = {coefficient: arrays for coefficient, arrays in terms.items() if coefficient is not one}
+    if one not in terms or not others:
+        return terms
+    matrix = np.concatenate([arrays.reshape(len(arrays), -1) for arrays in others.values()])
+    lengths = np.linalg.norm(matrix, axis=1) + 1e-300
+    gram = (matrix @ matrix.T) / lengths / lengths[:, None]
+    best = np.linalg.pinv(gram, rtol=1e-12, hermitian=True) @ (matrix @ -terms[one].ravel() / lengths) / lengths
+    result = {one: terms[one] + (best @ matrix).reshape(terms[one].shape)}
+    for coefficient, arrays in others.items():
+        origin, best = constant(best[: len(arrays)].reshape(coefficient.example.shape)), best[len(arrays) :]
+        result[tape.record("Sub", np.subtract, [coefficient, origin])[0]] = arrays
+    return result
+
+
 def compressed(tape: Tape, x: Slot) -> Slot | None:
     """A much shorter vector with the same sum of squares as `x`, if `x` is linear in a few numbers."""
-    if x.example.size < FEWEST_ROWS:
+    if x.example.size < FEWEST_ROWS or x.example.dtype.kind != "f":
         return None
+    if short := _scale_outside(tape, x):
+        return short
+    reader = _Reader(tape, x.example.size)
     try:
-        terms = _Reader(tape, x.example.size).terms(x)
+        terms = reader.terms(x)
     except _NotLinear:
         return None
-    matrix = np.concatenate([arrays.reshape(len(arrays), -1) for arrays in terms.values()])
-    if not np.isfinite(matrix).all():
+    if not all(np.all(np.abs(arrays) < 1e150) for arrays in terms.values()):
         return None
+    terms = _centred(tape, terms, reader.one)
+    matrix = np.concatenate([arrays.reshape(len(arrays), -1) for arrays in terms.values()])
     factor, shape = np.linalg.qr(matrix.T, mode="r").T, (1,) * (x.example.ndim - 1) + (len(matrix),)
     blocks = np.split(factor, np.cumsum([len(arrays) for arrays in terms.values()])[:-1])
 

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pytensor
 import pytensor.tensor as pt
 from pytensor.compile import SharedVariable
 from pytensor.compile.builders import OpFromGraph
@@ -15,9 +14,10 @@ from pytensor.tensor.random.type import RandomType
 
 from pymc_razor.compat import Array, Tensor, has_own_gradient, is_kind, kind_names
 from pymc_razor.graph.batched import elementwise, indexing, linalg  # noqa: F401  (they register rules)
-from pymc_razor.graph.batched.rule import Slot, Step, Unbatchable, perform, pointwise, rule_for
+from pymc_razor.graph.batched.rule import Slot, Step, Unbatchable, pointwise, rule_for
 from pymc_razor.graph.batched.shortcuts import shortcut
 from pymc_razor.graph.batched.tape import Record, Tape, constant
+from pymc_razor.graph.interpreter import perform
 
 # Their own `perform` loops over entries, compiles C code or raises.
 _FOLDED_BY_RULE = ("Elemwise", "Blockwise", "OpFromGraph", "CheckAndRaise")
@@ -45,6 +45,8 @@ class Tracer(Tape):
         self.counter = Slot(np.zeros(()), varies=True)
         """Stands in for random generators, and tells their users the size of the batch."""
         self.unbatched: set[str] = set()
+        self.faults: list[Slot] = []
+        """Each is true at the points where a step had no value, and no NaN to say so with."""
 
     def trace(self, outputs: Sequence[Tensor], slots: dict[Tensor, Slot]) -> list[Slot]:
         """The slots of `outputs`. Those of all variables on the way are added to `slots`."""
@@ -71,7 +73,9 @@ class Tracer(Tape):
             results = self.trace(op.inner_outputs, dict(zip(op.inner_inputs, inputs, strict=True)))
             return self._claimed(node, inputs, results) if has_own_gradient(op) else results
         if not any(slot.varies for slot in inputs) and not is_kind(op, *_FOLDED_BY_RULE):
-            return [constant(value) for value in _fold(node, [slot.example for slot in inputs])]
+            return [constant(value) for value in perform(node, [slot.example for slot in inputs])]
+        if is_kind(op, "IfElse") and not inputs[0].varies:
+            return perform(node, [inputs[0].example, *inputs[1:]])
         if isinstance(op, RandomVariable):
             return self.record("", self._draw(node, inputs), inputs, node)
         kind = _kind(op)
@@ -82,6 +86,8 @@ class Tracer(Tape):
             if self.simplify and (cheaper := shortcut(self, kind, node, inputs)):
                 return [cheaper]
             self.unbatched.update(getattr(step, "unbatched", ()))
+            if hasattr(step, "fault"):
+                self.faults += self.record("", step.fault, inputs)
         elif all(type(variable.type) is pt.TensorType for variable in node.outputs):
             self.unbatched.add(str(op))
             step = pointwise(node, inputs)
@@ -112,12 +118,3 @@ class Tracer(Tape):
             return [counter, np.asarray(draws)]
 
         return step
-
-
-def _fold(node: Any, values: Sequence[Any]) -> list[Any]:
-    if is_kind(node.op, "Scan"):
-        inputs = [variable.type() for variable in node.inputs]
-        outputs = node.op.make_node(*inputs).outputs
-        options = {"mode": "FAST_COMPILE", "on_unused_input": "ignore", "allow_input_downcast": True}
-        return list(pytensor.function(inputs, outputs, **options)(*values))
-    return perform(node, values)

@@ -1,0 +1,89 @@
+"""The one way to integrate a view, with every check that a result must pass."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from pymc_razor.compat import Array
+from pymc_razor.diagnostics import failed
+from pymc_razor.estimators.undefined import judge_nothing, judge_range, judge_undefined
+from pymc_razor.graph.auditing import TOLERANCE
+from pymc_razor.graph.view import View
+from pymc_razor.numerics.integrate import Integrator
+from pymc_razor.numerics.proposals import Wide
+from pymc_razor.numerics.smc import NoMass
+from pymc_razor.numerics.target import Effort, Integral
+
+_log = logging.getLogger("pymc_razor")
+
+
+def _attempt(
+    view: View,
+    estimate: Callable[[Integrator], Integral],
+    hints: Array,
+    effort: Effort,
+    rng: np.random.Generator,
+    axes: Array,
+    point: Array,
+) -> tuple[Integral, Array]:
+    """The integral, and the points at which to audit the density."""
+    if not len(axes):
+        value = float(view.joint.value(point[None])[0])
+        return Integral(value, 0.0, "") if value > -np.inf else judge_nothing(view, point[None]), point[None]
+
+    def whole(points: Array) -> Array:
+        full = np.tile(point, (*points.shape[:-1], 1))
+        full[..., axes] = points
+        return full
+
+    target, wide, clues = view.target, view.wide, view.clues
+    if len(axes) < len(point):
+        target, clues = target.restricted(axes, point), clues.restricted(axes, point)
+        wide, hints = Wide(wide.centre[axes], wide.scale[axes]), hints[:, axes]
+    integrator = Integrator(target, wide, hints[np.isfinite(hints).all(axis=1)], effort, rng, clues)
+    probes = whole(wide.sample(8, np.random.default_rng(0)))
+    try:
+        result = integrator.within_budget(lambda: estimate(integrator), "")
+    except NoMass:
+        return judge_nothing(view, probes), probes
+    if result.draws is None:
+        return result, probes[:2]
+    draws = whole(result.draws)
+    flags = *judge_undefined(view, [whole(row) for row in effort.nan_points], draws), *judge_range(view, draws)
+    return replace(result, draws=draws).flagged(*flags), np.array([draws[0, -1], draws[-1, 0], probes[0]])
+
+
+def integrate_view(
+    view: View,
+    estimate: Callable[[Integrator], Integral],
+    hints: Array,
+    effort: Effort,
+    rng: np.random.Generator,
+    held: tuple[Array, Array] | None = None,
+) -> Integral:
+    """The integral of a view's joint density. It is -inf if no mass is found, and flagged unless there can be none.
+
+    If the compiled density turns out not to be the model's, the work is done again with PyTensor's own.
+
+    Parameters
+    ----------
+    estimate
+        Chooses the method, as ``lambda integrator: integrator.auto(precision)`` does.
+    hints
+        Points, as rows, from which to look for peaks. The first is the initial point.
+    held
+        For the integral over a slice: the axes that stay free, and a point that gives the others their values.
+    """
+    axes, point = held or (np.arange(view.coordinates.dim), view.coordinates.initial)
+    state = rng.bit_generator.state
+    while True:
+        result, points = _attempt(view, estimate, hints, effort, rng, axes, point)
+        if not (gap := view.gap(points)):
+            return result
+        if view.is_literal:
+            return result.flagged(failed("density", gap, TOLERANCE))
+        _log.info("The quick form of the density is off by %.2g, so PyTensor's own is used, which is slower.", gap)
+        view.take_literally()
+        rng.bit_generator.state, effort.spent, effort.best, effort.nan_points = state, 0, None, []

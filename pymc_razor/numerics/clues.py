@@ -1,0 +1,114 @@
+"""What is known about a posterior beyond its values, and the search that uses it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pymc_razor.compat import Array
+from pymc_razor.numerics.modes import NEGLIGIBLE, Mode, Search, climb, find_modes
+from pymc_razor.numerics.proposals import Proposal, Student, Wide
+from pymc_razor.numerics.scans import widths
+from pymc_razor.numerics.stretching import Stretch
+from pymc_razor.numerics.target import Effort, Target
+
+# A peak this wide, as a share of the prior, was made by the prior, which may be holding it away from the data.
+PRIOR_LIKE = 0.2
+# In widths of the prior: further than its own draws and the wide density go.
+BEYOND = 6.0
+SCAN_STARTS = 6
+# Iterations of a climb that only has to show where it is going.
+CLIMB = 30
+
+
+@dataclass(frozen=True)
+class Clues:
+    """Each function is called only when it is needed, because it compiles something."""
+
+    draws: Array | None = None
+    """Rough draws from the prior, as rows, from all the components of its mixtures alike."""
+    spikes: Stretch | None = None
+    """For the axes on which the prior has several parts."""
+    likelihood: Callable[[], Target | None] = lambda: None
+    prior: Callable[[], Proposal | None] = lambda: None
+    """The prior as a start for tempering, which has the posterior's own funnels and spikes."""
+
+    def restricted(self, axes: Array, point: Array) -> "Clues":
+        """For the density along some coordinates, with the others held at `point`."""
+        return Clues(
+            None if self.draws is None else self.draws[:, axes],
+            self.spikes and self.spikes.restricted(axes),
+            lambda: (whole := self.likelihood()) and whole.restricted(axes, point),
+        )
+
+    def stretched(self, stretch: Stretch, dim: int) -> "Clues":
+        return Clues(
+            None if self.draws is None else stretch.forward(self.draws),
+            None,
+            lambda: (plain := self.likelihood()) and stretch.target(plain, jacobian=False),
+            lambda: (plain := self.prior()) and stretch.proposal(plain, dim),
+        )
+
+
+def _is_beyond(x: Array, wide: Wide) -> Array:
+    return np.any(np.abs(x - wide.centre) > BEYOND * wide.scale, axis=1)
+
+
+def data_peaks(target: Target, likelihood: Target, point: Array, wide: Wide) -> Array:
+    """The tops of the posterior that lie beyond the prior's bulk, as rows with the highest first.
+
+    Under a narrow prior with heavy tails the data make a second peak there, to which no start near the prior leads.
+    The climbs start from the top of the likelihood alone, and from the highest points of a scan far along each axis.
+    """
+    scale = np.maximum(widths(likelihood, point, np.arange(target.dim)), wide.scale)
+    tops = climb(likelihood, point[None], scale, CLIMB)[0]
+    tops = tops[_is_beyond(tops, wide)]
+    if len(tops):
+        tops = climb(target, tops, np.minimum(scale, np.abs(tops[0] - wide.centre) + wide.scale) / 16)[0]
+    scan = np.vstack([point + np.diag(reach * BEYOND * wide.scale) for reach in (-3, -1.5, 1.5, 3)])
+    heights = target.value(scan)
+    chosen = np.argsort(-heights)[: int(np.clip(1.5e5 / target.dim**2, 2, SCAN_STARTS))]
+    ends = np.vstack([tops, climb(target, scan[chosen], wide.scale, CLIMB)[0]])
+    ends = ends[_is_beyond(ends, wide)]
+    return ends[np.argsort(-target.value(ends))] if len(ends) else ends
+
+
+def _with_discrete_held(
+    target: Target, likelihood: Target, points: Array, wide: Wide, effort: Effort, rng: np.random.Generator
+) -> tuple[Mode, ...]:
+    """The data's far peaks, each at the discrete values of one of `points` and spread over all the others."""
+    smooth, modes = np.setdiff1d(np.arange(target.dim), target.rough), []
+    part = Wide(wide.centre[smooth], wide.scale[smooth])
+    for point in points[np.isfinite(target.value(points))]:
+        held = target.restricted(smooth, point)
+        ends = data_peaks(held, likelihood.restricted(smooth, point), point[smooth], part)
+        for mode in find_modes(held, part, ends, effort, rng).modes if len(ends) else ():
+            centre, factor = point.copy(), np.diag(wide.scale)
+            centre[smooth], factor[np.ix_(smooth, smooth)] = mode.shape.centre, mode.shape.factor
+            modes.append(replace(mode, shape=Student(centre, factor, mode.shape.dof)))
+    return tuple(sorted(modes, key=lambda mode: -mode.log_mass))
+
+
+def search(target: Target, wide: Wide, hints: Array, clues: Clues, effort: Effort, rng: np.random.Generator) -> Search:
+    """The peaks that climbs reach from the prior, and from the likelihood's top where the prior may hide it."""
+    found = find_modes(target, wide, hints, effort, rng, clues.draws)
+    spread = np.linalg.norm(found.modes[0].shape.factor, axis=1) if found.complete else np.inf
+    if len(target.rough) == target.dim or np.all(spread < PRIOR_LIKE * wide.scale):
+        return found
+    if (likelihood := clues.likelihood()) is None:
+        return found
+    # Where the likelihood alone is undefined is no concern of the posterior's.
+    likelihood = replace(effort, nan_points=[]).metered(likelihood)
+    if target.rough:
+        points = np.vstack([hints[:1], wide.sample(3, rng) if clues.draws is None else clues.draws[:3]])
+        return replace(found, modes=_with_discrete_held(target, likelihood, points, wide, effort, rng))
+    ends = data_peaks(target, likelihood, found.modes[0].shape.centre if found.modes else hints[0], wide)
+    for mode in found.modes:
+        ends = ends[mode.shape.squared_distance(ends) > 1]
+    # Where only some coordinates follow the data, the posterior may be higher than where all do.
+    floor = max((mode.height for mode in found.modes), default=-np.inf) - 3 * NEGLIGIBLE - 20 * target.dim
+    if not len(ends) or not target.value(ends[:1])[0] > floor:
+        return found
+    follows = rng.random((256, target.dim)) < rng.random((256, 1))
+    crossed = np.where(follows, ends[rng.integers(len(ends), size=256)], wide.sample(256, rng))
+    return find_modes(target, wide, np.vstack([hints, ends]), effort, rng, crossed)
