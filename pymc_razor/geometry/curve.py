@@ -21,7 +21,7 @@ from pymc_razor.numerics.smc import NoMass
 from pymc_razor.numerics.sweep import by_cubature, by_importance, reweighted
 from pymc_razor.numerics.target import Effort, log_sum_exp, normalised, resample
 from pymc_razor.numerics.tempered import Landscape, log_heights
-from pymc_razor.priors.maxent.accuracy import quadrature_errors
+from pymc_razor.priors.maxent.accuracy import numerical_errors
 from pymc_razor.priors.maxent.marginal import MatchedRV
 
 # What the cubature aims at. The other errors must fit beside it within the 1e-3 that is promised.
@@ -257,7 +257,7 @@ class Curve:
         reading, errors = self.system.density.reading, np.zeros(len(sizes))
         for n in np.unique(at):
             values = self.system.coordinates.natural(x[at == n]) if self.system.dim else {}
-            found = quadrature_errors(reading, values).items()
+            found = numerical_errors(reading, values).items()
             each = [error * (1 if name in reading.free else sizes / self.system.count) for name, error in found]
             is_near = np.abs(np.log(sizes / n)) <= np.log(CHECK_RATIO)
             errors = np.maximum(errors, is_near * sum(each))

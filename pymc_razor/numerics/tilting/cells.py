@@ -15,6 +15,8 @@ from pymc_razor.numerics.tilting.axes import Axis, places
 
 CELLS = {1: 128, 2: 36}
 """Along each continuous axis, by the number of axes."""
+# Parts of a cell along each of those, over which the visits show whether the grid is fine enough.
+CUTS = {1: 4, 2: 2}
 # The share of the target beyond each end of the grid, where the log density is continued linearly.
 LEFT_OUT = {1: 1e-5, 2: 1e-4}
 # Weights of the squared second differences of the log density, which continues it into unvisited cells, and
@@ -60,6 +62,8 @@ class Cells:
         ]
         self.shape = tuple(map(len, self.knots))
         self.size = int(np.prod(self.shape))
+        self._cuts = tuple(1 if axis.is_discrete else CUTS[dim] for axis in axes)
+        self.parts = int(np.prod(self._cuts))
         self._origin, self.widths = np.array([(line[0], line[1] - line[0]) for line in self.knots]).T
         self.allowed = np.ones(self.size + 1, bool)
         self.allowed[-1] = False
@@ -82,6 +86,11 @@ class Cells:
     def of(self, t: Array) -> Array:
         """The cell of each row of statistics, or `size` if it has none."""
         return self._of(places(self.axes, t))
+
+    def part_of(self, t: Array) -> Array:
+        """For each row of statistics, in which of its cell's `parts` it lies. Along a count a cell is not divided."""
+        inside = np.nan_to_num(((places(self.axes, t) - self._origin) / self.widths + 0.5) % 1)
+        return np.ravel_multi_index(tuple((inside * self._cuts).astype(int).T), self._cuts, mode="clip")
 
     def correction(self, values: Array, record: Record, ratios: Array, counts: Array) -> Array:
         """What to add to the log density `values`, under whose reciprocal the record was made.

@@ -30,11 +30,23 @@ POOL = 2**21
 """Numbers in the states that are kept."""
 
 
+@dataclass(frozen=True, eq=False)
+class LocalError:
+    """The standard error of the log density at rows of statistics. Beyond the cells it is the largest in any."""
+
+    cells: Cells
+    errors: Array
+
+    def __call__(self, t: Array) -> Array:
+        return np.r_[self.errors, self.errors.max()][self.cells.of(t)]
+
+
 @dataclass(frozen=True)
 class Estimate:
     log_density: Tabulated
     error: float
     """Of the log density: the root mean square over the target."""
+    error_at: "LocalError"
     unreached: float
     """The share of the target in cells that no chain entered."""
     states: Array
@@ -83,8 +95,11 @@ class _Run:
             np.empty((steps, len(self.u)), int),
             np.empty((steps, len(self.u))),
         )
+        self.visits_within = np.zeros((REPLICAS, size, self.cells.parts))
         for step in range(steps):
             here[step] = self.cells.of(chains.t)
+            if step % 4 == 0:
+                np.add.at(self.visits_within, (offsets // size, here[step], self.cells.part_of(chains.t)), 1)
             proposed, chances[step] = chains.step(self.rng)
             there[step] = self.cells.of(proposed)
             if step % ROUND == ROUND - 1:
@@ -95,6 +110,17 @@ class _Run:
         visits = np.bincount(here.ravel(), minlength=REPLICAS * size).reshape(REPLICAS, size)
         flows = sparse.csr_array((chances[crossing], (here[crossing], there[crossing])), (REPLICAS * size, size))
         return [Record(visits[r].astype(float), flows[r * size : (r + 1) * size]) for r in range(REPLICAS)]
+
+    def roughness(self) -> Array:
+        """The squared error in each part of each cell that the grid is too coarse to mend, from the last records.
+
+        Where the density jumps or spikes within a cell, the visits there are uneven. Their noise is taken off, so
+        some values are negative.
+        """
+        visits = self.visits_within
+        even = visits.mean(axis=2, keepdims=True)
+        excess = (visits - even) / np.maximum(even.mean(axis=0), 1e-300)
+        return excess.mean(axis=0) ** 2 - excess.var(axis=0, ddof=1) / REPLICAS
 
     def spread_out(self) -> None:
         """Share the chains evenly between the cells that they are in."""
@@ -135,10 +161,19 @@ def flat_histogram(
         unreached = float(shares[visits <= REACHED * visits.sum() / cells.allowed.sum()].sum())
         change = run.correction(records)
         others = [run.correction(records[:r] + records[r + 1 :], r) for r in range(REPLICAS)]
-        noise = typical((REPLICAS - 1) * np.var(others, axis=0))
+        noise = typical(variances := (REPLICAS - 1) * np.var(others, axis=0))
         # The change holds the last run's error too, which was made with half the steps or as many.
         error = max(noise, typical(change**2) / np.sqrt(3 if spent else 2))
         run.values += change
         spent, steps = spent + steps, 2 * steps
         if error < PRECISION or spent + steps > most or unreached > 0.01:
-            return Estimate(Tabulated(cells.axes, run.surface(run.values)), error, unreached, np.vstack(run.pool))
+            break
+    # Each part of a cell counts by the target's mass in it.
+    own = cells.of(target) * cells.parts + cells.part_of(target)
+    parts = np.bincount(own, minlength=(cells.size + 1) * cells.parts)
+    parts = parts.reshape(-1, cells.parts)[:-1] + 1e-9
+    rough = (run.roughness() * parts).sum(axis=1) / parts.sum(axis=1)
+    local = np.sqrt(variances * (error / max(noise, 1e-300)) ** 2 + np.maximum(rough, 0))
+    error = float(np.sqrt(error**2 + max(shares @ rough / shares.sum(), 0)))
+    table = Tabulated(cells.axes, run.surface(run.values))
+    return Estimate(table, error, LocalError(cells, local), unreached, np.vstack(run.pool))

@@ -9,12 +9,13 @@ from pymc_razor.compat import Array
 from pymc_razor.graph.batched.program import Program
 from pymc_razor.graph.reading import Reading
 from pymc_razor.priors.maxent.distribution import MaxEntRV
+from pymc_razor.priors.maxent.marginal import MatchedRV
 
 # Draws at which the error is looked at.
 DRAWS = 12
 
 
-def quadrature_errors(reading: Reading, values: Mapping[str, Array]) -> dict[str, float]:
+def numerical_errors(reading: Reading, values: Mapping[str, Array]) -> dict[str, float]:
     """For each variable that has any, the mean error of its whole log density at these draws of the free ones.
 
     Entries with like multipliers have like errors of ln Z, so those are added as they stand.
@@ -38,9 +39,14 @@ def quadrature_errors(reading: Reading, values: Mapping[str, Array]) -> dict[str
                 each = found.error[np.isfinite(found.cumulants[0])]
                 total = each.mean() * size / np.prod(op.family.shape) if each.size else 0.0
                 errors[rv.name] = errors.get(rv.name, 0.0) + float(total)
+    for name, op in ((name, reading.free[name].rv.owner.op) for name in values):
+        if isinstance(op, MatchedRV):
+            # The Op states its error over the target, and the draws may lie where it is larger.
+            local = op.matched.errors(op.matched.columns(values[name])[:, 1:])
+            errors[name] = float(np.sqrt(max(np.mean(local**2) - op.normaliser_error**2, 0)))
     return errors
 
 
-def quadrature_error(reading: Reading, values: Mapping[str, Array]) -> float:
+def numerical_error(reading: Reading, values: Mapping[str, Array]) -> float:
     """Of the log of the model's evidence, if the draws are from its posterior."""
-    return sum(quadrature_errors(reading, values).values())
+    return sum(numerical_errors(reading, values).values())

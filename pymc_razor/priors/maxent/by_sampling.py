@@ -150,4 +150,4 @@ def by_sampling(
     refuse_lost(estimate.unreached, "Sampling never reached those values: the base rules them out, or nearly so.")
     given = _Draws(walk, outcomes, estimate.log_density, target, estimate.states)
     given.focus(draws[:2048], rng)
-    return Solution("sampling", support, estimate.log_density, given, estimate.error, cut)
+    return Solution("sampling", support, estimate.log_density, given, estimate.error, cut, error_at=estimate.error_at)

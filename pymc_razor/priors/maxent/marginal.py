@@ -38,6 +38,8 @@ class Solution:
     """The share of the target that is cut off."""
     inverse: Function | None = None
     """From the statistics to the arguments of `log_density` and the log Jacobian, if they are not the same."""
+    error_at: Callable[[Array], Array] | None = None
+    """At rows of statistics, if it varies. `error` is its root mean square over the target."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,9 +76,13 @@ class Matched:
         return self._tilt(t)[:, 0]
 
     def covers(self, t: Array) -> Array:
-        """At which rows of statistics the tilt is known to about the stated error."""
+        """At which rows of statistics the tilt is measured, and not only continued."""
         table = self.solution.log_density
         return table.covers(t) if isinstance(table, Tabulated | Patched) else np.ones(len(t), bool)
+
+    def errors(self, t: Array) -> Array:
+        """Of the tilt, at rows of statistics."""
+        return self.solution.error_at(t) if self.solution.error_at else np.full(len(t), self.solution.error)
 
     def log_density(self, value: Tensor) -> Tensor:
         log_base, *statistics = self.columns.of(value)
@@ -129,7 +135,7 @@ class MatchedRV(Joined):
         return self.matched.solution.error
 
     def extrapolated_share(self, values: Array) -> float:
-        """Of these outcomes, the share whose statistic lies where its density is not known to the stated error."""
+        """Of these outcomes, the share whose statistic lies beyond where its density was measured."""
         return float(np.mean(~self.matched.covers(self.matched.columns(values)[:, 1:])))
 
     def rng_fn(self, rng: np.random.Generator, size: Sequence[int] | None) -> Array:

@@ -21,6 +21,7 @@ from pymc_razor.numerics.quiet import quietly
 from pymc_razor.priors.maxent.distribution import MaxEntRV
 from pymc_razor.priors.maxent.family import as_rows, shown
 from pymc_razor.priors.maxent.marginal import Matched, MatchedRV
+from pymc_razor.priors.maxent.matching import LARGEST_ERROR as LARGEST_MATCHED_ERROR
 
 # The standard error to aim for where several hyperparameters need sampling, and the one to warn at.
 PRECISION, LARGEST_ERROR = 5e-4, 5e-3
@@ -84,9 +85,12 @@ def _hierarchical(model: pm.Model, name: str, rows: Array) -> tuple[Array, str]:
 
 def _matched(matched: Matched, rows: Array) -> tuple[Array, str]:
     values = matched.log_tilt(rows)
-    if not (beyond := np.isfinite(values) & ~matched.covers(rows)).any():
-        return values, ""
-    return values, f"is extrapolated at {shown(rows[beyond][0])}, or less accurate than stated. Widen the target."
+    if (beyond := np.isfinite(values) & ~matched.covers(rows)).any():
+        return values, f"is extrapolated at {shown(rows[beyond][0])}, beyond where it was measured. Widen the target."
+    if (errors := np.where(np.isfinite(values), matched.errors(rows), 0)).max() > LARGEST_MATCHED_ERROR:
+        worst = shown(rows[errors.argmax()])
+        return values, f"has an error of {errors.max():.2g} at {worst}. Use a less extreme value."
+    return values, ""
 
 
 def log_tilt(model: pm.Model | None, name: str, mean_features: Any) -> float | Array:
@@ -108,7 +112,7 @@ def log_tilt(model: pm.Model | None, name: str, mean_features: Any) -> float | A
     -------
     float or numpy.ndarray
         One value for each row. A `ReliabilityWarning` is issued if the integral's error exceeds 0.005,
-        or if a sampled density had to be extrapolated.
+        or if a matched prior's has to be extrapolated or has an error above 0.05.
 
     Examples
     --------

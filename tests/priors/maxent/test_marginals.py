@@ -10,6 +10,9 @@ import pytest
 from scipy import special, stats
 
 import pymc_razor as pmr
+from pymc_razor.graph.reading import Reading
+from pymc_razor.numerics.tilting import flat
+from pymc_razor.priors.maxent.accuracy import numerical_error
 from tests.judging import QUIET, assert_right
 from tests.priors.maxent.tools import value
 
@@ -133,6 +136,21 @@ def test_a_statistic_that_is_sampled():
         pm.Normal("y", pt.log(fitted["x"]), 0.01, observed=np.linspace(-15, -13, fitted["x"].type.shape[0]))
     with pytest.warns(pmr.ReliabilityWarning, match="extrapolation"):
         pmr.evidence(fitted, **QUIET)
+
+
+def test_a_jump_that_the_grid_cannot_follow_counts_in_the_error(monkeypatch):
+    monkeypatch.setattr(flat, "WORK", 1.5e7)
+    base = pm.Mixture.dist([0.5, 0.5], [pm.Uniform.dist(0, 1), pm.Uniform.dist(0, 4)], shape=2)
+    with pytest.warns(pmr.ReliabilityWarning, match="found by sampling"):
+        model = matched(base, pt.max, pm.Uniform.dist(0.9, 1.1))
+    t = np.linspace(0.901, 1.099, 200)
+    exact = np.log(5) - np.log(2 * np.where(t < 1, 0.625**2 * t, (0.5 + t / 8) / 8))
+    with pytest.warns(pmr.ReliabilityWarning, match="has an error"):
+        errors = pmr.log_tilt(model, "x", t[:, None]) - exact
+    stated = model["x"].owner.op.normaliser_error
+    assert np.sqrt(np.mean(errors**2)) < 2 * stated
+    # Draws at the jump bring more error than the target does on average.
+    assert numerical_error(Reading(model), {"x": np.array([[0.5, 0.99], [0.5, 1.01]])}) > stated / 2
 
 
 def test_a_small_part_of_the_target_is_cut_off():
