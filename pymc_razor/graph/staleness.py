@@ -1,19 +1,37 @@
 """Whether a model still matches the Jeffreys prior that was built for it."""
 
-import pymc as pm
+from collections.abc import Collection
 
-from pymc_razor.compat import Tensor
+import pymc as pm
+from pytensor.graph.traversal import ancestors
+
+from pymc_razor.compat import Tensor, is_kind
 from pymc_razor.errors import DataMismatchError, ImproperPriorError, UnsupportedModelError, quoted
 from pymc_razor.graph.reading import digest, observations
 from pymc_razor.graph.surgery import data_in
 from pymc_razor.graph.swapped import JeffreysRecord, JeffreysRV
 
 
-def containers_of(model: pm.Model) -> dict[str, Tensor]:
-    """The data containers that the likelihood reads, by name."""
-    found = [v for v in data_in(model.observed_RVs + model.potentials) if v not in model.dim_lengths.values()]
-    unnamed = [v for v in found if v.name is None]
-    return {v.name or f"unnamed shared variable {unnamed.index(v)}": v for v in found}
+def _closed_over(model: pm.Model) -> list[Tensor]:
+    """The containers that a user's `logp` reads without being given them. A copy of the model reads the same ones."""
+    found = []
+    for rv in ancestors(model.observed_RVs, blockers=model.free_RVs):
+        op = rv.owner.op if rv.owner and rv not in model.free_RVs else None
+        is_custom = is_kind(op, "CustomDistRV", "CustomSymbolicDistRV") and not getattr(op, "inline_logprob", False)
+        if is_custom and hasattr(rv, "dtype"):
+            given = data_in([rv])
+            found += [v for v in data_in([pm.logp(rv, rv.type(), warn_rvs=False)]) if v not in given]
+    return found
+
+
+def containers_of(model: pm.Model, blockers: Collection[Tensor] = ()) -> dict[str, Tensor]:
+    """The data containers that the likelihood reads, by name, leaving out those that it reads through `blockers`."""
+    likelihood, hidden = model.observed_RVs + model.potentials, _closed_over(model)
+    copies = [model.named_vars[v.name] for v in hidden if isinstance(model.named_vars.get(v.name), type(v))]
+    found = [v for v in data_in(likelihood) + copies if v not in model.dim_lengths.values()]
+    unnamed, read = [v for v in found if v.name is None], data_in(likelihood, blockers) + copies
+    named = {v.name or f"unnamed shared variable {unnamed.index(v)}": v for v in found if v in read}
+    return named | {f"{v.name or i} in a logp": v for i, v in enumerate(hidden)}
 
 
 def refuse_fixed(model: pm.Model, record: JeffreysRecord) -> None:

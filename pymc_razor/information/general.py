@@ -157,7 +157,7 @@ class _Rows:
 
     def __init__(self, probes: Probes, name: str, rv: Tensor, latent: Free | None, fineness: int) -> None:
         reading = probes.reading
-        self.probes, self.name, self.latent = probes, name, latent
+        self.probes, self.name, self.latent, self.fineness = probes, name, latent, fineness
         row = self.row = Row(reading, latent.symbol if latent else None)
         self.scalar = row.of(rv)
         self.prior = row.of(latent.rv) if latent else None
@@ -303,7 +303,8 @@ def _audited(read: _Rows, rv: Tensor, data: Array) -> Quadrature:
     if read.latent and len(rows):
         shifted = np.column_stack([rows[:, :-1], np.full(len(rows), 0.37)])
         first, second = rule.information(np.stack([rows[:6], shifted[:6]]))
-        if differ(first, second, rows[:6, rule.varying]):
+        is_coarse = read.fineness == 1 and np.isnan(first).mean() > 0.5
+        if is_coarse or differ(first, second, rows[:6, rule.varying]):
             raise FailedAudit("the result depends on where the nodes for the effect lie")
     return Quadrature(read.name, rule, read.row.values, read.table)
 

@@ -20,7 +20,7 @@ from pymc_razor.graph.coordinates import steps_of
 from pymc_razor.graph.reading import Reading, digest
 from pymc_razor.graph.rebuilding import rebuilt
 from pymc_razor.graph.staleness import containers_of, describe_divergence
-from pymc_razor.graph.surgery import data_in, depends, substitute, total
+from pymc_razor.graph.surgery import depends, substitute, total
 from pymc_razor.graph.swapped import JeffreysRecord, member, record_of
 from pymc_razor.information.parameters import chosen_names, flat_names, refuse_unfit
 from pymc_razor.information.structure import structure
@@ -218,7 +218,6 @@ def jeffreys(
     log_density = pt.switch(pt.isnan(log_density), np.float64(-np.inf), log_density)
     given = [name for name in chart.kept if depends(log_density, {reading.free[name].symbol})]
     start = chart.values(chart.centre)
-    read = data_in(model.observed_RVs + model.potentials, blockers=model.free_RVs)
     record = JeffreysRecord(
         supports=supports,
         given=tuple(given),
@@ -232,7 +231,7 @@ def jeffreys(
         is_joint=len(groups) == 1,
         n_obs=count,
         constraints=tuple(cuts),
-        data={name: digest(v.get_value()) for name, v in containers_of(model).items() if v in read},
+        data={name: digest(v.get_value()) for name, v in containers_of(model, model.free_RVs).items()},
         observed_shapes={seen.name: seen.data.shape for seen in reading.observed},
         latent=tuple(found.non_centred),
         outcomes=tuple(as_names("outcomes", outcomes, list(reading.free), "a free variable")),

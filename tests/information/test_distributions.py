@@ -153,6 +153,7 @@ def test_the_hyperparameters_of_a_gaussian_process():
 
 
 def test_a_registered_formula_is_used_and_checked():
+    """Nothing can contradict it, as the `logp` has neither a sampler nor a mass of one."""
     with pm.Model() as model:
         y = pm.CustomDist("y", pm.Flat("a"), pm.Flat("b"), logp=lambda y, a, b: -((y - a - b) ** 2), observed=[0.0])
     pmr.register_information(y)(lambda a, b: [[2, a], [a, 3]])

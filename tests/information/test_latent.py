@@ -68,7 +68,7 @@ def test_linear_gaussian_layers(name, centred):
         [[np.trace(inverse @ a @ inverse @ b) / 2 for a in slopes(cov, POINT)] for b in slopes(cov, POINT)]
     )
     exact[0, 0] = inverse.sum()
-    found = pmr.fisher_information(model, latent=None if centred else ["a", "b"])(POINT)
+    found = pmr.fisher_information(model)(POINT)
     np.testing.assert_allclose(found, exact, rtol=1e-6, atol=1e-9)
 
 
@@ -106,7 +106,7 @@ def test_a_random_intercept_under_counts(family, centred):
     exact = sum(
         n * summed(np.array(list(itertools.product(counts, repeat=m))), pmf, point) for n, m in [(2, 2), (1, 1)]
     )
-    found = pmr.fisher_information(model, latent=None if centred else ["a"])(point)
+    found = pmr.fisher_information(model)(point)
     np.testing.assert_allclose(found, exact, rtol=1e-5)
 
 
@@ -158,7 +158,7 @@ def test_the_evidence_of_a_swapped_hierarchy(centred):
     y = np.array([0.3, -1.2, 2.5, 1.9, 0.1, 3.0])
     with pm.Model() as model:
         pm.Normal("y", effect("a", pm.Uniform("mu", -20, 20), pm.Uniform("tau", 0, 20), 6, centred), 1, observed=y)
-    swapped = pmr.jeffreys(model, latent=None if centred else ["a"])
+    swapped = pmr.jeffreys(model)
 
     def log_root(mu, tau):
         return np.log(np.sqrt(2) * tau) - 1.5 * np.log1p(tau**2)

@@ -1,0 +1,11 @@
+"""A few of the random likelihoods and hierarchies."""
+
+import pytest
+
+from tests.generators.information import trial
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_information_is_right(seed):
+    is_regular, outcome, story = trial(seed)
+    assert outcome == "right" or (outcome == "refused" and not is_regular), story
