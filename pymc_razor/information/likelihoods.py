@@ -116,7 +116,7 @@ class _Likelihood:
         warnings.warn(
             f"The closed form for the Fisher information of {self.name!r} does not agree with its `logp`, so the "
             "information comes from quadrature, which is slower. If you registered the formula, correct it.",
-            stacklevel=7,
+            stacklevel=6,
         )
         return self.information(general.terms())
 
@@ -127,9 +127,8 @@ class _Likelihood:
         distances = [trial.distance for here in trials(*arguments, QUICK) for trial in here]
         is_suspect = max(distances, default=0) > SUSPECT
         # Simulation is quick, and quadrature is sharp and needs no sampler.
-        if (is_suspect or not distances or _is_foreign(self.probes.alone(self.rv))) and (
-            general := self._in_place_of(terms)
-        ):
+        is_doubted = is_suspect or not distances or _is_foreign(self.probes.alone(self.rv))
+        if is_doubted and (general := self._in_place_of(terms)):
             return general
         for here in trials(*arguments, THOROUGH) if is_suspect else ():
             if refuted := [t for t in here if t.distance > REFUTED and all(other.is_sound for other in here)]:

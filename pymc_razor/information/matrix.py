@@ -23,8 +23,8 @@ from pymc_razor.information.terms import Source, Term
 MOST_PARAMETERS = 200
 # Entries of one Jacobian, parameters times rows: 800 MB.
 LARGEST_JACOBIAN = 10**8
-# A pivot this small beside its diagonal entry is rounding.
-SMALLEST_PIVOT = 1e-14
+# An eigenvalue of J's correlation matrix that is this small is rounding.
+SMALLEST_EIGENVALUE = 3e-15
 # Below this smallest eigenvalue of J's correlation matrix, a change of basis saves digits.
 ILL_CONDITIONED = 1e-6
 
@@ -89,6 +89,8 @@ class Information:
 
     def __add__(self, other: "Information") -> "Information":
         """The information in both sets of data."""
+        if not (self._products and other._products):
+            return self if self._products else other
         result = Information(self.probes, [])
         result._products = self._products + other._products
         return result
@@ -205,9 +207,11 @@ class Information:
         if 0 < values[0] < ILL_CONDITIONED:
             basis = (vectors / np.sqrt(values)).T / np.sqrt(np.diag(there))
             matrix, offset = self.matrix(names, basis), -np.linalg.slogdet(basis)[1]
-        pivots = pt.diagonal(pt.linalg.cholesky(matrix))
-        trusted = pt.all(pivots**2 > SMALLEST_PIVOT * pt.diagonal(matrix))
-        return pt.switch(trusted, pt.log(pivots).sum() + offset, np.float64(np.nan))
+        factor = pt.linalg.cholesky(matrix)
+        # The squares sum to the trace of the inverse correlation matrix. The pivots alone can hide that it is singular.
+        inverse = pt.linalg.solve_triangular(factor, pt.sqrt(pt.diagonal(matrix)) * np.eye(len(there)), lower=True)
+        trusted = (inverse**2).sum() < 1 / SMALLEST_EIGENVALUE
+        return pt.switch(trusted, pt.log(pt.diagonal(factor)).sum() + offset, np.float64(np.nan))
 
     def half_log_det(self, names: Sequence[str], reference: Mapping[Tensor, Array]) -> Tensor:
         """(1/2) ln det of the block for these variables. It is not finite where floating point fails.

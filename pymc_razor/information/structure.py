@@ -1,9 +1,7 @@
 """Which variables count as data and which are integrated out, and the information that results."""
 
-import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
 from typing import Any
 
 from pymc_razor.arguments import as_names
@@ -114,14 +112,14 @@ def structure(
     tangents = {name: directions(reading.free[name].initial.shape, is_simplex(reading.free[name])) for name in names}
     probes = Probes(reading, tangents, transforms or {})
     try:
-        parts = [information_in(probes, seen) for seen in used if seen not in layered]
-        parts += [Information(probes, [_integrated(probes, hidden, layered, named)])] if layered else []
+        information = Information(probes, [_integrated(probes, hidden, layered, named)] if layered else [])
+        for seen in (seen for seen in used if seen not in layered):
+            information += information_in(probes, seen)
     except FailedAudit as reason:
         raise UnsupportedModelError(
             f"The likelihood has no known Fisher information, because {reason}. Write it with other Ops, or give "
             "that variable a proper prior."
         ) from None
-    information = reduce(operator.add, parts or [Information(probes, [])])
     matrix = information.matrix(names)
     if circular := [name for name in as_data if depends(matrix, {reading.free[name].symbol})]:
         raise UnsupportedModelError(

@@ -237,6 +237,8 @@ def jeffreys(
         outcomes=tuple(as_names("outcomes", outcomes, list(reading.free), "a free variable")),
     )
     _log.info("Swapped the priors of %s for Jeffreys' prior.", quoted(names))
+    if record.latent:
+        _log.info("Integrated the non-centred %s out of the information.", quoted(record.latent))
     if record.divergent:
         _log.warning(
             "%s Until then the model has a posterior but no evidence, except in comparisons where `shared` names a "
