@@ -319,7 +319,7 @@ def quadrature(probes: Probes, name: str, rv: Tensor, data: Array) -> Quadrature
             # A user's `logp` may fail in any way on a single row.
             if isinstance(error, UnsupportedModelError) or not (is_custom or isinstance(error, FailedAudit)):
                 raise
-            if isinstance(error, NotRowwise) and getattr(rv.owner.op, "ndim_supp", 0):
+            if isinstance(error, NotRowwise) and getattr(rv.owner.op, "ndim_supp", None):
                 raise
         try:
             return _audited(_Rows(probes, name, as_elementwise(probes, rv, data), None, 1), rv, data)

@@ -37,7 +37,8 @@ def scaled_normals(reading: Reading, names: Sequence[str]) -> list[str]:
     vectors = [v for v in reading.free.values() if v.initial.ndim and is_normal(v) and v.name not in names]
     # An imputed predictor is multiplied by its coefficient, but it is no effect.
     carried = {v.rv: {v.name} for v in vectors if not v.name.endswith("_unobserved")}
-    scales, named, found = {reading.free[name].rv for name in names}, set(reading.rvs), set()
+    scales, named = {reading.free[name].rv for name in names}, set(reading.rvs)
+    found: set[str] = set()
     for node in toposort(reading.rvs):
         if not named.isdisjoint(node.outputs) or is_kind(node.op, "Shape", "Shape_i"):
             continue

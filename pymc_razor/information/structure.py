@@ -56,7 +56,7 @@ def _per_row_source(probes: Probes, latent: Sequence[str], observed: Sequence[Ob
 
 def _integrated(probes: Probes, latent: Sequence[str], observed: Sequence[Observed], named: Sequence[str]) -> Source:
     """The first rule that applies and passes its audit, with its shortcuts or else without."""
-    reasons = []
+    reasons: list[Exception] = []
     for rule in (gaussian_source, random_effect_source, _per_row_source):
         for trusting in (True, False):
             try:
