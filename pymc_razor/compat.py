@@ -57,13 +57,18 @@ class PullbackOp(Op):
             return self.pullback(inputs, outputs, cotangents)
 
 
-def kind_names(op: object) -> list[str]:
+def kind_names(op: Any) -> tuple[str, ...]:
     """The class names of one of PyTensor's or PyMC's Ops, most specific first.
 
     Ops move between modules from one release to the next but keep their names. A class that a
     user defined has no kind, whatever it is called or derives from.
     """
-    return [_kind_name(cls) for cls in type(op).__mro__] if _kind_name(type(op)) else []
+    return _kind_names(op.__class__)
+
+
+@functools.lru_cache(maxsize=1024)
+def _kind_names(kind: Any) -> tuple[str, ...]:
+    return tuple(map(_kind_name, kind.__mro__)) if _kind_name(kind) else ()
 
 
 def _kind_name(cls: type) -> str:

@@ -10,6 +10,7 @@ from pymc_razor.compat import Array
 from pymc_razor.diagnostics import failed
 from pymc_razor.estimators.undefined import judge_nothing, judge_range, judge_undefined
 from pymc_razor.graph.auditing import TOLERANCE
+from pymc_razor.graph.refuting import is_refuted
 from pymc_razor.graph.view import View
 from pymc_razor.numerics.integrate import Integrator
 from pymc_razor.numerics.proposals import Wide
@@ -29,6 +30,8 @@ def _attempt(
     point: Array,
 ) -> tuple[Integral, Array]:
     """The integral, and the points at which to audit the density."""
+    if not view.joint.value(point[None])[0] > -np.inf and is_refuted(view.coordinates.reading, view.terms[1]):
+        return Integral(-np.inf, 0.0, ""), point[None]
     if not len(axes):
         value = float(view.joint.value(point[None])[0])
         return Integral(value, 0.0, "") if value > -np.inf else judge_nothing(view, point[None]), point[None]

@@ -7,7 +7,6 @@ import numpy as np
 from pymc_razor.compat import Array
 from pymc_razor.diagnostics import Diagnostic, failed
 from pymc_razor.graph.auditing import rounded_otherwise
-from pymc_razor.graph.refuting import is_refuted
 from pymc_razor.graph.view import View
 from pymc_razor.numerics.target import Integral
 
@@ -97,8 +96,6 @@ def judge_range(view: View, draws: Array | None) -> list[Diagnostic]:
 
 
 def judge_nothing(view: View, x: Array) -> Integral:
-    """The integral of a density that was zero or undefined wherever it was tried, as at the points `x`."""
-    if is_refuted(view.coordinates.reading, view.terms[1]):
-        return Integral(-np.inf, 0.0, "")
+    """The integral of a density that may have mass, but had none wherever it was tried, as at the points `x`."""
     name = "float_range" if _is_rounding(view, x[:2]).any() else "no_mass"
     return Integral(-np.inf, np.inf, "", (failed(name, 1, 0, _explained(view, x[0])),))

@@ -77,16 +77,11 @@ class Density:
         self.likelihood_terms = [reading.terms[name] for name in others]
         self.likelihood_terms += [c.value for c in observed.values() if c.value.owner or c.value.data]
         self._is_drawable = not prior_potentials and all(constant.sampler_is_exact for constant in constants.values())
-        self._is_countable = set(prior_potentials) <= set(constraints_of(model)) and all(
-            constants[name].sampler_is_exact for name in self._cut
-        )
+        self._constants, self._observed_errors = constants, [constant.error for constant in observed.values()]
+        self._are_constraints = set(prior_potentials) <= set(constraints_of(model))
         self.own = self.view({})
         self.shared = shared_prior(reading, self.record, shared) if shared else None
-        # The Potentials' own integral takes in the constants of the variables that they cut.
-        errors = [c.error for name, c in (constants | observed).items() if name not in shared and name not in self._cut]
-        swapped_error = self.record.error if self.record and self._cut.isdisjoint(self.record.supports) else 0.0
-        self._fixed_error = float(np.linalg.norm([*errors, self.shared.error if self.shared else swapped_error]))
-        self.log_prior_mass, self.error = self.measure_prior(PRECISION)
+        self.log_prior_mass, self.error = self._measured(self._cut, PRECISION)
 
     def view(self, transforms: Mapping[str, Any], prior: Sequence[Tensor] | None = None) -> View:
         """With some other transforms than the model's, and perhaps other terms for the prior."""
@@ -110,15 +105,27 @@ class Density:
         transforms = recentring(self.own.coordinates, high_point) | straightening(self.own.coordinates)
         return self.view(transforms) if transforms else self.own
 
+    def _measured(self, names: set[str], precision: float) -> tuple[float, float]:
+        """The log of the prior's integral and the error of all constants, with the prior of `names` integrated."""
+        record, value, error = self.record, 0.0, 0.0
+        is_swapped = record is not None and not names.isdisjoint(record.supports)
+        if names or self.prior_potentials:
+            priors = {name: self.prior_terms[name] for name in self.names if name in names}
+            cuts = list(dict.fromkeys([*self.prior_potentials, *(record.constraints if record and is_swapped else ())]))
+            countable = self._are_constraints and all(self._constants[name].sampler_is_exact for name in priors)
+            value, error = prior_mass(self.reading, priors, cuts, precision, countable=countable)
+        skipped = {*names, *(self.shared.supports if self.shared else ())}
+        errors = [error, *self._observed_errors, *(c.error for n, c in self._constants.items() if n not in skipped)]
+        errors.append(self.shared.error if self.shared else record.error if record and not is_swapped else 0.0)
+        return value + (self.shared.log_scale if self.shared else 0.0), float(np.linalg.norm(errors))
+
     def measure_prior(self, precision: float) -> tuple[float, float]:
-        """The log of the prior's integral, and the error of all the density's constants."""
-        value, error = 0.0, 0.0
-        if self.prior_potentials:
-            priors = {name: self.prior_terms[name] for name in self.names if name in self._cut}
-            value, error = prior_mass(
-                self.reading, priors, self.prior_potentials, precision, countable=self._is_countable
-            )
-        return value + (self.shared.log_scale if self.shared else 0.0), float(np.hypot(error, self._fixed_error))
+        """`log_prior_mass` and `error` again, with all that was normalised numerically integrated to `precision`."""
+        swapped = self.record.supports if self.record else ()
+        inexact = [name for name, constant in self._constants.items() if constant.error or name in swapped]
+        return self._measured(
+            self._cut | with_parents(self.reading, [] if self.shared else inexact, swapped), precision
+        )
 
 
 _densities: weakref.WeakKeyDictionary[pm.Model, tuple[object, Density]] = weakref.WeakKeyDictionary()

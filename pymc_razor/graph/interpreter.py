@@ -75,6 +75,7 @@ class Interpreter:
     def __init__(self, rounding: Rounding | None = None, invalid: float = -np.inf) -> None:
         self.rounding, self.invalid = rounding, invalid
         self._constants: dict[Tensor, Any] = {}
+        self._copies: dict[Any, Any] = {}
 
     def __call__(self, outputs: Sequence[Tensor], given: Mapping[Tensor, Any]) -> list[Any]:
         """The outputs' values. One that could not be computed is the exception that was raised."""
@@ -110,7 +111,9 @@ class Interpreter:
             return self._run(op.inner_outputs, dict(zip(op.inner_inputs, inputs, strict=True)))
         try:
             # An Op may keep notes on its node, which must not end up in the user's model.
-            copy = Apply(op, node.inputs, [variable.type() for variable in node.outputs])
+            if node not in self._copies:
+                self._copies[node] = Apply(op, node.inputs, [variable.type() for variable in node.outputs])
+            copy = self._copies[node]
             results = self._blockwise(copy, inputs) if is_kind(op, "Blockwise") else perform(copy, inputs)
         except UNDEFINED as failure:
             return [failure] * len(node.outputs)

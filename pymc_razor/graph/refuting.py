@@ -69,6 +69,8 @@ def _through(node: Any, ranges: Sequence[Range]) -> Range | None:
         (value,) = evaluate([op(*floats)], dict(zip(floats, [np.asarray(v, float) for v in values], strict=True)))
         return value.astype(float)
 
+    if is_kind(op, "Join", "MakeVector"):
+        return None
     if kind == "Cast":
         return ranges[0] if dtype.startswith("float") else None
     if kind:

@@ -14,7 +14,7 @@ DRAWS_PER_DIMENSION = 3
 BATCHES = 24
 # With errors from 24 batches, chance gives this once in 250,000 tries.
 STATIONARITY_ERRORS = 6.0
-MOVED_ERRORS = 4.5
+MOVED_STEPS, MOVED_ERRORS = 16, 4.5
 
 
 def convergence(draws: Array, heights: Array) -> list[Diagnostic]:
@@ -45,14 +45,20 @@ def is_moved(target: Target, x: Array, heights: Array, rng: np.random.Generator)
     The steps are of many sizes and the shifts are bounded, so this holds for funnels and heavy tails too.
     """
     low, middle, high = np.quantile(x, [0.25, 0.5, 0.75], axis=0)
-    moving = rng.random(x.shape) < np.maximum(rng.random((len(x), 1)) ** 3, 1 / target.dim)
-    size = 10 ** rng.uniform(-1, 0.3, (len(x), 1)) / np.sqrt(np.maximum(moving.sum(axis=1, keepdims=True), 1))
-    new = x + moving * size * (high - low) * rng.standard_normal(x.shape)
-    rises = target.value(new) - heights
-    before, after = (np.tanh((points - middle) / (high - low)) for points in (x, new))
-    shifts = (
-        np.column_stack([after - before, after**2 - before**2, np.tanh(rises)]) * np.exp(np.minimum(rises, 0))[:, None]
-    )
+
+    def summaries(points: Array) -> Array:
+        z = np.tanh((points - middle) / (high - low))
+        return np.column_stack([z, z**2])
+
+    new, rises = x, np.zeros(len(x))
+    for _ in range(MOVED_STEPS):
+        moving = rng.random(x.shape) < np.maximum(rng.random((len(x), 1)) ** 3, 1 / target.dim)
+        size = 10 ** rng.uniform(-1, 0.3, (len(x), 1)) / np.sqrt(np.maximum(moving.sum(axis=1, keepdims=True), 1))
+        trial = new + moving * size * (high - low) * rng.standard_normal(x.shape)
+        trial_rises = target.value(trial) - heights
+        accept = -rng.standard_exponential(len(x)) < trial_rises - rises
+        new, rises = np.where(accept[:, None], trial, new), np.where(accept, trial_rises, rises)
+    shifts = np.column_stack([summaries(new) - summaries(x), np.tanh(rises)])
     return bool(np.any(np.abs(shifts.sum(axis=0)) > MOVED_ERRORS * np.linalg.norm(shifts, axis=0)))
 
 

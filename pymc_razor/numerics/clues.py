@@ -17,6 +17,8 @@ PRIOR_LIKE = 0.2
 # In widths of the prior: further than its own draws and the wide density go.
 BEYOND = 6.0
 SCAN_STARTS = 6
+# A posterior that has fallen by this many nats just beyond the prior's bulk does not rise again.
+STEEP = 80.0
 # Iterations of a climb that only has to show where it is going.
 CLIMB = 30
 
@@ -54,6 +56,21 @@ def _is_beyond(x: Array, wide: Wide) -> Array:
     return np.any(np.abs(x - wide.centre) > BEYOND * wide.scale, axis=1)
 
 
+def _scan(point: Array, wide: Wide) -> Array:
+    """Points beyond the prior's bulk along each axis."""
+    return np.vstack([point + np.diag(reach * BEYOND * wide.scale) for reach in (-3, -1.5, 1.5, 3)])
+
+
+def may_hide_peaks(target: Target, found: Search, wide: Wide) -> bool:
+    """Whether the posterior is about as wide as the prior in some direction, and falls slowly beyond it."""
+    if not found.complete:
+        return True
+    top = found.modes[0]
+    if np.all(np.linalg.norm(top.shape.factor, axis=1) < PRIOR_LIKE * wide.scale):
+        return False
+    return bool(target.value(_scan(top.shape.centre, wide)).max() > top.height - STEEP)
+
+
 def data_peaks(target: Target, likelihood: Target, point: Array, wide: Wide) -> Array:
     """The tops of the posterior that lie beyond the prior's bulk, as rows with the highest first.
 
@@ -65,7 +82,7 @@ def data_peaks(target: Target, likelihood: Target, point: Array, wide: Wide) -> 
     tops = tops[_is_beyond(tops, wide)]
     if len(tops):
         tops = climb(target, tops, np.minimum(scale, np.abs(tops[0] - wide.centre) + wide.scale) / 16)[0]
-    scan = np.vstack([point + np.diag(reach * BEYOND * wide.scale) for reach in (-3, -1.5, 1.5, 3)])
+    scan = _scan(point, wide)
     heights = target.value(scan)
     chosen = np.argsort(-heights)[: int(np.clip(1.5e5 / target.dim**2, 2, SCAN_STARTS))]
     ends = np.vstack([tops, climb(target, scan[chosen], wide.scale, CLIMB)[0]])
@@ -92,8 +109,7 @@ def _with_discrete_held(
 def search(target: Target, wide: Wide, hints: Array, clues: Clues, effort: Effort, rng: np.random.Generator) -> Search:
     """The peaks that climbs reach from the prior, and from the likelihood's top where the prior may hide it."""
     found = find_modes(target, wide, hints, effort, rng, clues.draws)
-    spread = np.linalg.norm(found.modes[0].shape.factor, axis=1) if found.complete else np.inf
-    if len(target.rough) == target.dim or np.all(spread < PRIOR_LIKE * wide.scale):
+    if len(target.rough) == target.dim or not may_hide_peaks(target, found, wide):
         return found
     if (likelihood := clues.likelihood()) is None:
         return found

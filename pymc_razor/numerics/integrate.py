@@ -21,6 +21,7 @@ from pymc_razor.numerics.proposals import Mixture, Wide
 from pymc_razor.numerics.scans import heavy_tails, widths
 from pymc_razor.numerics.smc import FEWEST_CHAINS, NoMass, Plan, TooSlow, drift, pilot, smc
 from pymc_razor.numerics.stretching import Stretch
+from pymc_razor.numerics.tails import divergent_ends
 from pymc_razor.numerics.target import BudgetSpent, Effort, Integral, Target, log_mean_exp, normalised
 from pymc_razor.numerics.tuning import tune
 
@@ -106,6 +107,11 @@ class Integrator:
         """Run an estimate in the coordinates that suit it. It is told how to take points there."""
         if self._is_stretched:
             return estimate(self, lambda x: x)
+        is_peakless_line = self.target.dim == 1 and not self.target.rough and not self.search.modes
+        if is_peakless_line and divergent_ends(self._unmetered, self.hints[:1], self.wide.scale):
+            return Integral(
+                float(self.target.value(self.search.highest[None])[0]), np.inf, "", (failed("unbounded", 0, -CLOSING),)
+            )
         if self._easier is None:
             result = estimate(self, lambda x: x)
             axes = np.setdiff1d(np.arange(self.target.dim), self.target.rough)

@@ -120,16 +120,14 @@ def _length(stage: Stage) -> int:
     return int(np.clip(np.ceil(CHAIN_MEMORIES * stage.memory), SHORTEST_CHAIN, LONGEST_CHAIN))
 
 
-def _run(plan: Plan, chains: int, rng: np.random.Generator, *, draws: bool) -> tuple[Array, float, float, Array]:
-    """One run: the log integral at each temperature, its variance within the run, the worst Pareto k, and draws."""
+def _run(plan: Plan, chains: int, rng: np.random.Generator, *, draws: bool) -> tuple[Array, float, Array, Array]:
+    """One run: the log integral at each temperature, its variance within the run, its last log weights, and draws."""
     path = plan.path
     population = path.at(path.start.sample(chains * SHORTEST_CHAIN * plan.oversampling, rng))
     beta, rises, variance, groups = 0.0, [], 0.0, len(population.x)
-    shape = 0.0
     for stage in plan.stages:
         log_weights = (stage.kernel.beta - beta) * population.ratio
         weights = normalised(log_weights)
-        shape = max(shape, tail_shape(log_weights))
         rises.append(log_mean_exp(log_weights))
         variance += groups * weights.reshape(groups, -1).sum(axis=1).var(ddof=1)
         beta, groups = stage.kernel.beta, chains
@@ -139,7 +137,7 @@ def _run(plan: Plan, chains: int, rng: np.random.Generator, *, draws: bool) -> t
         elif draws:
             seeds = population.take(rng.permutation(resample(weights, DRAWS_PER_RUN // 4, rng)))
             population = pooled(stage.kernel.run(path, seeds, 4, rng, thin=min(int(stage.memory), 8)))
-    return np.cumsum(rises), variance, shape, population.x
+    return np.cumsum(rises), variance, log_weights, population.x
 
 
 def smc(plan: Plan, precision: float, effort: Effort, rng: np.random.Generator) -> Integral:
@@ -153,13 +151,13 @@ def smc(plan: Plan, precision: float, effort: Effort, rng: np.random.Generator) 
     chains = int(max(min(max(wanted, FEWEST_CHAINS), most, affordable), 16))
     courses: list[Array] = []
     variances: list[float] = []
-    shapes: list[float] = []
+    last: list[Array] = []
     draws: list[Array] = []
     needed = float(RUNS)
     while True:
         effort.report("sampling", len(courses) / needed)
-        course, variance, shape, x = _run(plan, chains, rng, draws=len(draws) < RUNS)
-        shapes.append(shape)
+        course, variance, log_weights, x = _run(plan, chains, rng, draws=len(draws) < RUNS)
+        last = [*last, log_weights][:RUNS]
         courses.append(course)
         values = np.array(courses)[:, -1]
         variances.append(variance)
@@ -181,8 +179,8 @@ def smc(plan: Plan, precision: float, effort: Effort, rng: np.random.Generator) 
         if not spread <= RUN_SPREAD:
             if 4 * chains > most:
                 return result.flagged(failed("run_spread", spread, RUN_SPREAD))
-            chains, courses, variances, shapes, draws, needed = 4 * chains, [], [], [], [], RUNS
-        elif (shape := float(np.median(shapes))) > PARETO_K:
+            chains, courses, variances, last, draws, needed = 4 * chains, [], [], [], [], RUNS
+        elif (shape := tail_shape(np.concatenate(last))) > PARETO_K:
             return result.flagged(failed("pareto_k", shape, PARETO_K))
         elif error > precision:
             needed = count * min(1.2 * (error / precision) ** 2, 8)

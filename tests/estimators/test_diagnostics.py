@@ -118,8 +118,8 @@ def test_a_few_divergences_are_forgiven_only_if_our_own_chains_confirm_the_estim
 
 def test_overlap():
     with pm.Model() as model:
-        pm.Cauchy("mu", 0, 1, shape=100)
-    result = flagged(model, idata(np.random.default_rng(0).standard_cauchy((2, 300, 100))))
+        pm.Gamma("mu", 0.5, 1, shape=100)
+    result = flagged(model, idata(np.random.default_rng(0).gamma(0.5, size=(2, 300, 100))))
     assert "overlap" in flags(result)
     assert result.error == np.inf
 

@@ -233,7 +233,8 @@ def test_bad_options(options, error, message):
     [
         (lambda m: pm.Normal("y", m, observed=[1.0, -np.inf]), "'y' hold 1 infinite"),
         (lambda m: pm.Normal("y", m * np.array([1, np.nan]), observed=[1.0, 2.0]), "'y' gives nan and reads"),
-        (lambda m: pm.Poisson("y", pt.exp(m), observed=[-1]), "'y' gives -inf"),
+        (lambda m: pm.Normal("y", m * np.ones(3) + pm.Data("x", np.ones(2)), observed=[1.0, 2, 3]), "shapes"),
+        (lambda m: pm.Normal("y", m, -pt.exp(m), observed=[1.0]), "parameters are invalid"),
         (lambda m: pm.Normal("y", m, observed=[1.0], total_size=9), "'y' uses a minibatch"),
         (lambda m: pm.Normal("y", m, observed=pm.Minibatch(np.ones(9), batch_size=3), total_size=9), "minibatch"),
         (lambda m: pm.Simulator("y", lambda rng, m, size: rng.normal(m, size=size), m, observed=[1.0]), "Simulator"),

@@ -35,7 +35,7 @@ _SCALAR: dict[str, Step] = {
     "OR": _chain(np.bitwise_or),
     "Maximum": _chain(np.maximum),
     "Minimum": _chain(np.minimum),
-    "Clip": lambda x, low, high: np.minimum(np.maximum(x, low), high),
+    "Clip": lambda x, low, high: np.where(x < low, low, np.where(x > high, high, x)),
     "Second": lambda model, x: np.broadcast_to(x, np.broadcast_shapes(np.shape(model), np.shape(x))),
     "Identity": lambda x: x,
     "Cast": lambda x: x,

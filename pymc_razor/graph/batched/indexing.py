@@ -71,7 +71,7 @@ def _rearrange(node: Any, slots: Sequence[Slot]) -> Step:
     for i in moved:
         size = np.size(values[i])
         values[i], count = np.arange(count, count + size).reshape(np.shape(values[i])), count + size
-    inputs = [v.astype("int64") if i in moved else v for i, v in enumerate(node.inputs)]
+    inputs = [v.type.clone(dtype="int64")() if i in moved else v for i, v in enumerate(node.inputs)]
     tables = [np.arange(count)] if is_kind(node.op, "MakeVector") else perform(node.op.make_node(*inputs), values)
 
     def step(*arrays: Array) -> Any:

@@ -186,11 +186,12 @@ def _whole_graph(
         except UNDEFINED:
             return [np.full(slot.example.shape, np.nan) for slot in results]
 
-    def step(*arrays: Array) -> Any:
-        columns = [np.stack(column) for column in zip(*map(at, zip(*arrays, strict=True)), strict=True)]
+    def step(counter: Array, *arrays: Array) -> Any:
+        rows = [at([array[i] for array in arrays]) for i in range(len(counter))]
+        columns = [np.stack(column) for column in zip(*rows, strict=True)]
         return columns if len(columns) > 1 else columns[0]
 
-    tape.records.append(Record("", step, tuple(inputs), tuple(results), None))
+    tape.records.append(Record("", step, (tape.counter, *inputs), tuple(results), None))
     tape.unbatched.add("a loop, or a shape that depends on a variable")
     return results
 

@@ -1,0 +1,146 @@
+"""Each audit catches a wrong shortcut that is planted for it, and the slower route gives the right answer."""
+
+import itertools
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+from pytensor.graph.basic import Apply
+from pytensor.graph.op import Op
+from scipy import special, stats
+
+import pymc_razor as pmr
+from pymc_razor.compat import PullbackOp
+from pymc_razor.graph import constants, reading, view
+from pymc_razor.graph.batched import elementwise
+from pymc_razor.graph.density import density_of
+from pymc_razor.numerics import integrate, smc
+from pymc_razor.numerics.moves import Path
+from pymc_razor.numerics.proposals import Wide
+from pymc_razor.numerics.target import Effort, Target
+from tests.awkward import CASES, Y, gaussian
+from tests.judging import QUIET, assert_right, flags, log_integral
+
+
+def test_a_wrong_rule_in_the_compiler(monkeypatch):
+    monkeypatch.setitem(elementwise._SCALAR, "Sinh", lambda x: 1.01 * np.sinh(x))
+    with pm.Model() as model:
+        pm.Normal("y", pt.sinh(pm.Normal("b")), 0.1, observed=3.0)
+    exact = log_integral(lambda b: stats.norm.logpdf(b) + stats.norm.logpdf(3, np.sinh(b), 0.1), (1, 3))
+    assert_right(pmr.evidence(model, **QUIET), exact)
+    assert density_of(model).sampling.is_literal
+
+
+def test_a_wrong_reading_of_a_constant(monkeypatch):
+    monkeypatch.setattr(reading, "with_safe_powers", lambda graphs: [graph + 0.01 for graph in graphs])
+    with pm.Model() as model:
+        pm.Normal("y", 0, 1, observed=Y)
+    assert pmr.evidence(model, **QUIET).log_evidence == pytest.approx(stats.norm.logpdf(Y).sum())
+
+
+def test_a_density_that_changes_from_call_to_call():
+    calls = itertools.count()
+
+    class Drifting(Op):
+        def make_node(self, x):
+            return Apply(self, [x], [x.type()])
+
+        def perform(self, node, inputs, outputs):
+            outputs[0][0] = np.asarray(inputs[0] + 0.01 * next(calls))
+
+    with pm.Model() as model:
+        pm.Normal("y", Drifting()(pt.constant(np.float64(0))) + pm.Bernoulli("k", 0.5), 1, observed=Y)
+    with pytest.warns(pmr.ReliabilityWarning):
+        assert "density" in flags(pmr.evidence(model, **QUIET))
+
+
+def test_rounding_is_not_taken_for_a_wrong_density():
+    for name in ("ordered_logistic_with_an_outlier", "timestamps", "probit_with_guessing"):
+        own, rng = density_of(CASES[name]()[0]).sampling, np.random.default_rng(0)
+        with np.errstate(all="ignore"):
+            assert own.gap(own.wide.sample(12, rng)) == 0
+
+
+def test_a_wrong_gradient():
+    class Copy(PullbackOp):
+        def make_node(self, x):
+            return Apply(self, [x], [x.type()])
+
+        def perform(self, node, inputs, outputs):
+            outputs[0][0] = inputs[0].copy()
+
+        def pullback(self, inputs, outputs, cotangents):
+            return [cotangents[0] / 2]
+
+    with pm.Model() as model:
+        pm.Normal("y", Copy()(pm.Normal("b")), 1, observed=Y)
+    assert density_of(model).sampling.target.gradient is None
+    assert_right(pmr.evidence(model, method="series", **QUIET), gaussian(Y, np.eye(5) + 1))
+
+
+def test_a_sampler_that_does_not_follow_its_density(monkeypatch):
+    def model_of():
+        with pm.Model() as model:
+            pm.Normal("y", pm.Gumbel("b", 0, 1) + pm.Bernoulli("k", 0.5), 0.2, observed=2.0)
+        return model
+
+    assert density_of(model_of()).sampling.clues.prior() is not None
+    wider = classmethod(lambda cls, rng, mu, beta, size: rng.gumbel(mu, 1.3 * beta, size))
+    monkeypatch.setattr(type(pm.Gumbel.dist(0, 1).owner.op), "rng_fn", wider)
+    assert density_of(model_of()).sampling.clues.prior() is None
+    parts = [
+        log_integral(lambda b, k=k: stats.gumbel_r.logpdf(b) + stats.norm.logpdf(2, b + k, 0.2), (-1, 4))
+        for k in (0, 1)
+    ]
+    assert_right(pmr.evidence(model_of(), **QUIET), special.logsumexp(parts) - np.log(2))
+
+
+def test_a_wrong_constant_for_a_prior(monkeypatch):
+    monkeypatch.setattr(constants, "_closed_form", lambda *_: pt.constant(np.log(5.0)))
+    with pm.Model() as model:
+        pm.Normal("x", shape=3, transform=pm.distributions.transforms.ordered, initval=[-1, 0, 1])
+    assert_right(pmr.evidence(model, **QUIET), 0.0)
+
+
+def test_counts_that_are_read_as_continuous(monkeypatch):
+    monkeypatch.setattr(reading, "takes_whole_values", lambda rv: False)
+    with pm.Model() as model:
+        pm.CustomDist("x", 2.0, dist=lambda s, size: pt.maximum(pm.Normal.dist(0, s, size=size), 0))
+    with pytest.raises(pmr.UnsupportedModelError, match="'x'"):
+        pmr.evidence(model, **QUIET)
+
+
+def test_a_constrained_prior_whose_integral_misses_a_spike(monkeypatch):
+    monkeypatch.setattr(view, "spikes", lambda *_: None)
+    density = density_of(CASES["constrained_spike_and_slab"]()[0])
+    assert density.log_prior_mass == pytest.approx(np.log(0.75), abs=4 * density.error)
+
+
+def test_a_search_that_misses_the_peak_of_the_data(monkeypatch):
+    """The audit is switched off to show that it is what finds the peak."""
+    model, exact = CASES["data_overrule_a_narrow_hyperprior"]()
+    assert_right(pmr.evidence(model, **QUIET), exact)
+    monkeypatch.setattr("pymc_razor.numerics.clues.data_peaks", lambda target, *_: np.empty((0, target.dim)))
+    assert pmr.evidence(model, **QUIET).log_evidence < exact - 1
+
+
+def test_a_wall_that_rounding_made(monkeypatch):
+    monkeypatch.setattr(view, "in_logarithms", lambda graphs, examples: graphs)
+    with pytest.warns(pmr.ReliabilityWarning):
+        assert "float_range" in flags(pmr.evidence(CASES["probit_by_erf"]()[0], **QUIET))
+
+
+def test_weights_with_a_heavy_tail():
+    start, target = Wide(np.zeros(1), np.ones(1), dof=50), Target(1, lambda x: stats.t.logpdf(x[:, 0], 0.3))
+    effort, rng = Effort(), np.random.default_rng(0)
+    with np.errstate(all="ignore"):
+        result = smc.smc(smc.pilot(Path(start, target), effort, rng), 0.05, effort, rng)
+    assert "pareto_k" in flags(result)
+
+
+def test_heavy_tails_that_the_scan_misses(monkeypatch):
+    monkeypatch.setattr(integrate, "heavy_tails", lambda *_: None)
+    with pm.Model() as model:
+        pm.StudentT("b", nu=0.3)
+    assert_right(pmr.evidence(model, method="smc", **QUIET), 0.0)
