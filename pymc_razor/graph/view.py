@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from pymc_razor.compat import Array, Tensor, is_kind
-from pymc_razor.graph.auditing import density_gap, gradient_holds
+from pymc_razor.graph.auditing import TOLERANCE, density_gap, gradient_holds
 from pymc_razor.graph.compiled import Compiled
 from pymc_razor.graph.coordinates import Coordinates
 from pymc_razor.graph.forward import PRIOR_DRAWS, Sampler, wide_density
@@ -52,7 +52,10 @@ class View:
 
     def gap(self, x: Array) -> float:
         """How far the compiled joint density is from PyMC's own at some points, beyond what rounding explains."""
-        return density_gap(self.coordinates, self.written, x, self.joint.value(x))
+        values, again = self.joint.value(x), self.joint.value(x)
+        # A density that is random has no value to check, and its noise would pass for rounding.
+        noise = float(np.abs(values - again)[np.isfinite(values)].max(initial=0))
+        return noise if noise > TOLERANCE else density_gap(self.coordinates, self.written, x, values)
 
     def take_literally(self) -> None:
         """From now on, leave PyMC's own terms to PyTensor's own compiler."""

@@ -13,6 +13,7 @@ from pymc_razor.numerics.bridge import CHAINS, bridge, sample_and_bridge
 from pymc_razor.numerics.chains import convergence, stationarity
 from pymc_razor.numerics.clues import BEYOND, Clues, search
 from pymc_razor.numerics.fitting import fit_mixture
+from pymc_razor.numerics.importance import PARETO_K, tail_shape
 from pymc_razor.numerics.modes import Search, missed_mass
 from pymc_razor.numerics.moves import Particles, Path, pooled
 from pymc_razor.numerics.necks import Funnel, funnels
@@ -21,7 +22,6 @@ from pymc_razor.numerics.proposals import Mixture, Wide
 from pymc_razor.numerics.scans import heavy_tails, widths
 from pymc_razor.numerics.smc import FEWEST_CHAINS, NoMass, Plan, TooSlow, drift, pilot, smc
 from pymc_razor.numerics.stretching import Stretch
-from pymc_razor.numerics.tails import divergent_ends
 from pymc_razor.numerics.target import BudgetSpent, Effort, Integral, Target, log_mean_exp, normalised
 from pymc_razor.numerics.tuning import tune
 
@@ -103,22 +103,29 @@ class Integrator:
         stretch = heavy_tails(scanned, peak, smooth, width)
         return stretch and self._stretched(stretch, lumpy=False, hints=peaks)
 
+    def _tails_seen(self, result: Integral) -> Stretch | None:
+        """The stretch for tails that the scan missed, and that a result's weights or its draws show to be heavy."""
+        if result.draws is None:
+            return None
+        x = result.draws.reshape(-1, self.target.dim)
+        x = x[:: max(1, len(x) // 4096)]
+        low, middle, high = np.quantile(x, [0.25, 0.5, 0.75], axis=0)
+        axes = [
+            axis
+            for axis in np.setdiff1d(np.flatnonzero(high > low), self.target.rough)
+            if _has(result, "pareto_k") or tail_shape(np.log(np.abs(x[:, axis] - middle[axis]))) > PARETO_K
+        ]
+        return Stretch(np.array(axes), middle[axes], (high - low)[axes]) if axes else None
+
     def _run(self, estimate: Callable[["Integrator", Callable[[Array], Array]], Integral]) -> Integral:
         """Run an estimate in the coordinates that suit it. It is told how to take points there."""
         if self._is_stretched:
             return estimate(self, lambda x: x)
-        is_peakless_line = self.target.dim == 1 and not self.target.rough and not self.search.modes
-        if is_peakless_line and divergent_ends(self._unmetered, self.hints[:1], self.wide.scale):
-            return Integral(
-                float(self.target.value(self.search.highest[None])[0]), np.inf, "", (failed("unbounded", 0, -CLOSING),)
-            )
         if self._easier is None:
             result = estimate(self, lambda x: x)
-            axes = np.setdiff1d(np.arange(self.target.dim), self.target.rough)
-            if result.draws is None or not axes.size or not _has(result, "pareto_k"):
+            if not (stretch := self._tails_seen(result)):
                 return result
-            low, middle, high = np.quantile(result.draws[..., axes], [0.25, 0.5, 0.75], axis=(0, 1))
-            self._easier = self._stretched(Stretch(axes, middle, high - low), lumpy=False, hints=self.hints[:0])
+            self._easier = self._stretched(stretch, lumpy=False, hints=self.hints[:0])
         (stretch, inner), effort = self._easier, self.effort
         before, count = effort.best, len(effort.nan_points)
 

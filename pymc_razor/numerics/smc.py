@@ -140,6 +140,12 @@ def _run(plan: Plan, chains: int, rng: np.random.Generator, *, draws: bool) -> t
     return np.cumsum(rises), variance, log_weights, population.x
 
 
+def _last_shape(plan: Plan, log_weights: Array, draws: Array) -> float:
+    """The Pareto k of the weights with which the particles reach the target."""
+    step = 1 - (plan.stages[-2].kernel.beta if len(plan.stages) > 1 else 0)
+    return tail_shape(log_weights, step * np.quantile(plan.path.at(draws[::4]).ratio, 0.998))
+
+
 def smc(plan: Plan, precision: float, effort: Effort, rng: np.random.Generator) -> Integral:
     """Average frozen runs until the larger of the within-run and between-run errors is small enough."""
     longest = max(map(_length, plan.stages))
@@ -180,7 +186,7 @@ def smc(plan: Plan, precision: float, effort: Effort, rng: np.random.Generator) 
             if 4 * chains > most:
                 return result.flagged(failed("run_spread", spread, RUN_SPREAD))
             chains, courses, variances, last, draws, needed = 4 * chains, [], [], [], [], RUNS
-        elif (shape := tail_shape(np.concatenate(last))) > PARETO_K:
+        elif (shape := _last_shape(plan, np.concatenate(last), np.vstack(draws))) > PARETO_K:
             return result.flagged(failed("pareto_k", shape, PARETO_K))
         elif error > precision:
             needed = count * min(1.2 * (error / precision) ** 2, 8)

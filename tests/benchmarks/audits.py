@@ -24,7 +24,7 @@ AUDITS = {
     "gradient": [(view, "gradient_holds")],
     "priors": [(view, "is_moved"), (constants, "_has_mass_one")],
     "search": [(clues, "may_hide_peaks"), (clues, "data_peaks"), (integrate, "heavy_tails")],
-    "weights": [(smc, "tail_shape")],
+    "weights": [(smc, "_last_shape"), (integrate.Integrator, "_tails_seen")],
 }
 
 

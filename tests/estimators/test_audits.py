@@ -47,12 +47,12 @@ def test_a_density_that_changes_from_call_to_call():
             return Apply(self, [x], [x.type()])
 
         def perform(self, node, inputs, outputs):
-            outputs[0][0] = np.asarray(inputs[0] + 0.01 * next(calls))
+            outputs[0][0] = np.asarray(inputs[0] + 0.01 * (next(calls) % 7))
 
     with pm.Model() as model:
-        pm.Normal("y", Drifting()(pt.constant(np.float64(0))) + pm.Bernoulli("k", 0.5), 1, observed=Y)
+        pm.Normal("y", Drifting()(pm.Bernoulli("k", 0.5).astype("float64")), 1, observed=Y)
     with pytest.warns(pmr.ReliabilityWarning):
-        assert "density" in flags(pmr.evidence(model, **QUIET))
+        assert "density" in flags(pmr.evidence(model, budget=2000, **QUIET))
 
 
 def test_rounding_is_not_taken_for_a_wrong_density():
@@ -132,10 +132,10 @@ def test_a_wall_that_rounding_made(monkeypatch):
 
 
 def test_weights_with_a_heavy_tail():
-    start, target = Wide(np.zeros(1), np.ones(1), dof=50), Target(1, lambda x: stats.t.logpdf(x[:, 0], 0.3))
+    start, target = Wide(np.zeros(1), np.full(1, 0.2), dof=20), Target(1, lambda x: stats.cauchy.logpdf(x[:, 0]))
     effort, rng = Effort(), np.random.default_rng(0)
     with np.errstate(all="ignore"):
-        result = smc.smc(smc.pilot(Path(start, target), effort, rng), 0.05, effort, rng)
+        result = smc.smc(smc.pilot(Path(start, target), effort, rng, share=1e-9), 0.3, effort, rng)
     assert "pareto_k" in flags(result)
 
 

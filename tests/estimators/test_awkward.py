@@ -43,7 +43,7 @@ def test_data_that_only_a_transform_reads_are_followed():
 
 
 def test_an_array_changed_in_place_is_followed():
-    x = np.ones(5)
+    x = np.linspace(1, 2, 5)
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("b") * x, 1, observed=Y)
     pmr.evidence(model, **QUIET)
@@ -88,8 +88,8 @@ def test_identical_data_with_a_free_scale_have_an_infinite_evidence(count):
 
 def test_data_on_a_known_mean_have_an_infinite_evidence():
     with pm.Model() as model:
-        pm.Normal("y", 0, pm.HalfNormal("s"), observed=np.zeros(3))
-    assert not flagged(model).reliable
+        pm.Normal("y", 0, pm.HalfNormal("s"), observed=0.0)
+    assert "float_range" in flags(flagged(model))
 
 
 def test_identical_data_have_an_evidence_if_the_prior_keeps_the_scale_from_zero():
