@@ -9,16 +9,20 @@ import pandas as pd
 from pymc_razor.arguments import as_positive
 from pymc_razor.compat import effective_size
 from pymc_razor.errors import RazorError, UnsupportedModelError, quoted
+from pymc_razor.estimators.checked import integrate_view
 from pymc_razor.estimators.job import Job
 from pymc_razor.estimators.outcome import Outcome, warn_about
 from pymc_razor.estimators.running import run
+from pymc_razor.graph.batched.program import threads
+from pymc_razor.graph.density import Density
 from pymc_razor.graph.rebounding import SIDES, moved, pressure, view_within, volume_within
+from pymc_razor.graph.renormalising import with_parents
 from pymc_razor.graph.support import Support
-from pymc_razor.numerics.integrate import Integrator
 from pymc_razor.numerics.normalise import LARGEST_ERROR, PRECISION
 from pymc_razor.numerics.quiet import quietly
 from pymc_razor.numerics.target import Effort
 from pymc_razor.reporting.entries import Entry, prepared
+from pymc_razor.reporting.ranking import refuse_all_refuted
 
 # Below this pressure the posterior has no mass beyond a bound that could matter.
 NO_PRESSURE = 1e-9
@@ -51,10 +55,20 @@ def _shifted(job: Job, outcome: Outcome, name: str, side: str, new: Support) -> 
             )
     # The draws cannot show mass that lies beyond their own bounds, or that they hardly visit.
     view = view_within(job.density, {name: new})
-    integrator = Integrator(view.target, view.wide, view.coordinates.initial[None], Effort(job.budget), job.rng)
-    again = integrator.within_budget(lambda: integrator.auto(job.precision), "")
+    with threads(job.cores):
+        hints, effort = view.coordinates.initial[None], Effort(job.budget)
+        again = integrate_view(view, lambda integrator: integrator.auto(job.precision), hints, effort, job.rng)
     error = float(np.linalg.norm([again.error, volume.error, job.density.error]))
-    return again.log_value - volume.log_value, error, doubtful or bool(again.diagnostics)
+    return again.log_value - volume.log_value - job.density.log_prior_mass, error, doubtful or bool(again.diagnostics)
+
+
+def _is_tied(density: Density) -> bool:
+    """Whether a Jeffreys prior is normalised together with kept variables or Potentials."""
+    if density.record is None:
+        return False
+    swapped = density.record.supports
+    cut = [name for term in density.prior_potentials for name in density.reading.parents(term)]
+    return bool(density.record.given) or not with_parents(density.reading, cut, swapped).isdisjoint(swapped)
 
 
 def bounds_sensitivity(
@@ -93,7 +107,7 @@ def bounds_sensitivity(
     for label, entry in prepared(models, (), check_data, options).items():
         if not isinstance(entry, Job):
             raise TypeError(f"The entry {label!r} is a result, which has no bounds to move. Pass its model.")
-        if (entry.density.record and entry.density.record.given) or entry.density.prior_potentials:
+        if _is_tied(entry.density):
             raise UnsupportedModelError(
                 f"The prior of {label!r} is normalised together with kept variables or Potentials, for its own "
                 "bounds only. Call jeffreys and compare for each choice of bounds instead."
@@ -113,6 +127,7 @@ def bounds_sensitivity(
     rows = []
     for label, outcome in outcomes.items():
         warn_about(outcome, f"The evidence of {label!r}")
+    refuse_all_refuted(outcomes, [outcome.evidence.log_evidence for outcome in outcomes.values()])
     for name, side, factor, new in cases:
         for label, outcome in outcomes.items():
             found = (outcome.evidence.log_evidence, outcome.evidence.error, not outcome.evidence.reliable)

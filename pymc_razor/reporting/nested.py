@@ -9,24 +9,19 @@ import numpy as np
 
 from pymc_razor.compat import Array, ArvizData
 from pymc_razor.diagnostics import Diagnostic
-from pymc_razor.errors import ReliabilityWarning
+from pymc_razor.errors import RazorError, ReliabilityWarning
+from pymc_razor.estimators.checked import integrate_view
 from pymc_razor.estimators.job import Job, prepare
 from pymc_razor.estimators.outcome import Outcome
 from pymc_razor.estimators.progress import progress
-from pymc_razor.estimators.undefined import judge_undefined
 from pymc_razor.graph.batched.program import threads
 from pymc_razor.graph.marginal import held
 from pymc_razor.graph.view import View
-from pymc_razor.numerics.integrate import Integrator
-from pymc_razor.numerics.proposals import Wide
 from pymc_razor.numerics.quiet import quietly
-from pymc_razor.numerics.smc import NoMass
 from pymc_razor.numerics.target import Effort, Integral
 from pymc_razor.reporting.bayes_factor import reading
 from pymc_razor.reporting.entries import refuse_unknown
 from pymc_razor.results import BayesFactor
-
-NOTHING = Integral(-np.inf, 0.0, "")
 
 
 def nested_job(model: Any, idata: ArvizData, shared: Sequence[str], options: Mapping[str, Any]) -> Job:
@@ -43,26 +38,14 @@ def integral_of(
     coordinates = view.coordinates
     with quietly(), threads(job.cores), progress(label, job.progressbar) as report:
         axes, x = held(coordinates, point) if point else (np.arange(coordinates.dim), coordinates.initial)
-        if not len(axes):
-            return Integral(float(view.joint.value(x[None])[0]), 0.0, "")
-        hints = np.vstack([x, *([coordinates.unconstrained(values, job.rng)] if values else [])])[:, axes]
-        rough = tuple(i for i, axis in enumerate(axes) if axis in coordinates.rough)
-        whole = view.joint.target(gradient=len(rough) < len(axes))
-        target, effort = replace(whole.restricted(axes, x), rough=rough), Effort(job.budget, report)
-        wide = Wide(view.wide.centre[axes], view.wide.scale[axes])
-        integrator = Integrator(target, wide, hints[np.isfinite(hints).all(axis=1)], effort, job.rng)
-        try:
-            result = integrator.within_budget(lambda: integrator.auto(job.precision), "")
-        except NoMass:
-            return NOTHING
-
-        def embedded(points: Array) -> Array:
-            full = np.tile(x, (*points.shape[:-1], 1))
-            full[..., axes] = points
-            return full
-
-        draws = None if result.draws is None else embedded(result.draws)
-        return result.flagged(*judge_undefined(view, [embedded(row) for row in effort.nan_points], draws))
+        hints = np.vstack([x, *([coordinates.unconstrained(values, job.rng)] if values else [])])
+        effort = Effort(job.budget, report)
+        result = integrate_view(view, lambda i: i.auto(job.precision), hints, effort, job.rng, (axes, x))
+        # A slice that is one point leaves nowhere for mass to hide.
+        is_empty = [diagnostic.name for diagnostic in result.diagnostics] == ["no_mass"]
+        if is_empty and not len(axes) and view.joint.value(x[None]) == -np.inf:
+            return Integral(-np.inf, 0.0, "")
+        return result
 
 
 def some_draws(values: Mapping[str, Array], allowed: Array | None = None) -> dict[str, Array]:
@@ -74,7 +57,18 @@ def some_draws(values: Mapping[str, Array], allowed: Array | None = None) -> dic
 def log_joint_mass(job: Job, outcome: Outcome) -> Integral:
     """The evidence before it was divided by the mass of the prior."""
     found = outcome.evidence
+    if found.log_evidence == -np.inf:
+        raise RazorError(
+            "The full model's evidence is 0, so it has no posterior. Check that the data are possible under it."
+        )
     return Integral(found.log_evidence + job.density.log_prior_mass, found.error, found.method)
+
+
+def log_proper_mass(job: Job) -> Integral:
+    """The mass of all the prior but its shared part, which is what a `prior_view` is to be divided by."""
+    density = job.density
+    log_value = density.log_prior_mass - (density.shared.log_scale if density.shared else 0.0)
+    return Integral(log_value, density.error, "")
 
 
 def reported(
@@ -85,5 +79,6 @@ def reported(
         message = f"The Bayes factor for {sides[0]} is not reliable. {' '.join(map(str, own))}"
         warnings.warn(message, ReliabilityWarning, stacklevel=3)
     reliable = outcome.evidence.reliable and not own
+    error = 0.0 if reliable and np.isinf(log_bf) else error
     words = reading(log_bf, error, reliable, sides)
     return BayesFactor(float(log_bf), float(error), reliable, outcome.evidence.diagnostics + own, words)

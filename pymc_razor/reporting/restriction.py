@@ -11,7 +11,6 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
 from pymc_razor.compat import Array, ArvizData, Tensor, effective_size, is_kind
-from pymc_razor.diagnostics import failed
 from pymc_razor.errors import RazorError, quoted
 from pymc_razor.estimators.job import Job
 from pymc_razor.estimators.outcome import Outcome, warn_about
@@ -21,7 +20,7 @@ from pymc_razor.graph.marginal import prior_view
 from pymc_razor.graph.surgery import depends
 from pymc_razor.numerics.quiet import quietly
 from pymc_razor.numerics.target import Integral
-from pymc_razor.reporting.nested import NOTHING, integral_of, log_joint_mass, nested_job, reported, some_draws
+from pymc_razor.reporting.nested import integral_of, log_joint_mass, log_proper_mass, nested_job, reported, some_draws
 from pymc_razor.results import BayesFactor
 
 
@@ -120,13 +119,13 @@ def restriction_bayes_factor(
         priors = {side: prior_view(density, names, job.shared, {}, [cut]) for side, cut in cuts.items()}
     outcome = run(job)
     warn_about(outcome, "The full model's evidence")
-    holds = np.zeros(0, bool)
+    whole, holds = log_joint_mass(job, outcome), np.zeros(0, bool)
     if outcome.values:
         examples = {free[name].symbol: free[name].initial for name in names}
         (holds,) = Program(examples, [condition])(*(outcome.values[name] for name in names))
 
     # The error of the prior's own constant is counted here.
-    prior_mass = Integral(0.0, 0.0, "") if job.shared else Integral(density.log_prior_mass, density.error, "")
+    prior_mass = log_proper_mass(job)
     for side in (True, False):
         before = _relative(
             integral_of(job, priors[side], "prior", some_draws(outcome.values, holds == side)), prior_mass
@@ -148,9 +147,7 @@ def restriction_bayes_factor(
         with quietly():
             view = density.view(density.sampling.coordinates.transforms, [*density.prior_terms.values(), cuts[side]])
         part = integral_of(job, view, "posterior", some_draws(outcome.values, holds == side))
-        after = _relative(part, log_joint_mass(job, outcome))
-        if part is NOTHING:
-            after = after.flagged(failed("missed_mass", 1, 0, "No point was found on one side of the restriction."))
+        after = _relative(part, whole)
     effect, error = _effect(after, side, against)
     sides = "the restriction", "the full model" if against == "full" else "its complement"
     return reported(effect - prior_effect, float(np.hypot(error, prior_error)), outcome, [before, after], sides)

@@ -12,7 +12,7 @@ from pymc_razor.estimators.outcome import warn_about
 from pymc_razor.estimators.running import run
 from pymc_razor.graph.marginal import as_point, pinning, prior_view
 from pymc_razor.numerics.quiet import quietly
-from pymc_razor.reporting.nested import integral_of, log_joint_mass, nested_job, reported, some_draws
+from pymc_razor.reporting.nested import integral_of, log_joint_mass, log_proper_mass, nested_job, reported, some_draws
 from pymc_razor.results import BayesFactor
 
 
@@ -64,14 +64,12 @@ def savage_dickey(
         )
     outcome = run(job)
     warn_about(outcome, "The full model's evidence")
+    whole = log_joint_mass(job, outcome)
     with quietly():
         view = density.view(density.sampling.coordinates.transforms | transforms)
-    there, whole = (
-        integral_of(job, view, "posterior at the null", some_draws(outcome.values), null),
-        log_joint_mass(job, outcome),
-    )
+    there = integral_of(job, view, "posterior at the null", some_draws(outcome.values), null)
     if not there.log_value < np.inf:
         raise RazorError(f"The likelihood is undefined at this point. Write the null for {quoted(null)} as a model.")
-    log_bf = there.log_value - whole.log_value - prior.log_value + (0 if job.shared else density.log_prior_mass)
+    log_bf = there.log_value - whole.log_value - prior.log_value + log_proper_mass(job).log_value
     error = np.linalg.norm([there.error, whole.error, prior.error])
     return reported(log_bf, float(error), outcome, [there, prior], ("the point null", "the full model"))

@@ -17,8 +17,11 @@ def ravens(p):
 
 @pytest.fixture(scope="module")
 def results():
-    found = {"some": pmr.evidence(ravens(None), method="series", **QUIET), "half": pmr.evidence(ravens(0.5), **QUIET)}
-    return {"all": pmr.Evidence(-np.inf, 0.0, "smc", True, (), {}, found["some"].fingerprint), **found}
+    return {
+        "all": pmr.evidence(ravens(1.0), **QUIET),
+        "some": pmr.evidence(ravens(None), method="series", **QUIET),
+        "half": pmr.evidence(ravens(0.5), **QUIET),
+    }
 
 
 def test_it_comes_last_with_no_weight(results, tmp_path):
@@ -62,3 +65,34 @@ def test_plots_label_it_and_take_tuples_as_names(results):
     assert pmr.plot_compare(table).get_yticklabels()[-1].get_text() == "('all', 1) (refuted)"
     assert [text.get_text() for text in pmr.plot_terms(table).get_legend().texts] == ["('half', 1)"]
     assert "-inf" in pmr.plot_diagnostics(results["all"]).get_title()
+
+
+def too_few():
+    with pm.Model() as model:
+        pm.Binomial("black", 10, pm.Uniform("p"), observed=11)
+    return model
+
+
+def test_the_methods_agree_on_it():
+    table = pmr.cross_check(too_few(), **QUIET)
+    assert table["agrees"].all() and (table["log_evidence"] == -np.inf).all()
+    assert pmr.plot_cross_check(table).get_yticklabels()[0].get_text() == "smc (refuted)"
+
+
+def test_it_has_no_posterior_to_test_a_null_with():
+    with pytest.raises(pmr.RazorError, match="no posterior"):
+        pmr.savage_dickey(too_few(), point={"p": 0.5}, **QUIET)
+    with pytest.raises(pmr.RazorError, match="no posterior"):
+        pmr.restriction_bayes_factor(too_few(), restriction=lambda m: m["p"] > 0.5, **QUIET)
+
+
+def test_a_point_null_can_be_refuted():
+    factor = pmr.savage_dickey(ravens(None), point={"p": 1.0}, **QUIET)
+    assert (factor.log_bf, factor.error, factor.reading) == (-np.inf, 0, "the data refute the point null")
+
+
+def test_it_stays_refuted_as_another_models_bounds_move():
+    swapped = pmr.jeffreys(ravens(None), bounds={"p": (0.01, 1)})
+    table = pmr.bounds_sensitivity({"all": ravens(1.0), "some": swapped}, factors=[10], **QUIET)
+    assert table.groupby("model")["log_bf"].max().to_dict() == {"all": -np.inf, "some": 0}
+    assert pmr.plot_sensitivity(table).lines
