@@ -22,10 +22,10 @@ _known: weakref.WeakKeyDictionary[Density, tuple[float, float, bool]] = weakref.
 
 
 def _by_grid(density: Density) -> tuple[float, float, bool] | None:
-    view, sizes = density.own, np.ones(1)
+    view, sizes, rng = density.own, np.ones(1), np.random.default_rng(0)
     nothing = Target(view.coordinates.dim, lambda x: np.zeros(len(x)), lambda x: (np.zeros(len(x)), 0 * x))
     family = Tempered(view.prior.target(), [nothing], np.array([np.inf]))
-    landscape = Landscape(family, view.wide, view.coordinates.initial[None], sizes, np.random.default_rng(0))
+    landscape = Landscape(family, view.wide, view.coordinates.initial[None], view.clues.draws, sizes, rng)
     frames = list(landscape.shapes(1.0).values())
 
     def estimates() -> Iterator[Estimate]:
@@ -47,7 +47,8 @@ def prior_mass(density: Density) -> tuple[float, float, bool]:
     is_tabulated = any(isinstance(v.rv.owner.op, MatchedRV) for v in density.reading.free.values())
     is_one_number = (record is None or not record.varies_with) and not is_tabulated
     is_exact = given[2] and not density.prior_potentials
-    if is_exact or not (is_one_number and 0 < coordinates.dim <= MOST_DIMENSIONS) or coordinates.rough:
+    is_small = 0 < coordinates.dim <= MOST_DIMENSIONS and not coordinates.rough
+    if is_exact or not (is_one_number and is_small) or density.own.clues.spikes:
         return given
     if density not in _known:
         _known[density] = _by_grid(density) or given

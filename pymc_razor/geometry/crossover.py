@@ -13,9 +13,10 @@ from pymc_razor.compat import Array
 from pymc_razor.diagnostics import Diagnostic, failed
 from pymc_razor.errors import DataMismatchError, RazorError, ReliabilityWarning
 from pymc_razor.geometry.curve import Curve
-from pymc_razor.geometry.design import as_sizes, design_size, razor_density
+from pymc_razor.geometry.design import as_sizes, design_size
 from pymc_razor.geometry.razor import warn_where_flagged
 from pymc_razor.geometry.system import System
+from pymc_razor.graph.density import density_of
 from pymc_razor.numerics.crossings import crossings, first_points
 from pymc_razor.numerics.quiet import quietly
 
@@ -25,7 +26,7 @@ SURE = 3.5
 
 def _design_sizes(a: pm.Model, b: pm.Model) -> list[float]:
     """Both models' numbers of observations, in the same unit. A model without a Jeffreys prior takes the other's."""
-    densities = [razor_density(a), razor_density(b)]
+    densities = [density_of(a), density_of(b)]
     counts = [design_size(density.reading, density.record) for density in densities]
     for own, other in ((0, 1), (1, 0)):
         if densities[own].record is None and densities[other].record is not None:

@@ -12,12 +12,15 @@ from pymc_razor.estimators.running import EXTRAPOLATED_SHARE
 from pymc_razor.estimators.undefined import judge_range, judge_undefined
 from pymc_razor.geometry.constant import prior_mass
 from pymc_razor.geometry.system import System, nowhere
+from pymc_razor.graph.auditing import TOLERANCE as GAP
+from pymc_razor.graph.forward import Sampler
 from pymc_razor.numerics.cubature import MOST_DIMENSIONS
 from pymc_razor.numerics.estimates import DRAWS, Estimate, Points
 from pymc_razor.numerics.integrate import Integrator
 from pymc_razor.numerics.normalise import LARGEST_ERROR
 from pymc_razor.numerics.proposals import Wide
 from pymc_razor.numerics.smc import NoMass
+from pymc_razor.numerics.stretching import Stretch
 from pymc_razor.numerics.sweep import by_cubature, by_importance, reweighted
 from pymc_razor.numerics.target import Effort, log_sum_exp, normalised, resample
 from pymc_razor.numerics.tempered import Landscape, log_heights
@@ -30,6 +33,8 @@ TOLERANCE = 7e-4
 MOST_BRANCHES = 128
 MOST_TERMS = 4096
 REFINEMENTS = 3
+# Draws of the prior that audit an integral, the highest few of which are cut down, and what approximate draws may add.
+AUDITED, CLIPPED, DRAWS_ERROR = 1024, 32, 0.01
 # Standard errors that count as a bound.
 SURE = 3.0
 # The divergence's digits are checked at sample sizes this ratio apart, on so many points each.
@@ -83,22 +88,33 @@ class Curve:
 
     @cached_property
     def landscape(self) -> Landscape:
-        return Landscape(self.system.family, self.system.view.wide, self._hints, self._sizes, self.rng)
+        view = self.system.view
+        return Landscape(self.system.family, view.wide, self._hints, view.clues.draws, self._sizes, self.rng)
 
     @cached_property
     def _branches(self) -> list[tuple[Landscape | None, Array, float]]:
         """Without a landscape where nothing is left to integrate."""
         system, axes = self.system, self._smooth
-        if axes.size and not system.coordinates.rough:
+        if axes.size and not system.coordinates.rough and not self._stretch:
             return [(self.landscape, system.coordinates.initial, 0.0)]
         branches = system.branches(self._most) or []
         if not axes.size:
             return [(None, point, log_weight) for _, point, log_weight in branches]
-        wide = Wide(system.view.wide.centre[axes], system.view.wide.scale[axes])
+        wide, hints = Wide(system.view.wide.centre[axes], system.view.wide.scale[axes]), self._hints[:, axes]
+        draws = system.view.clues.restricted(axes, system.coordinates.initial).draws
+        if stretch := self._stretch:
+            branches = [(family.stretched(stretch), point, log_weight) for family, point, log_weight in branches]
+            wide, hints, draws = stretch.wide(wide), stretch.forward(hints), stretch.forward(np.asarray(draws))
         return [
-            (Landscape(family, wide, self._hints[:, axes], self._sizes, self.rng), point, log_weight)
+            (Landscape(family, wide, hints, draws, self._sizes, self.rng), point, log_weight)
             for family, point, log_weight in branches
         ]
+
+    @cached_property
+    def _stretch(self) -> Stretch | None:
+        """For the cubature, of the smooth coordinates. A spike in one of them is a thin sheet across the others."""
+        spikes = self.system.view.clues.spikes if self._smooth.size else None
+        return spikes and spikes.restricted(self._smooth)
 
     def _about_peaks(self) -> tuple[Array, Array]:
         """Points at which the divergence matters, and the sample size at which each does."""
@@ -124,9 +140,34 @@ class Curve:
             return False
         self._refinements += 1
         self._hints = np.vstack([self._hints[:1], x[:: max(1, len(x) // 8)]])
-        for name in ("landscape", "_branches"):
-            vars(self).pop(name, None)
+        self._forget()
         return True
+
+    def _forget(self) -> None:
+        for name in ("landscape", "_branches", "_from_prior"):
+            vars(self).pop(name, None)
+
+    @cached_property
+    def _from_prior(self) -> Array:
+        """The fits at draws of the prior itself, if there are any."""
+        system, rng = self.system, np.random.default_rng(0)
+        sampler = Sampler(system.density.reading, system.density.names)
+        x = system.coordinates.unconstrained(sampler(AUDITED, rng), rng) if self._smooth.size else np.empty((0, 0))
+        if not sampler.is_complete or not len(x := x[np.isfinite(x).all(axis=1)]):
+            return np.empty((len(system.lengths), 0))
+        prior, fits = system.family.parts(x)
+        return np.nan_to_num(fits[:, prior > -np.inf], nan=-np.inf, neginf=-np.inf)
+
+    def _missed(self, n: float, estimate: Estimate) -> bool:
+        """The audit of a rule about the known peaks: whether the prior's own draws show more mass than it found."""
+        fits = self._from_prior
+        if fits.shape[1] < 8 * CLIPPED:
+            return False
+        heights = log_heights(np.zeros(fits.shape[1]), fits, self.system.family.loads(np.array([n])))[0]
+        # Cutting the highest few down makes the mean too small, and its error dependable.
+        weights = np.exp(np.minimum(heights - (top := np.sort(heights)[-CLIPPED]), 0))
+        least = top + np.log(weights.mean() - 5 * weights.std() / np.sqrt(len(weights))) - DRAWS_ERROR
+        return bool(least > estimate.log_value - self.log_mass + 4 * (estimate.error + self._mass_error))
 
     def _in_full(self, points: Points, branch: Array) -> tuple[Points, float]:
         """With the discrete variables' values in `branch`, and the mass so near a bound that few digits are left.
@@ -136,7 +177,7 @@ class Curve:
 
         def embedded(x: Array) -> Array:
             full = np.tile(branch, (len(x), 1))
-            full[:, self._smooth] = x
+            full[:, self._smooth] = self._stretch.backward(x) if self._stretch else x
             return full
 
         frayed = 0.0
@@ -190,7 +231,7 @@ class Curve:
         """Importance sampling, if the evidence's estimators confirm it at both ends, and those estimators elsewhere."""
         system, precision = self.system, self._aim
         quick: dict[float, Estimate] = {}
-        if len(sizes) > 2 and not system.coordinates.rough and self.landscape.is_complete:
+        if len(sizes) > 2 and not system.coordinates.rough and not self._stretch and self.landscape.is_complete:
             quick = by_importance(self.landscape, sizes, min(precision, 0.02), self.rng)
         full = {n: self._integrate(n, precision) for n in dict.fromkeys([*quick][:1] + [*quick][-1:])}
         results = {}
@@ -199,7 +240,8 @@ class Curve:
             and abs(check.log_value - quick[n].log_value) < 4 * np.hypot(check.error, quick[n].error)
             for n, (_, check, _) in full.items()
         ):
-            results = self._judged({n: found for n, found in quick.items() if found.error <= precision}, "importance")
+            sound = {n: found for n, found in quick.items() if found.error <= precision and not self._missed(n, found)}
+            results = self._judged(sound, "importance")
         home = None
         for n in (n for n in map(float, sizes) if n not in results):
             if home is not None and n not in full and not full[home][1].diagnostics:
@@ -241,10 +283,17 @@ class Curve:
         exact = self._by_cubature(sizes) if self._is_small else {}
         if self._is_small and not self._smooth.size and not exact:
             raise nowhere(self.system)
+        exact = {n: estimate for n, estimate in exact.items() if not self._missed(n, estimate)}
         found = self._judged(exact, "cubature")
         found |= self._by_sampling(np.array([n for n in sizes if n not in exact]))
         typical = {n: found[n][0].points.draws[:CHECKED] for n in _rungs(sizes)}
         x, at = np.vstack(list(typical.values())), np.repeat(list(typical), [len(x) for x in typical.values()])
+        if (gap := self.system.gap(x[[0, -1]])) and self.system.take_literally():
+            self._forget()
+            return self(sizes)
+        if gap:
+            flag = failed("density", gap, GAP)
+            found = {n: (a, replace(b, diagnostics=(*b.diagnostics, flag))) for n, (a, b) in found.items()}
         slips = self._slips(x, at, sizes)
         wanted = np.array([max(found[n][1].error / 3, 1e-4) for n in sizes])
         if not np.all(slips <= wanted + ROUNDING * sizes) and self._refine(x, at):

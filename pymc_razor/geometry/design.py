@@ -3,17 +3,15 @@
 from typing import Any
 
 import numpy as np
-import pymc as pm
 import pytensor.tensor as pt
 
 from pymc_razor.compat import Array
 from pymc_razor.errors import RazorError, UnsupportedModelError, quoted
 from pymc_razor.graph.batched.program import Program
-from pymc_razor.graph.constraints import constraints_of
-from pymc_razor.graph.density import Density, density_of
+from pymc_razor.graph.density import Density
 from pymc_razor.graph.reading import Reading
 from pymc_razor.graph.surgery import depends
-from pymc_razor.graph.swapped import JeffreysRecord, record_of
+from pymc_razor.graph.swapped import JeffreysRecord
 
 # The divergence has about fifteen digits, and is multiplied by the sample size.
 LARGEST_SIZE = 1e12
@@ -41,12 +39,6 @@ def as_sizes(option: str, given: Any) -> Array:
 
 def entry_names(name: str, shape: tuple[int, ...]) -> list[str]:
     return [name + (str(list(index)) if index else "") for index in np.ndindex(shape)]
-
-
-def razor_density(model: pm.Model) -> Density:
-    """With the constraints as part of the prior, as in the evidence. A Jeffreys prior is normalised on its own."""
-    record = record_of(model)
-    return density_of(model, [name for name in constraints_of(model) if not (record and name in record.constraints)])
 
 
 def design_size(reading: Reading, record: JeffreysRecord | None) -> float:

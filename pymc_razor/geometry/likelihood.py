@@ -15,6 +15,7 @@ from pymc_razor.compat import Array, Tensor, is_kind
 from pymc_razor.errors import UnsupportedModelError, quoted
 from pymc_razor.geometry.truths import Shape
 from pymc_razor.graph.batched.program import Program, evaluate, fold
+from pymc_razor.graph.logarithms import in_logarithms
 from pymc_razor.graph.reading import Observed, Reading
 from pymc_razor.graph.surgery import depends, frozen, stabilised, substitute, with_safe_powers
 from pymc_razor.graph.widening import widened
@@ -109,10 +110,9 @@ class Likelihood:
         if is_kind(seen.rv.owner.op, "CustomDistRV", "CustomSymbolicDistRV"):
             self._check_custom(design)
         self.copies = int(np.prod(design)) // int(np.prod(self.rows))
-        (logp,) = stabilised([pt.broadcast_to(self._raw, self.rows)])
         # Folding makes shapes constant, which they must be before a graph is vectorised over the outcomes.
         examples, outside = reading.examples | {self.y: self._example(self.rows)}, _outside_support(self._raw)
-        (self.logp,) = fold([logp], examples)
+        (self.logp,) = fold(stabilised(in_logarithms([pt.broadcast_to(self._raw, self.rows)], examples)), examples)
         self._outside = None if outside is None else fold([outside], examples)[0]
         self._walls = set() if outside is None else set(ancestors([outside]))
         self._program = self._compiled(self.logp)

@@ -15,9 +15,10 @@ from pymc_razor.diagnostics import Diagnostic
 from pymc_razor.errors import RazorError, ReliabilityWarning, quoted
 from pymc_razor.estimators.series import CHECK_PRECISION, refuse_unexpandable
 from pymc_razor.geometry.curve import Curve
-from pymc_razor.geometry.design import as_sizes, razor_density
+from pymc_razor.geometry.design import as_sizes
 from pymc_razor.geometry.series import series
 from pymc_razor.geometry.system import System
+from pymc_razor.graph.density import density_of
 from pymc_razor.numerics.quiet import quietly
 
 METHODS = ("auto", "series")
@@ -99,7 +100,7 @@ def razor(
         raise RazorError(f"`n` has {len(sizes):,} sizes, and the limit is {MOST_SIZES:,}. Space them by np.geomspace.")
     with quietly():
         if method == "series":
-            refuse_unexpandable(razor_density(model))
+            refuse_unexpandable(density_of(model))
         system = System(model, truth, sizes[-1])
         if method == "series":
             found = series(

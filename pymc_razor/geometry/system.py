@@ -2,23 +2,26 @@
 
 import copy
 import itertools
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pymc as pm
 from scipy import stats
 
-from pymc_razor.compat import Array
+from pymc_razor.compat import Array, Tensor
 from pymc_razor.errors import DataMismatchError, quoted
 from pymc_razor.geometry.centring import centring
-from pymc_razor.geometry.design import design_size, razor_density, refuse_data_in_prior, refuse_soft_potentials
+from pymc_razor.geometry.design import design_size, refuse_data_in_prior, refuse_soft_potentials
 from pymc_razor.geometry.divergence import Divergence
 from pymc_razor.geometry.truths import as_stages
+from pymc_razor.graph.auditing import density_gap, gradient_holds
 from pymc_razor.graph.batched.program import evaluate
 from pymc_razor.graph.compiled import Compiled
-from pymc_razor.graph.density import Density
+from pymc_razor.graph.density import Density, density_of
 from pymc_razor.graph.surgery import depends, total
 from pymc_razor.graph.view import View
+from pymc_razor.graph.widening import widened
 from pymc_razor.numerics.target import Target
 from pymc_razor.numerics.tempered import Tempered, loads_of
 
@@ -30,14 +33,11 @@ NEEDED = 8.0
 
 
 def _target(compiled: Compiled, x: Array) -> Target:
-    """Without its gradient, if that is NaN at all the points `x`."""
+    """Without its gradient, if that fails its audit at the points `x`."""
     target = compiled.target()
-    if target.gradient is not None:
-        values, gradients = target.gradient(x)
-        broken = ~np.isfinite(gradients[np.isfinite(values)]).all(axis=1)
-        if broken.size > 2 and broken.all():
-            return compiled.target(gradient=False)
-    return target
+    scale = np.maximum(x.std(axis=0), 1e-6)
+    holds = target.gradient is None or gradient_holds(target, x, scale, np.random.default_rng(0))
+    return target if holds else compiled.target(gradient=False)
 
 
 class _Joint(Compiled):
@@ -65,13 +65,13 @@ class System:
     """
 
     def __init__(self, model: pm.Model, truth: Any, largest: float, count: float | None = None) -> None:
-        self.density = density = razor_density(model)
+        self.density = density = density_of(model)
         reading, self.view = density.reading, density.own
         self.coordinates, self.dim = self.view.coordinates, self.view.coordinates.dim
         self.count = count or design_size(reading, density.record)
         stages, lengths = as_stages(truth, [seen.name for seen in reading.observed])
         self.lengths = lengths[loads_of(lengths, largest) > 0]
-        self._x = self.coordinates.initial[None]
+        self._x, self._is_literal = self.coordinates.initial[None], False
         if self.dim:
             self._x = np.vstack([self._x, self.view.wide.sample(CANDIDATES, np.random.default_rng(0))])
         refuse_data_in_prior(density)
@@ -95,7 +95,7 @@ class System:
     def compiled(self, view: View) -> list[Compiled]:
         if view not in self._compiled:
             graphs = view.coordinates.express(self._graphs)
-            self._compiled[view] = [Compiled(view.coordinates, graph) for graph in graphs]
+            self._compiled[view] = [Compiled(view.coordinates, graph, batched=not self._is_literal) for graph in graphs]
         return self._compiled[view]
 
     def fits(self, view: View) -> list[Target]:
@@ -110,10 +110,16 @@ class System:
         values = self.coordinates.natural(x).values() if self.dim else []
         return np.hstack([np.zeros((len(x), 0)), *(value.reshape(len(x), -1) for value in values)])
 
+    @cached_property
+    def _written_prior(self) -> Tensor:
+        return widened([View(self.coordinates, self.view.terms[0], []).written])[0]
+
     def view_at(self, n: float) -> View:
         """For judging points at which the integrand is undefined."""
         view = copy.copy(self.view)
         view.joint = _Joint(self, n)
+        loads = zip(self.family.loads(n), self.coordinates.express(self._graphs), strict=True)
+        view.written = total([self._written_prior, *(load * graph for load, graph in loads if load)])
         return view
 
     def density_at(self, n: float, peak: Array | None) -> Density:
@@ -145,6 +151,22 @@ class System:
         x[1, axes] = 0
         with_them, without = self.family.loads(n) @ self.family.parts(x)[1]
         return bool(with_them - without > NEEDED * len(axes))
+
+    def gap(self, x: Array) -> float:
+        """How far the compiled prior and divergences are from PyTensor's own values at these points."""
+        if not self.dim:
+            return 0.0
+        graphs = [self._written_prior, *self.coordinates.express(self._graphs)]
+        pairs = zip(graphs, [self.family.prior, *self.family.fits], strict=True)
+        return max(density_gap(self.coordinates, graph, x, target.value(x)) for graph, target in pairs)
+
+    def take_literally(self) -> bool:
+        """Leave the graphs to PyTensor's own compiler from now on. Returns whether that is a change."""
+        if is_new := not self._is_literal:
+            self._is_literal = True
+            self.view.take_literally()
+            self._build()
+        return is_new
 
     def errors(self, x: Array) -> Array:
         """The error of each stage's divergence, on a last axis, at each point."""

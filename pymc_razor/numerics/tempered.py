@@ -8,9 +8,12 @@ import numpy as np
 from scipy import special
 
 from pymc_razor.compat import Array
+from pymc_razor.numerics.clues import Clues
+from pymc_razor.numerics.clues import search as search_with
 from pymc_razor.numerics.fitting import tail_dof
 from pymc_razor.numerics.modes import Mode, Search, climb, find_modes, polish, slope
 from pymc_razor.numerics.proposals import Student, Wide
+from pymc_razor.numerics.stretching import Stretch
 from pymc_razor.numerics.target import Effort, Target
 
 # Global searches are at most this ratio of sample sizes apart, once there is more than one peak.
@@ -80,6 +83,10 @@ class Tempered:
     def parts(self, x: Array) -> tuple[Array, Array]:
         return self.prior.value(x), np.array([fit.value(x) for fit in self.fits])
 
+    def stretched(self, stretch: Stretch) -> "Tempered":
+        fits = [stretch.target(fit, jacobian=False) for fit in self.fits]
+        return Tempered(stretch.target(self.prior), fits, self.counts)
+
     def restricted(self, axes: Array, point: Array) -> "Tempered":
         fits = [fit.restricted(axes, point) for fit in self.fits]
         return Tempered(self.prior.restricted(axes, point), fits, self.counts)
@@ -147,8 +154,12 @@ def _bumps(target: Target, search: Search, wide: Wide) -> Array:
 class Landscape:
     """The peaks of a tempered family. Each is found by a global search at some n, and followed to the others."""
 
-    def __init__(self, family: Tempered, wide: Wide, hints: Array, sizes: Array, rng: np.random.Generator) -> None:
+    def __init__(
+        self, family: Tempered, wide: Wide, hints: Array, draws: Array | None, sizes: Array, rng: np.random.Generator
+    ) -> None:
+        """`draws` are the prior's own, which reach its spikes where those of `wide` do not."""
         self.family, self.wide, self.hints, self.rng = family, wide, hints, rng
+        self._draws = hints[:0] if draws is None else draws
         self._tracks: list[dict[float, Mode | None]] = []
         self._rough: dict[float, Array | None] = {}
         """For each search, its highest point if that is not a smooth peak."""
@@ -181,6 +192,8 @@ class Landscape:
             if peak is None:
                 return False
             target, starts = self.target(n), self.wide.sample(SCOUTS, self.rng)
+            if len(self._draws):
+                starts = np.vstack([starts, self._draws[np.argsort(-target.value(self._draws))[: SCOUTS // 4]]])
             points, heights, _ = climb(_until(target, peak), starts, self.wide.scale, SCOUTING_STEPS)
             # A peak that matters at any size between the rungs is no lower than this here.
             matters = heights > peak.height - 3 * NEGLIGIBLE * n / rungs[-1]
@@ -194,10 +207,12 @@ class Landscape:
         draws = self.wide.sample(SCREENED // target.dim, self.rng)
         known = [mode.shape.centre for mode in self.peaks(n).values()]
         hints = np.vstack([self.hints, *known, draws[np.argsort(-target.value(draws))[:2]]])
-        search = find_modes(target, self.wide, hints, Effort(), self.rng)
+        fit = weighted_sum(self.family.fits, list(self.family.loads(n)))
+        clues = Clues(self._draws if len(self._draws) else None, likelihood=lambda: fit)
+        search = search_with(target, self.wide, hints, clues, Effort(), self.rng)
         if not self._rough and len(bumps := _bumps(target, search, self.wide)):
             hints = np.vstack([hints, search.highest, *(mode.shape.centre for mode in search.modes), bumps])
-            search = find_modes(target, self.wide, hints, Effort(), self.rng)
+            search = find_modes(target, self.wide, hints, Effort(), self.rng, clues.draws)
         self.is_complete &= search.complete
         for mode in search.modes:
             if not any(_same(mode, other) for other in self.peaks(n).values()):

@@ -9,6 +9,9 @@ import pytest
 from scipy import integrate, special, stats
 
 import pymc_razor as pmr
+from pymc_razor.geometry import curve, system
+from pymc_razor.graph.compiled import Compiled
+from pymc_razor.numerics.tempered import Landscape
 from pymc_razor.numerics.tilting.table import Table
 from tests.geometry.families import (
     SIZES,
@@ -223,6 +226,56 @@ def test_a_hierarchy_whose_groups_do_not_differ():
         return log_tau + stats.halfnorm.logpdf(np.exp(log_tau)) - 2 * np.log(spread) - np.log(spread + n) / 2
 
     assert_sampled(pmr.razor(model, stats.norm(), n, random_seed=1), log_integral(log_f, (-25, 2)))
+
+
+def spiked(size, weight, spike):
+    return built(
+        lambda: pm.Normal(
+            "y", pm.NormalMixture("m", [weight, 1 - weight], [0.1, 0], [spike, 2], shape=size), observed=np.zeros(size)
+        )
+    )
+
+
+def spiked_razor(size, weight, spike, n):
+    each = np.array(n) / size
+    parts = weight * stats.norm(0.1, np.hypot(spike, each**-0.5)).pdf(0.15)
+    parts += (1 - weight) * stats.norm(0, np.hypot(2, each**-0.5)).pdf(0.15)
+    return size * np.log(parts * np.sqrt(2 * np.pi / each))
+
+
+@pytest.mark.parametrize(("size", "weight", "spike"), [(1, 0.002, 1e-6), (2, 0.3, 1e-4), (3, 0.1, 0.05)])
+def test_a_spike_and_a_slab(size, weight, spike):
+    n = [20, 1e3, 1e6]
+    result = pmr.razor(spiked(size, weight, spike), stats.norm(0.15), n, random_seed=1)
+    assert_exact(result, spiked_razor(size, weight, spike, n))
+
+
+def test_a_spike_that_the_search_misses_is_seen_by_the_priors_draws(monkeypatch):
+    monkeypatch.setattr(curve, "Landscape", lambda *given: Landscape(*given[:3], None, *given[4:]))
+    monkeypatch.setattr(curve.Curve, "_stretch", None)
+    result = pmr.razor(spiked(2, 0.5, 1e-5), stats.norm(0.15), [20])
+    assert result["method"].item() != "cubature"
+    assert_sampled(result, spiked_razor(2, 0.5, 1e-5, [20]))
+
+
+def test_the_truths_peak_far_out_in_a_narrow_prior():
+    model = built(lambda: pm.Normal("y", pm.StudentT("m", 3, mu=0, sigma=0.01), 1, observed=[0.0]))
+
+    def log_f(m, n):
+        return stats.t(3, scale=0.01).logpdf(m) - n * (m - 8) ** 2 / 2
+
+    ranges = [(-5, -0.1), (-0.1, 0.1), (0.1, 2), (2, 14)]
+    exact = [special.logsumexp([log_integral(lambda m, n=n: log_f(m, n), r) for r in ranges]) for n in (0.8, 30)]
+    assert_exact(pmr.razor(model, stats.norm(8), [0.8, 30]), exact)
+
+
+def test_a_divergence_that_is_compiled_wrongly_is_compiled_again(monkeypatch):
+    def planted(coordinates, graph, *, batched):
+        return Compiled(coordinates, graph - 0.01 * batched, batched=batched)
+
+    monkeypatch.setattr(system, "Compiled", planted)
+    model = built(lambda: pm.Normal("y", pm.Normal("mu"), 1, observed=[0.0]))
+    assert_exact(pmr.razor(model, stats.norm(), [50]), -np.log(51) / 2)
 
 
 def test_dozens_of_peaks():

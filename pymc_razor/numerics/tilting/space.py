@@ -192,7 +192,8 @@ class Space:
                 break
             tops, heights, _ = climb(target, starts, scale)
             for top in tops[np.argsort(-heights)]:
-                if self._is_hidden(target, frames, top[None])[0]:
+                radius = min(np.linalg.norm(np.arcsinh(frame.whiten(top))) for frame in frames)
+                if radius > RADII[0] - 1 or self._is_hidden(target, frames, top[None])[0]:
                     rough = corner(target, top)
                     shape = mode.shape if (mode := polish(target, rough.centre, rough.factor)) else rough
                     frames.append(Student(shape.centre, shape.factor, DOF))

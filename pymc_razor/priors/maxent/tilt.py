@@ -15,9 +15,13 @@ from pymc_razor.graph.constants import constant_of, mass
 from pymc_razor.graph.coordinates import Coordinates
 from pymc_razor.graph.reading import Reading
 from pymc_razor.graph.staleness import refuse_infinite
-from pymc_razor.graph.surgery import depends, substitute, total
+from pymc_razor.graph.surgery import depends, substitute
 from pymc_razor.graph.swapped import JeffreysRV
+from pymc_razor.graph.view import View
+from pymc_razor.numerics.cubature import MOST_DIMENSIONS
 from pymc_razor.numerics.quiet import quietly
+from pymc_razor.numerics.sweep import by_cubature
+from pymc_razor.numerics.tempered import Landscape, Tempered
 from pymc_razor.priors.maxent.distribution import MaxEntRV
 from pymc_razor.priors.maxent.family import as_rows, shown
 from pymc_razor.priors.maxent.marginal import Matched, MatchedRV
@@ -25,6 +29,8 @@ from pymc_razor.priors.maxent.matching import LARGEST_ERROR as LARGEST_MATCHED_E
 
 # The standard error to aim for where several hyperparameters need sampling, and the one to warn at.
 PRECISION, LARGEST_ERROR = 5e-4, 5e-3
+# With one hyperparameter, more digits cost little.
+LINE_TOLERANCE = 1e-7
 
 
 def _hyperparameters(reading: Reading, multipliers: Tensor) -> list[str]:
@@ -38,6 +44,24 @@ def _hyperparameters(reading: Reading, multipliers: Tensor) -> list[str]:
         if more <= found:
             return [name for name in reading.free if name in found]
         found |= more
+
+
+def _integral(view: View) -> tuple[float, float]:
+    """Of the hyperprior times the tilt, with its error. It has its own fixed seed, like any constant."""
+    coordinates, rng, once = view.coordinates, np.random.default_rng(0), np.ones(1)
+    hints = coordinates.initial[None]
+    if coordinates.dim <= MOST_DIMENSIONS and not coordinates.rough:
+        family = Tempered(view.prior.target(), [view.likelihood.target()], np.array([np.inf]))
+        wide, draws = view.wide, np.asarray(view.clues.draws)
+        if stretch := view.clues.spikes:
+            family, wide = family.stretched(stretch), stretch.wide(wide)
+            hints, draws = stretch.forward(hints), stretch.forward(draws)
+        tolerance = LINE_TOLERANCE if coordinates.dim == 1 else PRECISION
+        found = by_cubature(Landscape(family, wide, hints, draws, once, rng), once, tolerance).get(1.0)
+        if found and found.error <= PRECISION:
+            return found.log_value, found.error
+    result = mass(coordinates, view.written, PRECISION, view.clues)
+    return result.log_value, result.error if result.log_value < np.inf else np.inf
 
 
 def _mixed(model: pm.Model, name: str, rows: Array) -> tuple[Array, Array]:
@@ -62,10 +86,8 @@ def _mixed(model: pm.Model, name: str, rows: Array) -> tuple[Array, Array]:
     prior = [reading.terms[other] for other in names] + [constant.value for constant in constants]
     coordinates = Coordinates(reading, names)
     coordinates = Coordinates(reading, names, window_centre=np.zeros(coordinates.dim))
-    graphs = [total([*coordinates.express([*prior, tilt]), *coordinates.log_jacobians.values()]) for tilt in tilts]
-    masses = [mass(coordinates, graph, PRECISION) for graph in graphs]
-    errors = np.hypot([found.error for found in masses], np.linalg.norm([constant.error for constant in constants]))
-    return np.array([found.log_value for found in masses]), errors
+    values, errors = np.array([_integral(View(coordinates, prior, [tilt])) for tilt in tilts]).T
+    return values, np.hypot(errors, np.linalg.norm([constant.error for constant in constants]))
 
 
 def _hierarchical(model: pm.Model, name: str, rows: Array) -> tuple[Array, str]:

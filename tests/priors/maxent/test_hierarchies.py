@@ -177,3 +177,25 @@ def test_whole_parameters_whose_sum_overflows_a_byte():
     with pm.Model() as model:
         pm.Normal("y", pm.Uniform("mu", -100, 100), 1, observed=[1.0])
     assert_right(pmr.evidence(model, **QUIET), -np.log(200))
+
+
+def test_the_tilt_of_a_conjugate_normal_hierarchy_far_from_its_prior():
+    with pm.Model() as model:
+        variance = pm.InverseGamma("variance", 3, 2)
+        mu = pm.Normal("mu", 1, variance**0.5)
+        pmr.hierarchical_maxent("x", normal(), means=[mu, mu**2 + variance], shape=4)
+    x = np.array([[90.0, 70, 85, 60], [1, 2, 0, 1]])
+    exact = stats.multivariate_t(np.ones(4), 2 / 3 * (np.eye(4) + 1), df=6).logpdf(x)
+    np.testing.assert_allclose(pmr.log_tilt(model, "x", np.c_[x.mean(1), (x**2).mean(1)]), exact, atol=1e-3)
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_the_tilt_counts_a_spike_in_the_hyperprior(count):
+    with pm.Model() as model:
+        shifts = pm.NormalMixture("shifts", [0.4, 0.6], [0.3, 0], [1e-4, 2], shape=count)
+        pmr.hierarchical_maxent("x", normal(), multipliers=[shifts.sum(), -0.5], shape=9)
+    spikes = np.arange(count + 1)
+    spreads = np.sqrt(1 / 9 + 1e-8 * spikes + 4 * (count - spikes))
+    density = stats.binom(count, 0.4).pmf(spikes) @ stats.norm(0.3 * spikes, spreads).pdf(0.5)
+    exact = np.log(density / stats.norm(0, 1 / 3).pdf(0.5)) + 9 * stats.norm.logpdf(1)
+    assert pmr.log_tilt(model, "x", [0.5, 1]) == pytest.approx(exact, abs=1e-3)
