@@ -242,6 +242,21 @@ def data_overrule_a_narrow_hyperprior():
 
 
 @case
+def huge_effect_under_a_cauchy_prior():
+    """The default t test at t = 500. The Cauchy prior is a normal one whose variance is inverse gamma."""
+    y, s = 240 + Y / 0.6, pt.exp(pm.Normal("log_s", 0, 5))
+    pm.Normal("y", s * pm.Cauchy("effect", 0, 1), s, observed=y)
+
+    def log_joint(log_s, log_g):
+        spread = 1 + 5 * np.exp(log_g)
+        squares = 5 * y.var() + 5 * y.mean() ** 2 / spread
+        fit = -5 * log_s - (5 * np.log(2 * np.pi) + np.log(spread) + squares / np.exp(2 * log_s)) / 2
+        return fit + norm(log_s, 0, 5) + stats.invgamma.logpdf(np.exp(log_g), 0.5, 0, 0.5) + log_g
+
+    return log_integral(log_joint, (-3, 9), (-5, 30), nodes=400)
+
+
+@case
 def funnel_with_an_indicator():
     spread = pm.HalfCauchy("s", 1)
     effect = pm.CustomDist("b", spread, logp=lambda b, s: pm.logp(pm.Normal.dist(0, s), b), shape=5)

@@ -34,8 +34,8 @@ def perform(node: Any, values: Sequence[Any]) -> list[Any]:
         return list(values[1 : 1 + len(node.outputs)] if values[0] else values[1 + len(node.outputs) :])
     if is_kind(node.op, "CAReduce") and not node.inputs[0].ndim:
         return [np.asarray(values[0], node.outputs[0].dtype)]  # Its own implementation asks NumPy for an axis.
-    if is_kind(node.op, "Elemwise") and node.outputs[0].dtype == "float64":
-        # NumPy picks its precision from the inputs, and would take the log gamma of an int16 in single precision.
+    if is_kind(node.op, "Elemwise") and node.outputs[0].dtype.startswith("float"):
+        # NumPy picks its precision from the inputs, and would take the logarithm of an int8 in half precision.
         values = [np.asarray(value, np.result_type(value, float)) for value in values]
     outputs: list[list[Any]] = [[None] for _ in node.outputs]
     node.op.perform(node, list(values), outputs)

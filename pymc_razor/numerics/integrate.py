@@ -92,6 +92,14 @@ class Integrator:
         is_far = (np.abs(peaks - wide.centre) > BEYOND * wide.scale)[:, smooth]
         if (split := smooth[is_far.any(axis=0) & ~is_far.all(axis=0)]).size:
             return self._stretched(Stretch(split, wide.centre[split], wide.scale[split]), lumpy=True, hints=peaks)
+        if self.clues.draws is not None:
+            # Far out in a power law, what matters is the logarithm, and it straightens ridges such as x = 1 / y.
+            is_heavy = (np.abs(self.clues.draws - wide.centre) > BEYOND * wide.scale).any(axis=0)
+            is_out = np.abs(self.search.highest - wide.centre) > BEYOND * wide.scale
+            is_broad = np.linalg.norm(modes[0].shape.factor, axis=1) > wide.scale if self.search.complete else True
+            if (out := np.intersect1d(smooth, np.flatnonzero(is_heavy & is_out & is_broad))).size:
+                hints = np.vstack([peaks, self.search.highest])
+                return self._stretched(Stretch(out, wide.centre[out], wide.scale[out]), lumpy=False, hints=hints)
         # A scan that goes where the density is undefined says nothing about the posterior.
         scanned = replace(self.effort, budget=np.inf, nan_points=[]).metered(self._unmetered)
         if modes:
