@@ -20,6 +20,7 @@ from pymc_razor.numerics.normalise import LARGEST_ERROR
 from pymc_razor.numerics.quiet import quietly
 from pymc_razor.numerics.tails import divergent_ends
 from pymc_razor.numerics.target import Effort, Integral
+from pymc_razor.priors.maxent.accuracy import numerical_error
 
 # Ten in the 4000 draws that pm.sample makes by default.
 DIVERGENT_SHARE = 0.0025
@@ -103,11 +104,13 @@ def run(job: Job, label: str = "evidence") -> Outcome:
         if result.log_value == -np.inf:
             refuse_undefined(density)
             return outcome_of(job, result, terms)
-        diagnostics = result.diagnostics
+        diagnostics, values = result.diagnostics, {}
         if result.draws is not None:
             x = thinned(result.draws).reshape(-1, result.draws.shape[2])
             _refuse_improper_posterior(job, x)
-            diagnostics += _extrapolation(job, density.sampling.coordinates.natural(x))
+            values = density.sampling.coordinates.natural(x)
+            diagnostics += _extrapolation(job, values)
+        mass_error = float(np.hypot(mass_error, numerical_error(density.reading, values)))
     if not mass_error <= min(job.precision * 0.8, LARGEST_ERROR):
         diagnostics += (failed("normaliser", mass_error, min(job.precision * 0.8, LARGEST_ERROR)),)
     if terms and log_mass:
