@@ -171,12 +171,14 @@ class Space:
         return None
 
     def _is_hidden(self, target: Target, frames: Sequence[Student], v: Array) -> Array:
-        """Which points are far higher than the nodes about them, in the frame to which they mostly belong."""
+        """Which points are far higher than the nodes about them, or are high and beyond all the nodes."""
         owners, around = claimed(frames, v).argmax(axis=0), np.empty((2**self.dim, *v.shape))
         for i, frame in enumerate(frames):
             around[:, owners == i] = _cells(frame, COARSEST / REFINEMENT, v[owners == i])[0]
         heights = target.value(np.vstack([v, *around])).reshape(-1, len(v))
-        return heights[0] > heights[1:].max(axis=0) + 1
+        radii = np.min([np.linalg.norm(np.arcsinh(frame.whiten(v)), axis=1) for frame in frames], axis=0)
+        floor = target.value(np.array([frame.centre for frame in frames])).max() - NEGLIGIBLE
+        return (heights[0] > heights[1:].max(axis=0) + 1) | (radii > RADII[0] - 1) & (heights[0] > floor)
 
     def _frames(self, multipliers: Array, probes: Array) -> list[Student]:
         """One for the bulk, and one for each peak that it misses and that a probe or a peak of the base leads to."""
@@ -192,8 +194,7 @@ class Space:
                 break
             tops, heights, _ = climb(target, starts, scale)
             for top in tops[np.argsort(-heights)]:
-                radius = min(np.linalg.norm(np.arcsinh(frame.whiten(top))) for frame in frames)
-                if radius > RADII[0] - 1 or self._is_hidden(target, frames, top[None])[0]:
+                if self._is_hidden(target, frames, top[None])[0]:
                     rough = corner(target, top)
                     shape = mode.shape if (mode := polish(target, rough.centre, rough.factor)) else rough
                     frames.append(Student(shape.centre, shape.factor, DOF))

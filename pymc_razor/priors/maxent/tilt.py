@@ -57,7 +57,9 @@ def _integral(view: View) -> tuple[float, float]:
             family, wide = family.stretched(stretch), stretch.wide(wide)
             hints, draws = stretch.forward(hints), stretch.forward(draws)
         tolerance = LINE_TOLERANCE if coordinates.dim == 1 else PRECISION
-        found = by_cubature(Landscape(family, wide, hints, draws, once, rng), once, tolerance).get(1.0)
+        landscape = Landscape(family, wide, hints, draws, once, rng)
+        # An integral that diverges has no smooth peak, and ends where floating point does.
+        found = by_cubature(landscape, once, tolerance).get(1.0) if landscape.is_smooth else None
         if found and found.error <= PRECISION:
             return found.log_value, found.error
     result = mass(coordinates, view.written, PRECISION, view.clues)

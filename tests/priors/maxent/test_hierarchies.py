@@ -199,3 +199,11 @@ def test_the_tilt_counts_a_spike_in_the_hyperprior(count):
     density = stats.binom(count, 0.4).pmf(spikes) @ stats.norm(0.3 * spikes, spreads).pdf(0.5)
     exact = np.log(density / stats.norm(0, 1 / 3).pdf(0.5)) + 9 * stats.norm.logpdf(1)
     assert pmr.log_tilt(model, "x", [0.5, 1]) == pytest.approx(exact, abs=1e-3)
+
+
+def test_an_infinite_tilt_is_not_given_as_a_number():
+    """Equal entries make the integral over the variance diverge at zero."""
+    with pm.Model() as model:
+        pmr.hierarchical_maxent("x", normal(), means=[0, pm.Exponential("variance", 1)], shape=5)
+    with pytest.warns(pmr.ReliabilityWarning, match="has an error of"):
+        pmr.log_tilt(model, "x", [0.0, 0.0])
