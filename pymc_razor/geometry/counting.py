@@ -1,5 +1,6 @@
 """The audits of a count of distributions, which takes a family to be thick and to hold each distribution once."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -89,12 +90,14 @@ class Members:
             parts = [one.values(points, nodes) for one, nodes in zip(likelihoods, outcomes, strict=True)]
             return np.hstack([np.arcsinh(part.clip(-1e300)).reshape(len(x), -1) for part in parts])
 
+        def likeness(own: Array, x: Array) -> Array:
+            return -np.mean((densities(x) - own) ** 2, axis=1) / SAME
+
         x = coordinates.unconstrained(self.values, self.rng)
         x = np.where(np.isfinite(x), x, coordinates.initial)
         prior = Program(coordinates.examples, [total(coordinates.express([reading.terms[name] for name in names]))])
         for i, starts in enumerate(np.split(x[::-1], MEMBERS)):
-            own = densities(x[i, None])
-            target = Target(x.shape[1], lambda x, own=own: -np.mean((densities(x) - own) ** 2, axis=1) / SAME)
+            target = Target(x.shape[1], functools.partial(likeness, densities(x[i, None])))
             ends, heights, _ = climb(target, starts, x.std(axis=0), iterations=50)
             found, member = self._raveled(coordinates.natural(ends)), self._raveled(self.values)[i]
             distances = np.einsum("pi,ij,pj->p", found - member, self.metrics[i], found - member)

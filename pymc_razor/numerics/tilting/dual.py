@@ -56,8 +56,8 @@ class _Face:
         self.ranges = measure.ranges[:, free]
 
     def moments(self, multipliers: Array, order: int) -> Moments:
-        found = self._measure.moments(multipliers @ self._embedding, order)
-        return Moments([c[:, *np.ix_(*[self._free] * r)] for r, c in enumerate(found.cumulants)], found.error)
+        found, every = self._measure.moments(multipliers @ self._embedding, order), np.arange(len(multipliers))
+        return Moments([c[np.ix_(every, *[self._free] * r)] for r, c in enumerate(found.cumulants)], found.error)
 
     def draw(self, multipliers: Array, rows: Array, rng: np.random.Generator) -> Array:
         return self._measure.draw(multipliers @ self._embedding, rows, rng)

@@ -170,10 +170,9 @@ def flat_histogram(
             break
     # Each part of a cell counts by the target's mass in it.
     own = cells.of(target) * cells.parts + cells.part_of(target)
-    parts = np.bincount(own, minlength=(cells.size + 1) * cells.parts)
-    parts = parts.reshape(-1, cells.parts)[:-1] + 1e-9
+    parts = np.bincount(own, minlength=(cells.size + 1) * cells.parts).reshape(-1, cells.parts)[:-1] + 1e-9
     rough = (run.roughness() * parts).sum(axis=1) / parts.sum(axis=1)
     local = np.sqrt(variances * (error / max(noise, 1e-300)) ** 2 + np.maximum(rough, 0))
-    error = float(np.sqrt(error**2 + max(shares @ rough / shares.sum(), 0)))
+    error = float(np.sqrt(error**2 + max(float(shares @ rough / shares.sum()), 0.0)))
     table = Tabulated(cells.axes, run.surface(run.values))
     return Estimate(table, error, LocalError(cells, local), unreached, np.vstack(run.pool))

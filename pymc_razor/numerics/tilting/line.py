@@ -181,7 +181,8 @@ class Line:
         far = np.where(roots.edges[self._outermost, 0] < 0, ends[..., 1], ends[..., -2])
         diverges = np.any(far >= highest - NEGLIGIBLE, axis=1) | (highest[:, 0] == np.inf)
         matters = (np.maximum(top, peak) + self._leverage >= highest - FORGOTTEN) & np.isfinite(highest)
-        return self._measured(multipliers, *np.nonzero(matters & ~diverges[:, None]), windows), diverges
+        row, panel = np.nonzero(matters & ~diverges[:, None])
+        return self._measured(multipliers, row, panel, windows), diverges
 
     def _cover(self, multipliers: Array, windows: Array | None = None) -> tuple[_Cover, Array, Array, Array, _Panels]:
         """The converged panels in order of rows and their shares of Z, ln Z and its error, and the tree."""

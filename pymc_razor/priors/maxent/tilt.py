@@ -10,6 +10,7 @@ import pytensor.tensor as pt
 from pymc_razor.arguments import as_model, as_names
 from pymc_razor.compat import Array, Tensor
 from pymc_razor.errors import RazorError, ReliabilityWarning, UnsupportedModelError
+from pymc_razor.graph.auditing import rounded_otherwise
 from pymc_razor.graph.batched.program import evaluate
 from pymc_razor.graph.constants import constant_of, mass
 from pymc_razor.graph.coordinates import Coordinates
@@ -31,6 +32,8 @@ from pymc_razor.priors.maxent.matching import LARGEST_ERROR as LARGEST_MATCHED_E
 PRECISION, LARGEST_ERROR = 5e-4, 5e-3
 # With one hyperparameter, more digits cost little.
 LINE_TOLERANCE = 1e-7
+# Draws of the hyperparameters that show whether floating point can hold them, and the power of ten at which it ends.
+CHECKED, LARGEST_EXPONENT = 9, 300
 
 
 def _hyperparameters(reading: Reading, multipliers: Tensor) -> list[str]:
@@ -63,7 +66,17 @@ def _integral(view: View) -> tuple[float, float]:
         if found and found.error <= PRECISION:
             return found.log_value, found.error
     result = mass(coordinates, view.written, PRECISION, view.clues)
-    return result.log_value, result.error if result.log_value < np.inf else np.inf
+    if not result.factors:
+        return result.log_value, np.inf
+    x = np.empty((CHECKED, coordinates.dim))
+    for factor in result.factors:
+        x[:, factor.axes] = factor.sample(CHECKED, rng)
+    # If the mass lies where floating point gives out, the integral ended there for that reason alone.
+    sizes = np.abs(np.hstack([value.ravel() for value in coordinates.natural(x).values()]))
+    if np.any((sizes > 0) & (np.abs(np.log10(sizes)) > LARGEST_EXPONENT)):
+        return result.log_value, np.inf
+    noise = np.nan_to_num(np.ptp(rounded_otherwise(coordinates, view.written, x), axis=0), nan=np.inf, posinf=np.inf)
+    return result.log_value, result.error + float(np.median(noise))
 
 
 def _mixed(model: pm.Model, name: str, rows: Array) -> tuple[Array, Array]:

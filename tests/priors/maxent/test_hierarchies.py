@@ -201,9 +201,10 @@ def test_the_tilt_counts_a_spike_in_the_hyperprior(count):
     assert pmr.log_tilt(model, "x", [0.5, 1]) == pytest.approx(exact, abs=1e-3)
 
 
-def test_an_infinite_tilt_is_not_given_as_a_number():
+@pytest.mark.parametrize("mu", [0.0, 2.0])
+def test_an_infinite_tilt_is_not_given_as_a_number(mu):
     """Equal entries make the integral over the variance diverge at zero."""
     with pm.Model() as model:
-        pmr.hierarchical_maxent("x", normal(), means=[0, pm.Exponential("variance", 1)], shape=5)
+        pmr.hierarchical_maxent("x", normal(), means=[mu, mu**2 + pm.Exponential("variance", 1)], shape=5)
     with pytest.warns(pmr.ReliabilityWarning, match="has an error of"):
-        pmr.log_tilt(model, "x", [0.0, 0.0])
+        pmr.log_tilt(model, "x", [mu, mu**2])
