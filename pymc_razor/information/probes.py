@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+from pymc.logprob.basic import conditional_logp
+from pytensor.graph.traversal import ancestors
 
-from pymc_razor.compat import Array, Tensor
+from pymc_razor.compat import Array, Tensor, is_kind
 from pymc_razor.graph.batched.program import Program
 from pymc_razor.graph.coordinates import Coordinates
 from pymc_razor.graph.reading import Reading
@@ -67,7 +69,13 @@ class Probes:
 
     def log_density(self, rv: Tensor, y: Tensor, example: Array) -> Tensor:
         """PyMC's own log density of `rv` for the whole array `y`."""
-        return self.reading.close([pm.logp(self.alone(rv), y, warn_rvs=False)], {y: example})[0]
+        alone = self.alone(rv)
+        logp = pm.logp(alone, y, warn_rvs=False)
+        drawn = [v.owner for v in ancestors([logp], self.reading.rvs) if v.owner and v not in self.reading.rvs]
+        if any(is_kind(node.op, "RandomVariable") for node in drawn):
+            # A mixture's weights may take their shape from a draw, until the slower rewrites of a whole model.
+            (logp,) = conditional_logp({alone: y}, warn_rvs=False).values()
+        return self.reading.close([logp], {y: example})[0]
 
 
 def _stacked(column: Sequence[Array]) -> Array:
