@@ -4,12 +4,13 @@ PyMC takes ln p and ln(1 - p) of a p that it has already computed. Here each suc
 indexing and arithmetic to the function that made the tail, such as a normal integral, and is taken there.
 """
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.graph.basic import Constant, equal_computations
+from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import toposort
 
 from pymc_razor.compat import Array, Tensor, is_kind, kind_names
@@ -70,6 +71,7 @@ class _Rewriter:
         rng = np.random.default_rng(0)
         self.probe = {variable: value + rng.uniform(0.1, 0.3, np.shape(value)) for variable, value in examples.items()}
         self._known: dict[tuple[Tensor, bool], Tensor | None] = {}
+        self._odds = functools.cache(self._log_odds)
 
     def log(self, x: Tensor, flip: bool = False) -> Tensor | None:
         """ln x, or ln(1 - x) if `flip`."""
@@ -93,7 +95,7 @@ class _Rewriter:
             return pt.special.log_softmax(inputs[0], axis=x.owner.op.axis)
         if kind not in (*_ARITHMETIC, *_SIGMOIDS, "Expm1"):
             return _moved(x, lambda v: self.log(v, flip), lambda v: self._any_log(v, flip))
-        if kind == "TrueDiv" and (odds := self._log_odds(*inputs)) is not None:
+        if (odds := self._odds(x)) is not None:
             return _log_sigmoid(-odds if flip else odds)
         if (found := self._through_arithmetic(x, flip)) is not None:
             return found
@@ -102,18 +104,20 @@ class _Rewriter:
             return upper + pt.log1mexp(lower - upper)  # type: ignore[operator]
         return None
 
-    def _log_odds(self, part: Tensor, whole: Tensor) -> Tensor | None:
+    def _log_odds(self, x: Tensor) -> Tensor | None:
         """Of a ratio a / (a + b), as a logistic function is when it is written out."""
-        terms = whole.owner.inputs if _kind(whole) == "Add" else []
+        part, whole = x.owner.inputs if _kind(x) == "TrueDiv" else (x, x)
+        terms = whole.owner.inputs if whole is not x and _kind(whole) == "Add" else []
         if len(terms) == 2 and any(_kind(term) == "Exp" for term in terms):
-            for a, b in (terms, terms[::-1]):
-                if equal_computations([a], [part]) and all(np.all(v > 0) for v in evaluate(terms, self.probe)):
-                    return self._any_log(a) - self._any_log(b)
+            top, *values = evaluate([part, *terms], self.probe)
+            for i in (0, 1):
+                if np.all(top == values[i]) and all(np.all(value > 0) for value in values):
+                    return self._any_log(terms[i]) - self._any_log(terms[1 - i])
         return None
 
     def _tails(self, x: Tensor) -> list[Tensor]:
         """The variables from which arithmetic alone makes `x`."""
-        if _kind(x) not in _ARITHMETIC:
+        if _kind(x) not in _ARITHMETIC or self._odds(x) is not None:
             return [x] if x.owner else []
         return [tail for v in x.owner.inputs[: 1 if _kind(x) == "TrueDiv" else None] for tail in self._tails(v)]
 
@@ -198,7 +202,8 @@ def _is_constant(x: Tensor) -> bool:
 
 def in_logarithms(outputs: Sequence[Tensor], examples: Mapping[Tensor, Any]) -> list[Tensor]:
     """The graphs, whose inputs are those of `examples`, with their logarithms taken in the tails."""
-    rewriter, new = _Rewriter(examples), {}
+    rewriter = _Rewriter(examples)
+    new: dict[Tensor, Tensor] = {}
     for node in toposort(outputs):
         if (found := rewriter.better(node.outputs[0])) is not None:
             (new[node.outputs[0]],) = substitute([found.astype(node.outputs[0].dtype)], new)

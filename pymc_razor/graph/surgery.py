@@ -63,6 +63,11 @@ def stabilised(outputs: Sequence[Tensor]) -> list[Tensor]:
     inputs = [v for v in graph_inputs(outputs) if not isinstance(v, Constant)]
     clones = clone_get_equiv(inputs, outputs, copy_inputs=False, copy_orphans=False)
     passes = ("canonicalize", "stabilize", "local_check_parameter_to_ninf_switch")
-    # Some views block gradients on purpose, PyTensor 2 rewrites 0 / x for ever, and x // 1 is not x.
-    skipped = ("local_view_op", "local_zero_div", "local_intdiv_by_one", "local_div_by_one")
+    skipped = (
+        "local_view_op",  # Some views block gradients on purpose.
+        "local_zero_div",  # PyTensor 2 rewrites 0 / x for ever.
+        "local_intdiv_by_one",  # These two take x // 1 for x.
+        "local_div_by_one",
+        "local_greedy_distributor",  # It fails noisily on products with a step in them.
+    )
     return list(rewrite_graph([clones[output] for output in outputs], include=passes, exclude=skipped))

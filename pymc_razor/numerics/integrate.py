@@ -94,7 +94,7 @@ class Integrator:
             return self._stretched(Stretch(split, wide.centre[split], wide.scale[split]), lumpy=True, hints=peaks)
         if self.clues.draws is not None:
             # Far out in a power law, what matters is the logarithm, and it straightens ridges such as x = 1 / y.
-            is_heavy = (np.abs(self.clues.draws - wide.centre) > BEYOND * wide.scale).any(axis=0)
+            is_heavy = (np.abs(self.clues.draws - wide.centre) > 2 * BEYOND * wide.scale).any(axis=0)
             is_out = np.abs(self.search.highest - wide.centre) > BEYOND * wide.scale
             is_broad = np.linalg.norm(modes[0].shape.factor, axis=1) > wide.scale if self.search.complete else True
             if (out := np.intersect1d(smooth, np.flatnonzero(is_heavy & is_out & is_broad))).size:
@@ -109,7 +109,7 @@ class Integrator:
             peak = particles.x[np.argmax(particles.target)]
             width = widths(scanned, peak, smooth) / 2
         stretch = heavy_tails(scanned, peak, smooth, width)
-        return stretch and self._stretched(stretch, lumpy=False, hints=peaks)
+        return self._stretched(stretch, lumpy=False, hints=peaks) if stretch else None
 
     def _tails_seen(self, result: Integral) -> Stretch | None:
         """The stretch for tails that the scan missed, and that a result's weights or its draws show to be heavy."""
@@ -230,7 +230,9 @@ class Integrator:
 
     def _funnels_near(self, draws: Array) -> list[Funnel]:
         if self._funnels is None:
-            self._funnels = [] if self.search.complete else funnels(self.target, self.search.highest, draws)
+            self._funnels = (
+                [] if self.search.complete else funnels(self.target, self.search.highest, draws, self.wide.scale)
+            )
         return self._funnels
 
     def _unbounded(self, result: Integral) -> Integral | None:

@@ -31,7 +31,7 @@ class Funnel:
     slices: Mixture
     """One part for each slice, from the mouth to the neck."""
     rise: float
-    """How much more log mass the last slice has than the one a quarter of the way back. Negative if the neck closes."""
+    """How much more log mass the slices have in the neck's last quarter than in the one before."""
 
     def missed(self, draws: Array) -> float:
         """How much more mass the slices put at the narrow end than the draws do."""
@@ -54,10 +54,13 @@ def _walk(target: Target, x: Array, free: Array, factor: Array, stride: Array) -
     return found
 
 
-def funnels(target: Target, highest: Array, draws: Array) -> list[Funnel]:
-    """Those that the climb to `highest` went down. While one is sliced, the others are held at their middles."""
+def funnels(target: Target, highest: Array, draws: Array, widest: Array) -> list[Funnel]:
+    """Those that the climb to `highest` went down. While one is sliced, the others are held at their middles.
+
+    Draws spread all along a neck that never closes, so their spread is taken to be at most `widest`.
+    """
     x = draws.reshape(-1, target.dim)
-    middle, spread, rough = np.median(x, axis=0), x.std(axis=0), list(target.rough)
+    middle, spread, rough = np.median(x, axis=0), np.minimum(x.std(axis=0), widest), list(target.rough)
     is_smooth = ~np.isin(np.arange(target.dim), rough)
     if is_smooth.sum() < 2:
         return []
@@ -85,6 +88,8 @@ def funnels(target: Target, highest: Array, draws: Array) -> list[Funnel]:
                 whole[np.ix_(free, free)] = peak.shape.factor
                 parts.append(Student(centre, whole, tail_dof(target.dim)))
             masses = np.array([peak.log_mass for _, peak in peaks])
-            rise = float(masses[-1] - masses[-2 - len(inward) // 4])
+            # Medians, because the last slices are as narrow as rounding allows.
+            before, end = np.array_split(masses[-len(inward) :], 4)[2:]
+            rise = float(np.median(end) - np.median(before)) if end.size else -np.inf
             result.append(Funnel(int(axis), sign, Mixture(tuple(parts), normalised(masses)), rise))
     return result

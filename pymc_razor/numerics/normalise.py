@@ -83,11 +83,7 @@ def _line(target: Target, centre: Array, scale: Array, clues: Clues) -> tuple[fl
     edges = np.arange(-low.reach, high.reach + RAY_STEP / 2, RAY_STEP)
     if clues.spikes:
         # Panels of every size close in on the spike, and on each part of the prior that its draws show.
-        marks = (
-            np.quantile(clues.draws, np.linspace(0.02, 0.98, 13))
-            if clues.draws is not None and len(clues.draws)
-            else []
-        )
+        marks = np.zeros(0) if clues.draws is None else np.quantile(clues.draws, np.linspace(0.02, 0.98, 13))
         offsets = clues.spikes.scale * np.sinh(np.arange(-12, 13))
         extra = np.arcsinh((np.add.outer(np.r_[clues.spikes.centre, marks], offsets).ravel() - centre) / scale)
         edges = np.union1d(edges, extra[(extra > edges[0]) & (extra < edges[-1])])

@@ -61,7 +61,7 @@ def spikes(prior: Target, point: Array, draws: Array, suspects: Array, certain: 
     found = []
     for axis in suspects:
         column, count = np.sort(draws[:, axis]), len(draws) // 32
-        densest = column[np.argmin(column[count:] - column[:-count]) + count // 2 :][:1] if count else []
+        densest = column[np.argmin(column[count:] - column[:-count]) + count // 2 :][:1] if count else column[:0]
         options = []
         for centre in (*densest, point[axis], 0.0):
             start = np.where(np.arange(prior.dim) == axis, centre, point)
