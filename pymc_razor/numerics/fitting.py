@@ -50,6 +50,12 @@ def _improve(x: Array, weights: Array, shares: Array, rounds: int) -> tuple[Mixt
     for _ in range(rounds):
         mass = shares @ weights
         alive = mass * count >= min(2 * dim + 2, mass.max() * count)
+        # A part that shrinks onto a few points ends up narrower than rounding, and its draws then miss its density.
+        claims = shares * pulls * weights
+        points = claims.sum(axis=1) ** 2 / (claims**2).sum(axis=1)
+        alive &= points > dim + 1
+        if not alive.any():
+            shares, pulls, mass, alive = np.ones((1, len(x))), np.ones((1, len(x))), np.ones(1), np.ones(1, bool)
         parts = []
         for share, pull, total in zip(shares[alive], pulls[alive], mass[alive], strict=True):
             w = weights * share * pull / total
@@ -93,7 +99,9 @@ def fit_mixture(
     `labels` is a grouping of the points to begin from.
     """
     chosen = resample(weights, max(EM_POINTS, 20 * x.shape[1]), rng)
-    rows, counts = np.unique(chosen, return_counts=True)
+    # Resampling and rejected moves leave copies of a point, which count as one.
+    _, first, counts = np.unique(x[chosen], axis=0, return_index=True, return_counts=True)
+    rows = chosen[first]
     x, weights = x[rows], counts / counts.sum()
     labels = np.zeros(len(x), int) if labels is None else labels[rows]
     best, score = _improve(x, weights, _shares(labels), rounds=3)

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import special
 
 from pymc_razor.compat import Array
 from pymc_razor.numerics.fitting import fit_mixture, sharpened_factor, tail_dof
@@ -46,19 +45,6 @@ def _normal_like(path: Path, beta: float, x: Array, weights: Array, rng: np.rand
     rows, counts = np.unique(resample(weights, max(512, 10 * dim), rng), return_counts=True)
     factor = sharpened_factor(x[rows], path.gradient(x[rows], beta)[1], counts / counts.sum())
     return Mixture((Student(weights @ x, factor, tail_dof(dim)),), np.ones(1))
-
-
-def _without_collapsed(mixture: Mixture, x: Array, weights: Array) -> Mixture:
-    """Without the parts that rest on too few distinct points to have a width in every direction.
-
-    Resampling and rejected moves leave copies of a particle, and a fitted part can shrink onto them until its
-    draws are mostly rounding. They then do not follow its density, and the moves no longer keep the target.
-    """
-    x, copy_of = np.unique(x, axis=0, return_inverse=True)
-    claims = np.array([part.at_distance(part.squared_distance(x)) for part in mixture.parts])
-    masses = special.softmax(claims + np.log(mixture.weights)[:, None], axis=0) * np.bincount(copy_of.ravel(), weights)
-    kept = np.flatnonzero(masses.sum(axis=1) ** 2 > (x.shape[1] + 1) * (masses**2).sum(axis=1))
-    return Mixture(tuple(mixture.parts[i] for i in kept), mixture.weights[kept] / mixture.weights[kept].sum())
 
 
 def _local_factor(proposal: Mixture, rough: Sequence[int]) -> Array:
@@ -122,7 +108,6 @@ def tune(
     if proposal is None and (accepted < GOOD_ACCEPTANCE or len(modes) > 1):
         nearest = np.argmin([mode.shape.squared_distance(x) for mode in modes], axis=0) if modes else None
         richer = fit_mixture(x, weights, rng, most=max(8, 2 * len(modes)), labels=nearest)
-        richer = _without_collapsed(richer, x, weights)
         if len(richer.parts) > 1:
             better, other, seeds = trial(richer, seeds)
             accepted, kernel = (better, other) if better >= accepted else (accepted, kernel)
