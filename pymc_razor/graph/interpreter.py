@@ -37,6 +37,8 @@ def perform(node: Any, values: Sequence[Any]) -> list[Any]:
     if is_kind(node.op, "Elemwise") and node.outputs[0].dtype.startswith("float"):
         # NumPy picks its precision from the inputs, and would take the logarithm of an int8 in half precision.
         values = [np.asarray(value, np.result_type(value, float)) for value in values]
+    elif is_kind(node.op, "Elemwise") and is_kind(node.op.scalar_op, "Add"):
+        values = [np.asarray(value, node.outputs[0].dtype) for value in values]  # It would add booleans as "or".
     outputs: list[list[Any]] = [[None] for _ in node.outputs]
     node.op.perform(node, list(values), outputs)
     return [cell[0] for cell in outputs]

@@ -69,7 +69,10 @@ class _Rewriter:
 
     def __init__(self, examples: Mapping[Tensor, Array]) -> None:
         rng = np.random.default_rng(0)
-        self.probe = {variable: value + rng.uniform(0.1, 0.3, np.shape(value)) for variable, value in examples.items()}
+        self.probe = {
+            variable: (value + rng.uniform(0.1, 0.3, np.shape(value))).astype(variable.dtype)
+            for variable, value in examples.items()
+        }
         self._known: dict[tuple[Tensor, bool], Tensor | None] = {}
         self._odds = functools.cache(self._log_odds)
 

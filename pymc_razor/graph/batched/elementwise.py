@@ -181,6 +181,8 @@ def _reduce(node: Any, slots: Sequence[Slot]) -> Step:
 
 @rule("LogSumExp")
 def _log_sum_exp(node: Any, slots: Sequence[Slot]) -> Step:
+    if slots[0].example.dtype.kind == "c":
+        raise Unbatchable
     shape, axes = slots[0].example.shape, reduced_axes(node.op, node.inputs[0].ndim)
     largest = reduction(np.maximum, shape, axes, np.dtype(float), keep=True)
     total = reduction(np.add, shape, axes, np.dtype(float), keep=False)
