@@ -44,7 +44,7 @@ def _variable(name: str, values: xr.DataArray) -> xr.Variable:
         ]
         if entries and all(entry.dtype.kind in "biuf" for entry in entries):
             # `pm.sample_smc` leaves lists of unequal lengths in its statistics.
-            table = np.array(list(zip_longest(*entries, fillvalue=np.nan)), float).T
+            table = np.array(list(zip_longest(*entries, fillvalue=np.nan))).T
             array, dims = table.reshape(*array.shape, -1), [*dims, f"{name}_stage"]
             if table.shape[-1] == 1:
                 array, dims = array[..., 0], dims[:-1]

@@ -13,7 +13,7 @@ import xarray as xr
 
 from pymc_razor.compat import ArvizData, arviz_data, arviz_groups
 from pymc_razor.diagnostics import Diagnostic
-from pymc_razor.errors import RazorError
+from pymc_razor.errors import RazorError, quoted
 from pymc_razor.netcdf import write
 
 FORMAT_VERSION = 2
@@ -188,6 +188,8 @@ class Evidence(_Summarised):
         group = groups["evidence"]
         if (version := int(group["format_version"])) > FORMAT_VERSION:
             raise RazorError(f"These data are in format {version}, from a newer pymc_razor. Upgrade it.")
+        if lacking := [name for name in (*_SCALARS, "term_name", "term_value") if name not in group]:
+            raise RazorError(f"The `evidence` group lacks {quoted(lacking)}. Save the result again, whole.")
         return cls(
             log_evidence=float(group["log_evidence"]),
             error=float(group["error"]),

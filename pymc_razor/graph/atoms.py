@@ -66,12 +66,15 @@ def _by_summing(reading: Reading, rv: Tensor, values: Array | None) -> bool:
     # Such a formula often goes on past the ends of its support, which starts at 0 or 1 if it has a start.
     sums = np.hstack([whole[:, start:].cumsum(axis=1) for start in (0, reach, reach + 1)])
     is_one = (np.abs(sums - 1) < 1e-6).any(axis=1)
-    is_covered = (whole[:, [0, -1]].max(axis=1) < 1e-9) & ((whole + between).sum(axis=1) > 0.1)
-    if np.any(is_covered & ~is_one):
-        return False
+    excess, excess_between = whole.sum(axis=1) - 1, between.sum(axis=1) - 1
     # A wide density sums to one too, but does so between the whole numbers as well.
-    if np.any(is_one & (np.abs(between.sum(axis=1) - 1) > 1e-2)):
+    if np.any(is_one & (np.abs(excess_between) > 1e-2)):
         return True
+    # A narrow one has too much on one grid and too little on the other. Probabilities that are only roughly
+    # normalised, as by a series that is cut short, err the same way on both.
+    is_covered = (whole[:, [0, -1]].max(axis=1) < 1e-9) & (excess + excess_between > -1.9)
+    if np.any(is_covered & ~is_one & (excess * excess_between < 0)):
+        return False
     raise _Unknown
 
 

@@ -85,9 +85,9 @@ def _rows(spec: Any) -> tuple[str, ...]:
     outcome = spec.data[sorted(response.term.var_names & set(spec.data))]
     is_kept = spec.data[response.data.columns].notna().all(axis=1).to_numpy()
     found = [f"{hashed(pd.util.hash_pandas_object(outcome, index=False).to_numpy())}={hashed(is_kept)}"]
-    # Rows that the user dropped leave gaps in the numbering.
-    numbers = response.data.index.to_numpy()
-    if numbers.dtype.kind == "i" and numbers.max(initial=0) >= len(numbers):
+    # Rows that the user dropped leave gaps in the numbering. Outcomes that mostly differ identify the rows better.
+    numbers, is_tied = response.data.index.to_numpy(), outcome.duplicated().mean() >= 0.5
+    if is_tied and numbers.dtype.kind == "i" and numbers.max(initial=0) >= len(numbers):
         found.append(f"index={hashed(np.sort(numbers).astype('<i8'))}")
     return tuple(found)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 from pytensor.compile import SharedVariable
-from pytensor.graph.basic import Constant
+from pytensor.graph.basic import Apply, Constant
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor import TensorType
 
@@ -14,10 +14,12 @@ from pymc_razor.compat import Array, Tensor, is_kind
 from pymc_razor.graph.atoms import counted_values
 from pymc_razor.graph.batched.program import evaluate
 from pymc_razor.graph.reading import Observed, Reading
+from pymc_razor.graph.surgery import depends
 from pymc_razor.results import Checksum, Observations
 
 WIDEST_PREDICTOR = 64
 _SELECTING = ("Subtensor", "AdvancedSubtensor", "AdvancedSubtensor1", "DimShuffle", "Reshape", "Cast", "TypeCastingOp")
+_LINEAR = ("Add", "Sub", "Neg", "Mul", "DimShuffle", "Identity", "Switch", "CheckAndRaise")
 _SERIES = ("RandomWalkRV", "AutoRegressiveRV", "GARCH11RV", "EulerMaruyamaRV")
 
 
@@ -52,32 +54,48 @@ def checksum(arrays: Sequence[Array]) -> Checksum:
     return Checksum(tuple(sums), float(size), float(single), float(spread))
 
 
-def _data_read(reading: Reading, graphs: Sequence[Tensor]) -> list[Array]:
-    """The arrays that enter the graphs, once any rows have been picked from them."""
+def _is(node: Apply, *kinds: str) -> bool:
+    return is_kind(getattr(node.op, "scalar_op", getattr(node.op, "core_op", node.op)), *kinds)
+
+
+def _data_read(reading: Reading, graphs: Sequence[Tensor]) -> list[tuple[Array, list[Apply]]]:
+    """The arrays that enter the graphs, once any rows have been picked from them, each with the nodes that use it."""
     leaves = ancestors(graphs, blockers=reading.rvs)
     data = {v for v in leaves if isinstance(v, Constant | SharedVariable)}
-    used = [graph for graph in graphs if graph in data]
+    uses: dict[Tensor, list[Apply]] = {}
     for node in toposort(graphs, blockers=reading.rvs):
-        op = getattr(node.op, "scalar_op", node.op)
-        if is_kind(op, *_SELECTING, "Identity", "ScalarFromTensor", "MakeSlice") and data.issuperset(node.inputs):
+        if _is(node, *_SELECTING, "Identity", "ScalarFromTensor", "MakeSlice") and data.issuperset(node.inputs):
             data.update(node.outputs)
-            used += [v for v in node.outputs if v in graphs]
-        elif not is_kind(op, "Shape", "Shape_i"):
-            used += [v for v in node.inputs if v in data]
-    dense = [v for v in dict.fromkeys(used) if type(v.type) is TensorType]
-    return [np.real(array).astype(float) for array in evaluate(dense)]
+        elif not _is(node, "Shape", "Shape_i"):
+            for v in (v for v in node.inputs if v in data):
+                uses.setdefault(v, []).append(node)
+    dense = [v for v in dict.fromkeys([*uses, *graphs]) if v in data and type(v.type) is TensorType]
+    return [(np.real(array).astype(float), uses.get(v, [])) for v, array in zip(dense, evaluate(dense), strict=True)]
 
 
-def _in_potentials(reading: Reading, potentials: Sequence[Tensor]) -> str:
-    """A Potential does not say which of its arrays are observations, so all of them count."""
-    read = _data_read(reading, potentials)
-    arrays = [array for array in read if array.size > 1]
-    parts = {fingerprint([array]) for array in arrays}
-    if potentials and not reading.observed and (not arrays or any(np.all(a == np.round(a)) for a in arrays)):
-        # Nor does it say whether whole numbers get a probability, or which single numbers are data.
-        nodes = toposort(potentials, blockers=reading.rvs)
-        parts |= {fingerprint(read), *(type(getattr(node.op, "scalar_op", node.op)).__name__ for node in nodes)}
-    return hashed(*sorted(parts)) if parts else "none"
+def _in_potential(reading: Reading, potential: Tensor) -> set[str]:
+    """What identifies the arrays that may be a Potential's observations: all but its indices and predictors."""
+    nodes = list(toposort([potential], blockers=reading.rvs))
+    inner = set(ancestors([v for node in nodes if not _is(node, *_LINEAR) for v in node.inputs], blockers=reading.rvs))
+    read = _data_read(reading, [potential])
+    arrays = [(a, uses) for a, uses in read if a.size > 1 and not all(_is(n, *_SELECTING, "Dot") for n in uses)]
+    # A predictor only multiplies, and the product goes into a function.
+    seen = [(a, uses) for a, uses in arrays if not all(_is(n, "Mul", "Dot") and n.outputs[0] in inner for n in uses)]
+    if not seen and not reading.observed:
+        # The observations are single numbers or indices, which only the same formula is sure to use alike.
+        formula = sorted({type(getattr(node.op, "scalar_op", node.op)).__name__ for node in nodes})
+        return {hashed(fingerprint(a for a, _ in read), *formula)}
+
+    def is_residual(node: Apply) -> bool:
+        if not _is(node, "Sub") or node.outputs[0] not in inner:
+            return False
+        return [depends(v, reading.rvs) for v in node.inputs] == [False, True]
+
+    # Whole numbers from which a parameter is subtracted get a density, and not a probability.
+    return {
+        fingerprint([a]) + "density" * bool(np.all(a % 1 == 0) and any(map(is_residual, uses)))
+        for a, uses in seen or arrays
+    }
 
 
 def _mixed(values: Array) -> Array:
@@ -91,7 +109,7 @@ def _pairings(reading: Reading, seen: Observed) -> Iterable[str]:
         return
     count = len(seen.data)
     rows = _mixed(_single(seen.data.astype(float)).reshape(count, -1)).sum(axis=1)
-    arrays = _data_read(reading, seen.rv.owner.inputs)
+    arrays = [array for array, _ in _data_read(reading, seen.rv.owner.inputs)]
     if is_kind(seen.rv.owner.op, *_SERIES) and seen.data.ndim == 1:
         arrays.append(np.arange(float(count)))
     for array in (a for a in arrays if a.shape[:1] == (count,) and a.size <= count * WIDEST_PREDICTOR):
@@ -105,10 +123,11 @@ def _pairings(reading: Reading, seen: Observed) -> Iterable[str]:
 def observations_of(reading: Reading, prior_potentials: Sequence[str], rows: Sequence[str]) -> Observations:
     arrays, counted = [seen.data for seen in reading.observed], counted_values(reading)
     potentials = [potential for name, potential in reading.potentials.items() if name not in prior_potentials]
+    parts = sorted({part for potential in potentials for part in _in_potential(reading, potential)})
     return Observations(
         checksum=checksum(arrays),
         counted="" if counted is None else fingerprint(counted),
-        potentials=_in_potentials(reading, potentials),
+        potentials=hashed(*parts) if parts else "none",
         order=hashed(*sorted(hashed(_single(_pooled([array])).astype("<f8")) for array in arrays)),
         pairings=tuple(sorted({pairing for seen in reading.observed for pairing in _pairings(reading, seen)})),
         rows=tuple(rows),

@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -9,20 +10,24 @@ from scipy import special
 
 from pymc_razor.compat import Array
 from pymc_razor.graph.batched.program import Program
-from pymc_razor.graph.batched.rule import Unbatchable
+from pymc_razor.graph.coordinates import Coordinates
 from pymc_razor.graph.density import Density
 from pymc_razor.graph.fingerprint import hashed
 from pymc_razor.graph.rebounding import SIDES, continued, is_pressed, moved, volume_within
 from pymc_razor.graph.support import Support
-from pymc_razor.graph.surgery import substitute
+from pymc_razor.graph.surgery import substitute, total
+from pymc_razor.numerics.fitting import covariance_factor
+from pymc_razor.numerics.proposals import Mixture, Student
+from pymc_razor.numerics.target import log_mean_exp, normalised
 from pymc_razor.results import Bound
 
 WIDENING = 10.0
-LINES = 16
-DRAWS = 512
-# A warning's threshold is 1, so a tenth is exact enough.
-PRECISION = 0.1
-LARGEST_SHORTFALL = 0.4
+# A warning's thresholds are 1 and 3, so this is exact enough.
+PRECISION = 0.15
+# Beyond this growth an error of a twentieth will do.
+VAST = 20.0
+LINES = 4
+MOST_ROUNDS = 12
 # The tanh-sinh rule on (0, 1), which bears a singularity at either end.
 _STEPS = np.linspace(-2.8, 2.8, 33)
 _NODES = special.expit(np.pi * np.sinh(_STEPS))
@@ -31,85 +36,127 @@ _LOG_WEIGHTS = np.log(np.pi * np.cosh(_STEPS) * _NODES * _NODES[::-1] * (_STEPS[
 _FAR = 1e12
 
 
-def _extrapolated(draws: Array, other: float, end: float, far: float) -> float:
-    """The growth from `end` to `far`, if the draws go on thinning out as they do in the last quarters before it."""
-    scale = np.log if min(other, end) > 0 else np.positive
-    width = abs(scale(end) - scale(min(other, end * _FAR) if end > 0 else other))
-    outer, inner = np.histogram(np.abs(scale(draws) - scale(end)) / width, [0, 0.25, 0.5])[0] / len(draws)
-    quarters = np.arange(1, 1 + min(np.ceil(4 * abs(scale(far) - scale(end)) / width), 1000))
-    return float(np.log1p(outer * np.sum((outer / max(inner, outer)) ** quarters))) if outer else 0.0
+def _effective(log_weights: Array) -> float:
+    return float(1 / np.sum(normalised(log_weights) ** 2))
 
 
-class _Lines:
-    """Integrals of Jeffreys' density along single entries, through a few of its own draws."""
+class _Widening:
+    """Rough integrals of Jeffreys' density, with kept and shared variables held."""
 
     def __init__(self, density: Density) -> None:
         assert density.record is not None
-        reading, record = density.reading, density.record
-        self.swapped = [reading.free[name] for name in record.supports]
-        kept = [reading.free[name] for name in record.given]
-        graphs = substitute([continued(reading, record)], {v.symbol: v.initial for v in kept})
-        self.program = Program({v.symbol: v.initial for v in self.swapped}, graphs)
-        joint = substitute([v.rv for v in self.swapped], {v.rv: v.initial for v in kept})
-        draws = Program({}, joint, np.random.default_rng(0))(size=DRAWS)
-        self.draws = dict(zip(record.supports, draws, strict=True))
+        self.density, self.record, self.rng = density, density.record, np.random.default_rng(0)
+        shared = density.shared.supports if density.shared else ()
+        self.names = [name for name in self.record.supports if name not in shared]
 
-    def _log_mass(self, name: str, entry: int, lower: float, upper: float) -> Array:
-        """A value for each draw, and a second row by half the nodes."""
+    @cached_property
+    def program(self) -> Program:
+        free = self.density.reading.free
+        held = {v.symbol: v.initial for name, v in free.items() if name not in self.names}
+        graphs = substitute([continued(self.density.reading, self.record)], held)
+        return Program({free[name].symbol: free[name].initial for name in self.names}, graphs)
+
+    def _heights(self, values: Mapping[str, Array]) -> Array:
+        (heights,) = self.program(*values.values())
+        return np.where(heights < np.inf, heights, -np.inf)
+
+    @cached_property
+    def coordinates(self) -> Coordinates:
+        return Coordinates(self.density.reading, self.names)
+
+    @cached_property
+    def chart(self) -> Program:
+        """The natural values of points in the coordinates, and the log Jacobian."""
+        own = self.coordinates
+        values = own.express([variable.symbol for variable in own.variables])
+        return Program(own.examples, [*values, total(list(own.log_jacobians.values()))])
+
+    def _natural(self, x: Array) -> tuple[dict[str, Array], Array]:
+        *values, log_jacobian = self.chart(*self.coordinates.split(x), size=len(x))
+        return dict(zip(self.names, values, strict=True)), log_jacobian
+
+    @cached_property
+    def points(self) -> dict[str, Array]:
+        """A few, scattered over the support."""
+        return self._natural(self.coordinates.initial + self.rng.standard_normal((LINES, self.coordinates.dim)))[0]
+
+    def _along(self, name: str, entry: int, lower: float, upper: float) -> Array:
+        """The log mass on a line through each point, and in a second row by half the nodes."""
         if lower > 0:
             width = np.log((upper if upper < np.inf else lower * _FAR) / lower)
             x = lower * np.exp(width * _NODES)
             log_weights = _LOG_WEIGHTS + np.log(width * x)
         else:
             x, log_weights = lower + (upper - lower) * _NODES, _LOG_WEIGHTS + np.log(upper - lower)
-        points = {other: np.repeat(draws[:LINES], len(x), axis=0) for other, draws in self.draws.items()}
-        points[name].reshape(LINES * len(x), -1)[:, entry] = np.tile(x, LINES)
-        terms = self.program(*points.values())[0].reshape(LINES, -1) + log_weights
-        terms = np.where(np.isnan(terms), -np.inf, terms)
+        values = {other: np.repeat(points, len(x), axis=0) for other, points in self.points.items()}
+        values[name].reshape(LINES * len(x), -1)[:, entry] = np.tile(x, LINES)
+        terms = self._heights(values).reshape(LINES, -1) + log_weights
         return np.array([np.logaddexp.reduce(terms[:, ::step], axis=1) + np.log(step) for step in (1, 2)])
 
-    def growth(self, name: str, old: Support, new: Support) -> float:
-        """NaN unless the lines agree with each other, with the coarser rule, and with the trend of the draws."""
-        growth, trend = np.zeros((2, LINES)), 0.0
+    def _by_lines(self, name: str, new: Support) -> float:
+        """NaN unless all lines give the same, as they do for a factor of the density, and so does the coarser rule."""
+        old, growth = self.record.supports[name], np.zeros((2, LINES))
         for entry in range(old.lower.size):
             ends = old.lower.item(entry), old.upper.item(entry)
-            for side, far in enumerate((new.lower.item(entry), new.upper.item(entry))):
-                if far != ends[side]:
-                    added = self._log_mass(name, entry, *sorted((ends[side], far)))
-                    growth += np.logaddexp(0, added - self._log_mass(name, entry, *ends))
-                    trend += _extrapolated(
-                        self.draws[name].reshape(DRAWS, -1)[:, entry], ends[1 - side], ends[side], far
-                    )
-        fine, coarse = np.logaddexp.reduce(growth, axis=1) - np.log(LINES)
-        error = np.exp(growth[0] - fine).std() / np.sqrt(LINES)
-        # Lines miss a ridge that leaves the box on the slant, and up to half of a vector's growth in its corners.
-        # There are neither if they all give the same.
-        shortfall = max(trend - fine, fine if old.size > 1 else 0.0)
-        may_miss = np.ptp(growth[0]) > 1e-3 * fine and shortfall > LARGEST_SHORTFALL
-        return float(fine) if np.hypot(error, fine - coarse) <= 2 * PRECISION and not may_miss else np.nan
+            for end, far in zip(ends, (new.lower.item(entry), new.upper.item(entry)), strict=True):
+                if far != end:
+                    gain = self._along(name, entry, *sorted((end, far))) - self._along(name, entry, *ends)
+                    growth += np.logaddexp(0, gain)
+                    if not (np.ptp(gain[0]) < 1e-3 or np.all(gain == -np.inf)):
+                        return np.nan
+        return float(growth[0, 0]) if np.ptp(growth) <= max(PRECISION, growth[0, 0] / VAST) else np.nan
 
+    def _beyond(self, x: Array, supports: Mapping[str, Support]) -> Array:
+        """The log density in the coordinates, stretched to cover `supports`, without what their old boxes hold."""
+        values, log_jacobian = self._natural(x)
+        for name, new in supports.items():
+            old = self.record.supports[name]
+            stretch = np.nan_to_num((new.upper - new.lower) / (old.upper - old.lower), nan=1.0)
+            values[name] = np.where(old.lower > -np.inf, new.lower + (values[name] - old.lower) * stretch, values[name])
+            is_old = ((values[name] >= old.lower) & (values[name] <= old.upper)).reshape(len(x), -1).all(axis=1)
+            log_jacobian = np.where(is_old, -np.inf, log_jacobian + np.log(stretch).sum())
+        return self._heights(values) + log_jacobian
 
-class _Widening:
-    def __init__(self, density: Density) -> None:
-        self.density = density
-
-    @cached_property
-    def lines(self) -> _Lines | None:
-        assert self.density.record is not None
-        try:
-            return None if self.density.record.divergent else _Lines(self.density)
-        except (Unbatchable, NotImplementedError):
-            return None
+    def _by_sampling(self, supports: Mapping[str, Support], known: float) -> float:
+        """The log mass `known` together with what `supports` add. NaN if the weights stay uneven."""
+        dim, centre = self.coordinates.dim, self.coordinates.initial.copy()
+        for name in supports:
+            centre[self.coordinates.axes[name]] = 0
+        proposal, found = Student(centre, 1.5 * np.eye(dim), 4.0), np.nan
+        for _ in range(MOST_ROUNDS):
+            mixture = Mixture((proposal,), np.ones(1))
+            x = mixture.sample(64 * (2 + dim // 2), self.rng)
+            log_weights = np.nan_to_num(self._beyond(x, supports) - mixture.value(x), nan=-np.inf, neginf=-np.inf)
+            if np.isfinite(log_weights).sum() <= 4 * dim:
+                return np.nan
+            before, found = found, float(np.logaddexp(known, log_mean_exp(log_weights)))
+            # Even weights can have missed a ridge, so two rounds must agree.
+            error = max(-np.expm1(known - found) / np.sqrt(_effective(log_weights)), abs(found - before) / 2)
+            if not np.isnan(before) and error <= (PRECISION if found - known < VAST or not supports else 1):
+                return found
+            # Flattened weights move the proposal part of the way when too few points carry them.
+            while _effective(log_weights) < 4 * dim:
+                log_weights = 0.7 * log_weights
+            weights = normalised(log_weights)
+            proposal = Student(weights @ x, covariance_factor(x - weights @ x, weights), 4.0)
+        return np.nan
 
     @cached_property
     def log_volume(self) -> float:
-        return volume_within(self.density, {}, PRECISION).log_value if self.density.shared else 0.0
+        if not self.density.shared:
+            return 0.0
+        found = self._by_sampling({}, -np.inf)
+        return volume_within(self.density, {}, PRECISION).log_value if np.isnan(found) else found
 
-    def growth(self, name: str, old: Support, new: Support) -> float:
-        quick = self.lines.growth(name, old, new) if self.lines else np.nan
-        if not np.isnan(quick):
-            return quick
-        return volume_within(self.density, {name: new}, PRECISION).log_value - self.log_volume
+    def growth(self, name: str, side: str, new: Support) -> float:
+        if not np.isnan(found := self._by_lines(name, new)):
+            return found
+        end = getattr(self.record.supports[name], side)
+        slab = replace(new, upper=end) if side == "lower" else replace(new, lower=end)
+        is_interval = new.size == 1 and np.isfinite(new.upper - new.lower).all()
+        if np.isnan(found := self._by_sampling({name: slab if is_interval else new}, self.log_volume)):
+            found = volume_within(self.density, {name: new}, PRECISION).log_value
+        return found - self.log_volume
 
 
 _growths: weakref.WeakKeyDictionary[object, dict[tuple[str, str], float]] = weakref.WeakKeyDictionary()
@@ -135,7 +182,7 @@ def bounds_of(density: Density, values: Mapping[str, Array]) -> tuple[Bound, ...
                 continue
             is_shared = density.shared is not None and name in density.shared.supports
             if not is_shared and (name, side) not in known:
-                known[name, side] = widening.growth(name, support, wider)
+                known[name, side] = widening.growth(name, side, wider)
             growth = 0.0 if is_shared or np.isnan(known[name, side]) else known[name, side]
             pressed = name in values and is_pressed(density, name, side, values)
             if growth or pressed:

@@ -86,4 +86,5 @@ def is_pressed(density: Density, name: str, side: str, values: Mapping[str, Arra
     gap = np.abs(mirrored[name] - end)
     is_nearest = gap == gap.reshape(len(nearest), -1).min(axis=1).reshape((-1,) + (1,) * end.ndim)
     mirrored[name] = np.where(is_nearest, 2 * end - mirrored[name], mirrored[name])
-    return bool(np.isfinite(view.joint.value(view.coordinates.unconstrained(mirrored, np.random.default_rng(0)))).any())
+    x = view.coordinates.unconstrained(mirrored, np.random.default_rng(0))
+    return bool(np.isfinite(view.sketch.value(x)).any() or np.isfinite(view.joint.value(x)).any())

@@ -40,6 +40,12 @@ def poisson_formula(y, m):
     return y * pt.log(m) - m - pt.gammaln(y + 1)
 
 
+def cut_short(y, m):
+    """A Conway-Maxwell-Poisson, whose normaliser is only a few terms of its series."""
+    terms = [k * pt.log(m) - 0.8 * pt.gammaln(k + 1) for k in (y, np.arange(9.0))]
+    return terms[0] - pt.logsumexp(terms[1])
+
+
 def capped(m, size):
     return pt.clip(pm.Normal.dist(m, size=size), -np.inf, 2.5)
 
@@ -79,6 +85,7 @@ KINDS = {
             lambda m, y: pm.Censored("y", pm.Poisson.dist(m), None, 6.0, observed=y),
             truncated_counts,
             custom(logp=poisson_formula),
+            custom(logp=cut_short),
             custom(dist=lambda m, size: pt.round(pm.Normal.dist(m, size=size))),
         ],
         [normal, custom(logp=lambda y, m: -abs(y - m) - np.log(2))],
@@ -140,6 +147,25 @@ def survivors(m, y, ends):
     pm.Potential("alive", pm.logcdf(pm.Normal.dist(-m), -ends))
 
 
+def linear_potential(m, x, y):
+    potential(pt.dot(x, m * np.ones(2)) if x.ndim == 2 else 1 + m * x, y)
+
+
+def cured(m, y, ends):
+    normal(m, y)
+    pm.Potential("alive", pt.log(0.2 + 0.8 * pt.exp(-m * ends)))
+
+
+def penalised(m, y, penalty):
+    means = pm.Normal("means", m, shape=3)
+    normal(means[np.arange(12) % 3], y)
+    pm.Potential("smooth", -pt.sum(penalty(means) ** 2))
+
+
+def overdispersed(m, y):
+    pm.Potential("y", pm.logp(pm.NegativeBinomial.dist(mu=pt.exp(m * X[:8]), alpha=m), y))
+
+
 def in_two(m, y):
     pm.Normal("late", m, observed=pm.Data("kept", y[5:]))
     pm.Normal("early", m, observed=pd.Series(y[:5].astype("float32")))
@@ -157,6 +183,9 @@ DIFFERENT = {
     "rows of a container": [(lambda m, n: potential(m, pm.Data("all", Y)[:n]), n) for n in (7, 9)],
     "single values": ((potential, 0.3), (potential, 0.4)),
     "potentials of counts": ((potential, COUNTS), (potential, COUNTS, pm.Poisson)),
+    "potentials with one predictor": ((linear_potential, X, Y), (linear_potential, X, Y + 1)),
+    "potentials of labels": [(lambda m, y: pm.Potential("y", pt.log(m * np.ones(7))[y]), COUNTS[:n]) for n in (5, 8)],
+    "the cured left out": ((cured, Y, X**2), (normal, Y)),
     "survivors left out": ((survivors, Y, X), (normal, Y)),
 }
 SAME = {
@@ -171,6 +200,11 @@ SAME = {
     "a formula that is summed": ((poisson, COUNTS), (custom(logp=lambda y, m: poisson_formula(y, m).sum()), COUNTS)),
     "a sparse design": ((regression, X, Y), (sparse_regression, Y)),
     "potentials": ((potential, Y), (potential, Y.astype("float32"), pm.Logistic)),
+    "a potential with a predictor": ((potential, Y), (linear_potential, X, Y)),
+    "a potential with a design": ((potential, Y), (linear_potential, np.c_[X, GROUP], Y)),
+    "potentials of counts": ((potential, COUNTS, pm.Poisson), (overdispersed, COUNTS)),
+    "a penalty by a matrix": ((normal, Y), (penalised, Y, lambda v: np.diff(np.eye(3), axis=0) @ v)),
+    "a penalty by indices": ((normal, Y), (penalised, Y, lambda v: v[[0, 1]] - v[[1, 2]])),
     "survivors": ((survivors, Y, X), (survivors, Y[SHUFFLE], X)),
 }
 
@@ -199,6 +233,11 @@ def test_bambi_models_must_keep_the_same_rows():
     with pytest.raises(pmr.DataMismatchError, match="different rows"):
         check(*(model(term, data.dropna(subset=term)) for term in "uv"))
     check(model("u + v", data, dropna=True), model("u", data.dropna().sample(frac=1, random_state=0)))
+
+
+def test_bambi_models_of_distinct_outcomes_may_number_their_rows_differently():
+    data = pd.DataFrame({"x": X, "y": Y})
+    check(*(bmb.Model("y ~ x", table[table.x > -1]) for table in (data, data.sort_values("x", ignore_index=True))))
 
 
 @pytest.mark.parametrize(

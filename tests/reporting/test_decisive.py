@@ -80,13 +80,15 @@ def test_a_result_says_as_its_model_does_that_it_presses_on_a_bound():
     assert ["presses on the upper bound of 'mu'" in m for m in warned({"stored": result.idata})] == [True]
 
 
-def test_lines_that_disagree_give_way_to_an_integral(monkeypatch):
+@pytest.mark.parametrize("rounds", [growth.MOST_ROUNDS, 1])
+def test_lines_that_disagree_give_way_to_sampling_and_that_to_an_integral(rounds, monkeypatch):
     """With two doses the prior is flat in the two arcsines of their probabilities, which a box cuts on the slant."""
     with pm.Model() as model:
         logit = pm.Uniform("a", -1, 1) + pm.Uniform("b", -9, 9) * np.array([1.0, 1.2])
         pm.Binomial("y", 30, logit_p=logit, observed=[14, 16])
     integrals, integrate = [], growth.volume_within
     monkeypatch.setattr(growth, "volume_within", lambda *args: integrals.append(args) or integrate(*args))
+    monkeypatch.setattr(growth, "MOST_ROUNDS", rounds)
     with pytest.warns(pmr.BoundsWarning, match="presses"):
         result = pmr.evidence(pmr.jeffreys(model, random_seed=1), **QUIET)
 
@@ -95,7 +97,24 @@ def test_lines_that_disagree_give_way_to_an_integral(monkeypatch):
 
     exact = log_integral(log_density, (-1, 19), (-9, 9)) - log_integral(log_density, (-1, 1), (-9, 9))
     assert growths(result)["a", "upper"] == pytest.approx(exact, abs=0.3)
-    assert integrals
+    assert bool(integrals) == (rounds == 1)
+
+
+def test_a_vector_grows_into_its_corners():
+    """The information of a Poisson regression is X' diag(means) X."""
+    design = np.array([[1.0, 1.0], [1.0, -0.5], [0.2, 1.0]])
+    with pm.Model() as model:
+        pm.Poisson("y", pm.math.exp(design @ pm.Uniform("b", -0.2, 0.2, shape=2)), observed=[1, 2, 0])
+    with pytest.warns(pmr.BoundsWarning, match="presses"):
+        found = growths(pmr.evidence(pmr.jeffreys(model, random_seed=1), **QUIET))
+
+    def log_density(u, v):
+        means = np.exp(np.stack(np.broadcast_arrays(u, v), axis=-1) @ design.T)
+        return np.linalg.slogdet(design.T * means[..., None, :] @ design)[1] / 2
+
+    for side, ends in {"lower": (-3.8, 0.2), "upper": (-0.2, 3.8)}.items():
+        exact = log_integral(log_density, ends, ends) - log_integral(log_density, (-0.2, 0.2), (-0.2, 0.2))
+        assert found["b", side] == pytest.approx(exact, abs=0.3)
 
 
 def test_other_bounds_count_beside_a_shared_prior():

@@ -126,6 +126,8 @@ def plot_sensitivity(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     keys = ["variable", "side", "factor"]
     table = as_table(table, "bounds_sensitivity", [*keys, "model", "log_evidence", "error", "warning"])
     table = table[np.isfinite(table["log_evidence"])]
+    if table.empty:
+        raise RazorError("The data refute every model in `table`, which leaves nothing to draw. Pass more of its rows.")
     distance = np.abs(np.log(table["factor"]))
     leader = table[distance == distance.min()].groupby("model")["log_evidence"].mean().idxmax()
     alone = table["model"].nunique() == 1
