@@ -86,7 +86,9 @@ def test_what_netcdf_cannot_hold_is_saved_as_text(tmp_path):
     attrs = {"done": True, "step": None, "options": {"a": 1}, "tune": 500, "names": ["a", 1]}
     group = xr.Dataset({"a": (list(coords), np.ones((2,) * 5), attrs), "note": ("day", [None, "x"])}, coords, attrs)
     group = group.assign(stacked=xr.DataArray(np.eye(2), {"u": ["p", "q"], "v": [1, 2]}).stack(pair=["u", "v"]))
+    group = group.assign(serial=("day", np.array([2**60 + 1, 3], object)))
     stored = saved(tmp_path / "fit.nc", posterior=group)["posterior"]
+    assert stored["serial"].values.tolist() == [2**60 + 1, 3]
     assert stored["a"].sel(day="2021-05-02", month="2021-02", kind="y").size == 4
     assert stored["stacked"].sel(pair="('q', 2)") == 1
     assert stored["note"].values[1] == "x"
@@ -99,6 +101,8 @@ def test_data_that_hold_no_result_or_a_newer_one_are_refused():
         pmr.Evidence.from_idata(arviz_data({"posterior": groups["posterior"]}))
     with pytest.raises(pmr.RazorError, match="Upgrade"):
         pmr.Evidence.from_idata(arviz_data({"evidence": groups["evidence"].assign(format_version=99)}))
+    with pytest.raises(pmr.RazorError, match="lacks 'error'"):
+        pmr.Evidence.from_idata(arviz_data({"evidence": groups["evidence"].drop_vars("error")}))
 
 
 @pytest.mark.parametrize("writer", ["arviz_0", "arviz_1"])

@@ -96,3 +96,5 @@ def test_it_stays_refuted_as_another_models_bounds_move():
     table = pmr.bounds_sensitivity({"all": ravens(1.0), "some": swapped}, factors=[10], **QUIET)
     assert table.groupby("model")["log_bf"].max().to_dict() == {"all": -np.inf, "some": 0}
     assert pmr.plot_sensitivity(table).lines
+    with pytest.raises(pmr.RazorError, match="nothing to draw"):
+        pmr.plot_sensitivity(table[table["model"] == "all"])
