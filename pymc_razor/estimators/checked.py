@@ -19,6 +19,9 @@ from pymc_razor.numerics.target import Effort, Integral
 
 _log = logging.getLogger("pymc_razor")
 
+# Draws from the prior among which one is chosen for the audit.
+PROBES = 64
+
 
 def _attempt(
     view: View,
@@ -46,16 +49,19 @@ def _attempt(
         target, clues = target.restricted(axes, point), clues.restricted(axes, point)
         wide, hints = Wide(wide.centre[axes], wide.scale[axes]), hints[:, axes]
     integrator = Integrator(target, wide, hints[np.isfinite(hints).all(axis=1)], effort, rng, clues)
-    probes = whole(wide.sample(8, np.random.default_rng(0)))
+    assert clues.draws is not None
+    probes = whole(clues.draws[:PROBES])
     try:
         result = integrator.within_budget(lambda: estimate(integrator), "")
     except NoMass:
-        return judge_nothing(view, probes), probes
+        return judge_nothing(view, probes), probes[:8]
     if result.draws is None:
         return result, probes[:2]
     draws = whole(result.draws)
     flags = *judge_undefined(view, [whole(row) for row in effort.nan_points], draws), *judge_range(view, draws)
-    return replace(result, draws=draws).flagged(*flags), np.array([draws[0, -1], draws[-1, 0], probes[0]])
+    return replace(result, draws=draws).flagged(*flags), np.array(
+        [draws[0, -1], draws[-1, 0], view.most_rewritten(probes)]
+    )
 
 
 def integrate_view(

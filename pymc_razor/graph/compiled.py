@@ -3,7 +3,6 @@
 from functools import cached_property
 
 import numpy as np
-from pytensor.gradient import NullTypeGradError
 
 from pymc_razor.compat import Array, Tensor
 from pymc_razor.graph.batched.program import Program
@@ -38,7 +37,7 @@ class Compiled:
         examples = self.coordinates.examples
         try:
             program = Program(examples, [self._graph], gradient="quick", batched=self._batched)
-        except (NullTypeGradError, NotImplementedError):
+        except (TypeError, NotImplementedError):  # PyTensor raises these for a derivative that it lacks.
             return None
         return self._careful if _spoilt(*self._run(program, self.coordinates.initial[None])).any() else program
 

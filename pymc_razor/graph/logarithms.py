@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.graph.basic import Constant
+from pytensor.graph.basic import Constant, equal_computations
 from pytensor.graph.traversal import toposort
 
 from pymc_razor.compat import Array, Tensor, is_kind, kind_names
@@ -21,7 +21,6 @@ _ARITHMETIC = ("Add", "Sub", "Neg", "Mul", "TrueDiv", "Cast", "Identity")
 _MOVES = ("DimShuffle", "Subtensor", "AdvancedSubtensor", "AdvancedSubtensor1", "Reshape", "Alloc", "SpecifyShape")
 # A longer sum of tails has no end that is zero.
 MOST_TAILS = 4
-ROUNDING = 1e-15
 
 
 def _log_normal_cdf(z: Tensor) -> Tensor:
@@ -68,7 +67,7 @@ class _Rewriter:
     """Each method returns None where it knows nothing better than the plain formula."""
 
     def __init__(self, examples: Mapping[Tensor, Array]) -> None:
-        rng = np.random.default_rng(0)
+        self.rng = rng = np.random.default_rng(0)
         self.probe = {
             variable: (value + rng.uniform(0.1, 0.3, np.shape(value))).astype(variable.dtype)
             for variable, value in examples.items()
@@ -112,11 +111,21 @@ class _Rewriter:
         part, whole = x.owner.inputs if _kind(x) == "TrueDiv" else (x, x)
         terms = whole.owner.inputs if whole is not x and _kind(whole) == "Add" else []
         if len(terms) == 2 and any(_kind(term) == "Exp" for term in terms):
-            top, *values = evaluate([part, *terms], self.probe)
-            for i in (0, 1):
-                if np.all(top == values[i]) and all(np.all(value > 0) for value in values):
-                    return self._any_log(terms[i]) - self._any_log(terms[1 - i])
+            for a, b in (terms, terms[::-1]):
+                is_same = equal_computations([a], [part]) or (_is_constant(a) and self._is_zero(a - part))
+                if is_same and all(np.all(value > 0) for value in evaluate(terms, self.probe)):
+                    return self._any_log(a) - self._any_log(b)
         return None
+
+    def _is_zero(self, x: Tensor) -> bool:
+        """Whether arithmetic alone makes `x` zero, whatever values the functions in it take.
+
+        Each of those gets a random value, because at any one point of the model some may underflow.
+        """
+        leaves = list(dict.fromkeys(_leaves(x)))
+        shapes = map(np.shape, evaluate(leaves, self.probe))
+        values = {leaf: self.rng.uniform(0.2, 0.8, shape) for leaf, shape in zip(leaves, shapes, strict=True)}
+        return not np.any(evaluate([x], values)[0])
 
     def _tails(self, x: Tensor) -> list[Tensor]:
         """The variables from which arithmetic alone makes `x`."""
@@ -151,16 +160,15 @@ class _Rewriter:
             if tails.count(tail) > 1 or (log_share(False) is None and log_share(True) is None):
                 continue
             graphs = [1 - self._at(x, tail, end) if flip else self._at(x, tail, end) for end in ends]
-            values = evaluate(graphs, self.probe)
             for left in (False, True):
-                zero, factor = values[left], values[not left]
-                if np.all(np.abs(zero) <= ROUNDING * factor) and np.any(factor > 0) and log_share(left) is not None:
-                    is_one = (
-                        factor.size == 1
-                        and factor.item() == 1
-                        and all(map(_is_constant, self._tails(graphs[not left])))
-                    )
-                    return log_share(left) if is_one else self._any_log(graphs[not left]) + log_share(left)
+                zero, factor = graphs[left], graphs[not left]
+                if log_share(left) is None or not self._is_zero(zero):
+                    continue
+                (value,) = evaluate([factor], self.probe)
+                if _is_constant(factor) and value.size == 1 and value.item() == 1:
+                    return log_share(left)
+                if np.all(value >= 0):
+                    return self._any_log(factor) + log_share(left)
         return None
 
     def complement(self, u: Tensor) -> Tensor | None:
@@ -197,10 +205,15 @@ class _Rewriter:
         return None
 
 
+def _leaves(x: Tensor) -> list[Tensor]:
+    """The variables, other than constants, that `x` is made from by arithmetic and broadcasting."""
+    if _kind(x) in _ARITHMETIC or (x.owner and is_kind(x.owner.op, "DimShuffle")):
+        return [leaf for v in x.owner.inputs for leaf in _leaves(v)]
+    return [] if isinstance(x, Constant) else [x]
+
+
 def _is_constant(x: Tensor) -> bool:
-    return isinstance(x, Constant) or (
-        is_kind(x.owner and x.owner.op, "DimShuffle") and _is_constant(x.owner.inputs[0])
-    )
+    return not _leaves(x)
 
 
 def in_logarithms(outputs: Sequence[Tensor], examples: Mapping[Tensor, Any]) -> list[Tensor]:

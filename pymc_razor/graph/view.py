@@ -57,6 +57,12 @@ class View:
         noise = float(np.abs(values - again)[np.isfinite(values)].max(initial=0))
         return noise if noise > TOLERANCE else density_gap(self.coordinates, self.written, x, values)
 
+    def most_rewritten(self, x: Array) -> Array:
+        """The row of `x` at which rewriting has changed the joint density most, which is the place to audit it."""
+        plain = self.sketch.value(x)
+        change = np.abs(self.joint.value(x) - plain) / (1 + np.abs(plain))
+        return x[np.argmax(np.where(np.isfinite(plain), np.nan_to_num(change, nan=np.inf), -1))]
+
     def take_literally(self) -> None:
         """From now on, leave PyMC's own terms to PyTensor's own compiler."""
         self.is_literal = True

@@ -20,7 +20,7 @@ from pymc_razor.numerics import clues, integrate, smc
 from tests.benchmarks.speed import OWN
 
 AUDITS = {
-    "density": [(view.View, "gap"), (density, "signature"), (checked, "judge_range")],
+    "density": [(view.View, "gap"), (view.View, "most_rewritten"), (density, "signature"), (checked, "judge_range")],
     "gradient": [(view, "gradient_holds")],
     "priors": [(view, "is_moved"), (constants, "_has_mass_one")],
     "search": [(clues, "may_hide_peaks"), (clues, "data_peaks"), (integrate, "heavy_tails")],

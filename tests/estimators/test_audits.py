@@ -32,6 +32,17 @@ def test_a_wrong_rule_in_the_compiler(monkeypatch):
     assert density_of(model).sampling.is_literal
 
 
+def test_a_rewrite_that_is_wrong_only_where_it_hides_the_posterior(monkeypatch):
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("b"), 1, observed=1.0)
+
+    def with_a_wall(graphs, examples):
+        return [graphs[0], graphs[1] + pt.switch(next(iter(examples)) > 1, -30.0, 0.0)]
+
+    monkeypatch.setattr(view, "in_logarithms", with_a_wall)
+    assert_right(pmr.evidence(model, **QUIET), stats.norm.logpdf(1, 0, 2**0.5))
+
+
 def test_a_wrong_reading_of_a_constant(monkeypatch):
     monkeypatch.setattr(reading, "with_safe_powers", lambda graphs: [graph + 0.01 for graph in graphs])
     with pm.Model() as model:
@@ -105,10 +116,8 @@ def test_a_wrong_constant_for_a_prior(monkeypatch):
 
 def test_counts_that_are_read_as_continuous(monkeypatch):
     monkeypatch.setattr(reading, "takes_whole_values", lambda rv: False)
-    with pm.Model() as model:
-        pm.CustomDist("x", 2.0, dist=lambda s, size: pt.maximum(pm.Normal.dist(0, s, size=size), 0))
-    with pytest.raises(pmr.UnsupportedModelError, match="'x'"):
-        pmr.evidence(model, **QUIET)
+    with pytest.raises(pmr.UnsupportedModelError, match="'k' integrates to"):
+        pmr.evidence(CASES["mixture_of_truncated_counts"]()[0], **QUIET)
 
 
 def test_a_constrained_prior_whose_integral_misses_a_spike(monkeypatch):

@@ -13,7 +13,6 @@ import pytensor
 import pytensor.sparse
 import pytensor.tensor as pt
 from pytensor.compile.builders import OpFromGraph
-from pytensor.gradient import NullTypeGradError
 from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.traversal import ancestors
 from pytensor.raise_op import Assert
@@ -222,7 +221,7 @@ def check(seed):
         return failures, graph
     try:
         own = Program(examples, [graph], gradient="careful")(*arrays)[1:4]
-    except (NotImplementedError, NullTypeGradError):
+    except (NotImplementedError, TypeError):  # The samplers then do without a gradient.
         return failures, graph
     if not all(
         np.allclose(a[np.isfinite(b)], b[np.isfinite(b)], **tolerance) for a, b in zip(own, slopes, strict=True)

@@ -7,6 +7,7 @@ import pytest
 from pytensor.graph.replace import vectorize_graph
 
 from pymc_razor.graph.batched.program import Program, threads
+from pymc_razor.graph.logarithms import in_logarithms
 
 x, m, k = pt.dvector("x"), pt.dmatrix("m"), pt.lscalar("k")
 DESIGN = np.random.default_rng(0).normal(size=(6, 4))
@@ -93,6 +94,17 @@ def test_a_sum_of_squares_keeps_its_digits_far_from_the_origin():
     noise = np.random.default_rng(0).integers(-3, 4, 1000)
     program = Program({x: np.zeros(2)}, [((1e8 + noise + np.arange(1000) - x[0] - x[1] * np.arange(1000)) ** 2).sum()])
     assert program(np.array([[1e8, 1.0]]))[0] == pytest.approx((noise**2).sum(), rel=1e-7)
+
+
+def test_a_term_that_underflows_at_one_point_is_not_taken_for_zero():
+    graph = pt.log(pt.exp(-1e6 * x**2) + pt.exp(-(x**2) - 1))
+    (rewritten,) = in_logarithms([graph], {x: np.ones(1)})
+    assert Program({x: np.ones(1)}, [rewritten])(np.zeros((1, 1)))[0] == pytest.approx(np.log1p(np.exp(-1)))
+
+
+def test_a_guard_against_zero_is_kept():
+    (rewritten,) = in_logarithms([pt.log(pt.sigmoid(x) + 1e-20)], {x: np.ones(1)})
+    assert Program({x: np.ones(1)}, [rewritten])(np.full((1, 1), -500.0))[0] == pytest.approx(np.log(1e-20))
 
 
 def test_chunks_and_threads_change_nothing():
