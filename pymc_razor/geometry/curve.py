@@ -7,6 +7,7 @@ import numpy as np
 
 from pymc_razor.compat import Array
 from pymc_razor.diagnostics import Diagnostic, failed
+from pymc_razor.estimators.checked import integrate_view
 from pymc_razor.estimators.job import BUDGET
 from pymc_razor.estimators.running import EXTRAPOLATED_SHARE
 from pymc_razor.estimators.undefined import judge_range, judge_undefined
@@ -16,10 +17,8 @@ from pymc_razor.graph.auditing import TOLERANCE as GAP
 from pymc_razor.graph.forward import Sampler
 from pymc_razor.numerics.cubature import MOST_DIMENSIONS
 from pymc_razor.numerics.estimates import DRAWS, Estimate, Points
-from pymc_razor.numerics.integrate import Integrator
 from pymc_razor.numerics.normalise import LARGEST_ERROR
 from pymc_razor.numerics.proposals import Wide
-from pymc_razor.numerics.smc import NoMass
 from pymc_razor.numerics.stretching import Stretch
 from pymc_razor.numerics.sweep import by_cubature, by_importance, reweighted
 from pymc_razor.numerics.target import Effort, log_sum_exp, normalised, resample
@@ -211,20 +210,17 @@ class Curve:
         system = self.system
         is_ridged = not system.coordinates.rough and self.landscape.is_smooth and not self.landscape.is_regular(n)
         density = system.density_at(n, next(iter(self.landscape.shapes(n).values())).centre if is_ridged else None)
-        view, effort = density.sampling, Effort(BUDGET)
+        view = density.sampling
         peaks = [] if system.coordinates.rough else [mode.shape.centre for mode in self.landscape.massive(n).values()]
         hints = view.coordinates.unconstrained(system.coordinates.natural(np.vstack([self._hints, *peaks])), self.rng)
         hints = np.where(np.isfinite(hints), hints, view.coordinates.initial)
-        integrator = Integrator(view.target, view.wide, hints, effort, self.rng, view.clues)
-        try:
-            result = integrator.within_budget(lambda: integrator.auto(precision), "smc")
-        except NoMass:
-            raise nowhere(system) from None
-        flags = (*judge_undefined(view, effort.nan_points, result.draws), *judge_range(view, result.draws))
+        result = integrate_view(view, lambda integrator: integrator.auto(precision), hints, Effort(BUDGET), self.rng)
+        if result.log_value == -np.inf:
+            raise nowhere(system)
         draws = hints[None] if result.draws is None else result.draws[:, :: max(1, result.draws[..., 0].size // 8192)]
         x = system.coordinates.unconstrained(view.coordinates.natural(draws.reshape(-1, system.dim)), self.rng)
         estimate = Estimate(result.log_value, result.error, Points(self.rng.permutation(x)[:DRAWS], x[:0]))
-        value = Value(result.log_value, result.error, result.method, result.diagnostics + flags)
+        value = Value(result.log_value, result.error, result.method or "smc", result.diagnostics)
         return estimate, value, x.reshape(draws.shape)
 
     def _by_sampling(self, sizes: Array) -> dict[float, tuple[Estimate, Value]]:

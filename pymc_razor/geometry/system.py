@@ -21,7 +21,6 @@ from pymc_razor.graph.compiled import Compiled
 from pymc_razor.graph.density import Density, density_of
 from pymc_razor.graph.surgery import depends, total
 from pymc_razor.graph.view import View
-from pymc_razor.graph.widening import widened
 from pymc_razor.numerics.target import Target
 from pymc_razor.numerics.tempered import Tempered, loads_of
 
@@ -112,7 +111,7 @@ class System:
 
     @cached_property
     def _written_prior(self) -> Tensor:
-        return widened([View(self.coordinates, self.view.terms[0], []).written])[0]
+        return View(self.coordinates, self.view.terms[0], []).written
 
     def view_at(self, n: float) -> View:
         """For judging points at which the integrand is undefined."""
