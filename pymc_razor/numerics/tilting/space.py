@@ -18,6 +18,7 @@ from pymc_razor.compat import Array
 from pymc_razor.numerics.estimates import claimed
 from pymc_razor.numerics.modes import climb, polish
 from pymc_razor.numerics.proposals import Student
+from pymc_razor.numerics.scans import spikes
 from pymc_razor.numerics.target import Target
 from pymc_razor.numerics.tempered import corner
 from pymc_razor.numerics.tilting.measure import (
@@ -117,8 +118,27 @@ class Space:
         scatter *= np.geomspace(0.3, 300, TILTED_PROBES)[:, None]
         self._probes = np.vstack([draws[:TILTED_PROBES], start + scatter])
         self._peaks = draws[:0]
-        if len(draws) and len(frames := self._frames(np.zeros(self.count), draws)) > 1:
+        if len(draws) and len(frames := self._frames(np.zeros(self.count), self._stretch(draws))) > 1:
             self._peaks = np.array([frame.centre for frame in frames])
+
+    def _stretch(self, draws: Array) -> Array:
+        """Change to coordinates that widen the base's spikes, and return the draws in them.
+
+        A spike in one entry is a thin sheet across the others, which no lattice about a peak can follow.
+        """
+        columns, outcomes, axes = self._columns, self.outcomes, np.arange(self.dim)
+        base = Target(self.dim, lambda v: columns(v)[:, 0])
+        if not (stretch := spikes(base, draws[np.nanargmax(base.value(draws))], draws, axes, axes[:0])):
+            return draws
+        log_slope = stretch.target(Target(self.dim, lambda v: np.zeros(len(v)))).value
+
+        def stretched(z: Array) -> Array:
+            values = columns(stretch.backward(z))
+            return np.c_[values[:, 0] + log_slope(z), values[:, 1:]]
+
+        self._columns, self.outcomes = stretched, lambda z: outcomes(stretch.backward(z))
+        self._start, self._probes = stretch.forward(self._start), stretch.forward(self._probes)
+        return stretch.forward(draws)
 
     def _usable(self, v: Array) -> Array:
         values = self._columns(v)

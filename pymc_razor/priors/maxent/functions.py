@@ -147,6 +147,11 @@ def read_law(option: str, given: Any) -> Law:
         log_densities = pm.logp(rv, x.astype(rv.dtype), warn_rvs=False)
     except NotImplementedError as error:
         raise UnsupportedModelError(f"PyMC cannot derive the density of `{option}`. Give it a `logp`.") from error
+    # The density of a mixture may read the shape of a draw of its components.
+    nodes = [v.owner for v in ancestors([log_densities]) if v.owner and is_kind(v.owner.op, "Shape")]
+    shapes = [node.outputs[0] for node in nodes if is_random(node.inputs[0])]
+    known = {v: pt.as_tensor(constant_fold([v], raise_not_constant=False)[0]) for v in shapes}
+    (log_densities,) = substitute([log_densities], known)
     if not is_fixed([log_densities], x):
         raise UnsupportedModelError(
             f"The parameters of `{option}` depend on other variables. Give it fixed ones, and put what varies in "

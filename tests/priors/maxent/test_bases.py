@@ -11,6 +11,7 @@ from scipy import special, stats
 import pymc_razor as pmr
 from pymc_razor.numerics.tilting.space import Space
 from pymc_razor.priors.maxent import functions
+from pymc_razor.priors.maxent.canonical import family_of
 from tests.judging import QUIET
 from tests.priors.maxent.tools import die, value
 
@@ -66,6 +67,18 @@ def test_every_peak_of_a_vector_base_counts(name):
     draws = pm.draw(pmr.MaxEnt.dist(family, multipliers=[0.0], shape=(1500, means.shape[1])), random_seed=1)
     near = np.linalg.norm(draws - means[1], axis=1) < 5 * scales[1]
     assert near.mean() == pytest.approx(weights[1], abs=0.05)
+
+
+def test_a_spike_in_each_entry_is_within_the_stated_error():
+    """Given their scales a and b, the mean of exp(m x y) over two normals is 1 / sqrt(1 - (m a b)^2)."""
+    weights, scales = np.array([0.4, 0.6]), np.array([0.02, 1.5])
+    family = pmr.Canonical(lambda x: x[0] * x[1], pm.NormalMixture.dist(weights, [0, 0], scales, shape=2))
+    exact = np.log(weights @ (1 - (0.2 * np.outer(scales, scales)) ** 2) ** -0.5 @ weights)
+    found = value(family.log_partition([0.2]))
+    error = family_of(family).dual.moments(np.array([[0.2]])).error[0]
+    assert abs(found - exact) < error < 1e-5
+    draws = pm.draw(pmr.MaxEnt.dist(family, multipliers=[0.0], shape=(2000, 2)), random_seed=1)
+    assert stats.kstest(draws.ravel(), lambda x: stats.norm.cdf(x[:, None] / scales) @ weights).pvalue > 1e-3
 
 
 def test_a_peak_that_the_lattices_miss_is_noticed(monkeypatch):
