@@ -2,11 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import special
 
 from pymc_razor.compat import Array
+from pymc_razor.numerics.tilting.measure import chunks
+
+# Weights that are held at once.
+CHUNK = 2**20
 
 
 class Masses:
@@ -144,3 +149,32 @@ def tilted_sum(terms: Sequence[Term], multiplier: float, values: Array, period: 
         log_z += term.copies * special.logsumexp(heights)
         transform *= np.fft.rfft(np.bincount(term.steps % period, special.softmax(heights), period)) ** term.copies
     return np.log(np.maximum(np.fft.irfft(transform, period)[values % period], 0)) + log_z - multiplier * values
+
+
+class Splits:
+    """Exact draws of single terms, given that their sum is some value below `length`."""
+
+    def __init__(self, terms: Sequence[Term], length: int) -> None:
+        self._terms, self.length = terms, length
+        self._kept = [np.flatnonzero(term.steps < length) for term in terms]
+        self.work = float(length) * sum(map(len, self._kept))
+
+    @cached_property
+    def _before(self) -> Array:
+        """For each term, the log masses of the sum of those before it. The last column is for impossible sums."""
+        tables = np.full((len(self._terms), self.length + 1), -np.inf)
+        tables[0, 0] = 0
+        for term, kept, table, after in zip(self._terms, self._kept, tables, tables[1:], strict=False):
+            for step, log_mass in zip(term.steps[kept], term.log_masses[kept], strict=True):
+                np.logaddexp(after[step:-1], log_mass + table[: self.length - step], out=after[step:-1])
+        return tables
+
+    def draw(self, sums: Array, rng: np.random.Generator) -> Array:
+        """For each sum and term, an index into the term's `steps`. It is arbitrary if the sum is impossible."""
+        result, left = np.empty((len(sums), len(self._terms)), int), sums.copy()
+        for i, (term, kept) in reversed(list(enumerate(zip(self._terms, self._kept, strict=True)))):
+            for rows in chunks(len(sums), CHUNK // len(kept)):
+                heights = term.log_masses[kept] + self._before[i, np.maximum(left[rows, None] - term.steps[kept], -1)]
+                result[rows, i] = kept[np.argmax(heights + rng.gumbel(size=heights.shape), axis=1)]
+            left -= term.steps[result[:, i]]
+        return result

@@ -1,13 +1,13 @@
 """The distribution of a sum that takes whole values: by convolution, and by a saddlepoint where that is too long."""
 
-import functools
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from pymc_razor.compat import Array
-from pymc_razor.numerics.tilting.counts import Masses, Patched, Term, sum_of, tilted_sum, work_of
+from pymc_razor.numerics.tilting.counts import Masses, Patched, Splits, Term, sum_of, tilted_sum, work_of
 from pymc_razor.numerics.tilting.line import Line
 from pymc_razor.numerics.tilting.saddlepoint import Saddlepoint
 from pymc_razor.priors.maxent.additive import NotAdditive
@@ -22,16 +22,26 @@ MARGIN = 1024
 # The saddlepoint is checked at runs of neighbouring values, by Fourier transforms of so many values in all.
 CHECKED_RUNS, RUN, MOST_TRANSFORMED = 7, 16, 2**28
 LARGEST_MISFIT = 0.01
+# Draws are exact for up to so many entries, if their tables take no more additions than this.
+MOST_SPLIT, MOST_SPLIT_WORK = 256, 2**25
 
 
-def _term_masses(sums: Summands) -> list[tuple[Array, Array, int]]:
-    """For each group of like entries: the values of its term, their log masses, and the number of entries."""
+class _Group(NamedTuple):
+    """Like entries. For each outcome of one: the value of its term, and its log mass."""
+
+    entries: Array
+    outcomes: Array
+    values: Array
+    log_masses: Array
+
+
+def _groups(sums: Summands) -> list[_Group]:
     groups = []
     for kind, part in zip(sums.kinds, sums.measure.parts, strict=True):
         if sums.law.is_discrete:
             lower, upper = (end.ravel()[kind.entries[0]] for end in (sums.support.lower, sums.support.upper))
             first = max(lower, min(upper - LONGEST_ENTRY, -LONGEST_ENTRY // 2))
-            columns = kind.columns(np.arange(first, min(upper, first + LONGEST_ENTRY) + 1))
+            columns = kind.columns(outcomes := np.arange(first, min(upper, first + LONGEST_ENTRY) + 1))
             if not np.logaddexp.reduce(columns[:, 0]) > -1e-9:
                 raise NotAdditive
         else:
@@ -40,13 +50,39 @@ def _term_masses(sums: Summands) -> list[tuple[Array, Array, int]]:
                 raise NotAdditive
             outcomes, weights = part.measure.nodes(np.zeros(part.measure.count))
             columns = np.c_[np.log(weights), kind.columns(outcomes)[:, 1:]]
-        columns = columns[columns[:, 0] > -np.inf]
-        for loading, copies in zip(part.loadings, part.copies, strict=True):
+        outcomes, columns = (array[columns[:, 0] > -np.inf] for array in (outcomes, columns))
+        for loading in part.loadings:
             values = columns[:, 1:] @ loading[0]
             if not np.allclose(values - values[0], np.round(values - values[0]), rtol=0, atol=1e-9):
                 raise NotAdditive
-            groups.append((values, columns[:, 0], int(copies)))
+            entries = kind.entries[(kind.loadings == loading).all(axis=(1, 2))]
+            groups.append(_Group(entries, outcomes, values, columns[:, 0]))
     return groups
+
+
+class _Given:
+    """Outcomes with given sums. A search among candidates would favour the ways to a sum that are easy to find."""
+
+    def __init__(
+        self, sums: Summands, groups: Sequence[_Group], terms: Sequence[Term], origin: float, unit: int, length: float
+    ) -> None:
+        self._sums, self._origin, self._unit, self._splits = sums, origin, unit, None
+        if sums.law.is_discrete and sums.size <= MOST_SPLIT and length <= LONGEST_TABLE:
+            owners = {entry: i for i, group in enumerate(groups) for entry in group.entries}
+            self._outcomes = [groups[owners[entry]].outcomes for entry in range(sums.size)]
+            splits = Splits([terms[owners[entry]] for entry in range(sums.size)], int(length))
+            self._splits = splits if splits.work <= MOST_SPLIT_WORK else None
+
+    def __call__(self, t: Array, rng: np.random.Generator) -> Array:
+        x, steps = np.empty((len(t), self._sums.size)), np.round((t[:, 0] - self._origin) / self._unit).astype(np.int64)
+        is_exact = np.zeros(len(t), bool)
+        if self._splits:
+            is_exact = steps < self._splits.length
+            picks = self._splits.draw(steps[is_exact], rng).T
+            x[is_exact] = np.transpose([own[pick] for own, pick in zip(self._outcomes, picks, strict=True)])
+        if not is_exact.all():
+            x[~is_exact] = self._sums.given(np.zeros(1), t[~is_exact], rng)
+        return x
 
 
 def _is_affordable(terms: Sequence[Term], length: float) -> bool:
@@ -97,12 +133,12 @@ def _cut(sums: Summands, table: Patched, target: Target, draws: Array) -> float:
 
 def by_counting(sums: Summands, target: Target, draws: Array) -> Solution:
     """`draws` are the target's. Raises NotAdditive if the sum is better left to another method."""
-    groups = _term_masses(sums)
-    origin = sums.offset[0] + sum(values.min() * copies for values, _, copies in groups)
-    steps = [np.round(values - values.min()).astype(np.int64) for values, _, _ in groups]
+    groups = _groups(sums)
+    origin = sums.offset[0] + sum(group.values.min() * len(group.entries) for group in groups)
+    steps = [np.round(group.values - group.values.min()).astype(np.int64) for group in groups]
     unit = max(int(np.gcd.reduce(np.concatenate(steps))), 1)
-    terms = [Term(own // unit, logs, copies) for own, (_, logs, copies) in zip(steps, groups, strict=True)]
-    terms.sort(key=lambda term: term.steps.max())
+    by_group = [Term(own // unit, g.log_masses, len(g.entries)) for own, g in zip(steps, groups, strict=True)]
+    terms = sorted(by_group, key=lambda term: term.steps.max())
     last = origin + unit * sum(float(term.steps.max()) * term.copies for term in terms)
     # A count without end is tabulated from its other end only.
     lower, upper = np.where(np.isclose(sums.measure.ranges[:, 0], [origin, last]), [origin, last], [-np.inf, np.inf])
@@ -112,7 +148,7 @@ def by_counting(sums: Summands, target: Target, draws: Array) -> Solution:
     values = np.r_[origin + unit * np.arange(len(logs[0])), last - unit * np.arange(len(logs[1]))]
     possible = np.concatenate(logs) > -np.inf
     masses = Masses(values[possible, None], np.concatenate(logs)[possible])
-    given = functools.partial(sums.given, np.zeros(1))
+    given = _Given(sums, groups, by_group, origin, unit, min(max(draws.max() - lower, 0) / unit + 1, span))
     if sum(lengths) >= span:
         return Solution("convolution", sums.support, masses, given, 0.0, target.refuse_beside(masses.values))
     gap = lower + unit * (lengths[0] - 1), upper - unit * (lengths[1] - 1)

@@ -29,6 +29,18 @@ def test_a_lumpy_count_has_mass_one_and_its_own_draws():
     np.testing.assert_allclose(draws.mean("draw"), masses @ BASKETS, atol=0.04)
 
 
+def test_draws_favour_no_way_of_giving_change():
+    coins = np.array([1, 5, 10, 25, 50, 100])
+    model = matched(pm.Binomial.dist(3, 0.25, shape=6), lambda x: x @ coins, pm.DiscreteUniform.dist(200, 203))
+    purses = np.array(list(itertools.product(range(4), repeat=6)))
+    purses = purses[(purses @ coins >= 200) & (purses @ coins <= 203)]
+    masses, totals = stats.binom(3, 0.25).pmf(purses).prod(axis=1), purses @ coins
+    masses /= 4 * np.bincount(totals, masses)[totals]
+    draws = pmr.implied_prior(model, "x", lambda x: x, draws=8000, random_seed=1)
+    errors = np.sqrt((masses @ purses**2 - (masses @ purses) ** 2) / 8000)
+    assert np.all(np.abs(draws.mean("draw") - masses @ purses) < 4 * errors)
+
+
 def test_a_saddlepoint_that_cannot_follow_a_count_gives_way(monkeypatch):
     monkeypatch.setattr(by_counting, "MOST_WORK", 0)
     model = shopping()
