@@ -24,14 +24,10 @@ def _effective(weights: Array) -> float:
     return float(1 / (weights @ weights))
 
 
-def tail_shape(log_weights: Array, largest: float = -np.inf) -> float:
-    """The Pareto k of the weights that are not zero, or 0 if no weight is large enough for their tail to matter.
-
-    `largest` is the largest log weight at draws from the target, which go where the weighted points may not.
-    """
+def tail_shape(log_weights: Array) -> float:
+    """The Pareto k of the weights that are not zero, or 0 if none is large enough for their tail to matter."""
     log_weights = log_weights[log_weights > -np.inf]
-    excess = max(log_weights.max(), largest) - log_mean_exp(log_weights)
-    if len(log_weights) < 2 * HARMLESS_WEIGHT or excess <= np.log(HARMLESS_WEIGHT):
+    if not log_weights.size or log_weights.max() - log_mean_exp(log_weights) <= np.log(HARMLESS_WEIGHT):
         return 0.0
     return float(np.nan_to_num(pareto_k(log_weights), nan=np.inf, posinf=np.inf))
 

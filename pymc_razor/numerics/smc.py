@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import optimize
 
-from pymc_razor.compat import Array
+from pymc_razor.compat import Array, pareto_k
 from pymc_razor.diagnostics import Diagnostic, failed
-from pymc_razor.numerics.importance import PARETO_K, tail_shape
+from pymc_razor.numerics.importance import PARETO_K
 from pymc_razor.numerics.modes import Mode
 from pymc_razor.numerics.moves import Particles, Path, pooled
 from pymc_razor.numerics.proposals import Mixture
@@ -31,6 +31,7 @@ MOST_TEMPERATURES = 2000
 RUN_SPREAD = 0.7
 DRAWS_PER_RUN = 500
 DRIFT_ERRORS = 4.0
+UNSEEN_SHARE = 0.01
 
 
 class NoMass(Exception):
@@ -140,10 +141,14 @@ def _run(plan: Plan, chains: int, rng: np.random.Generator, *, draws: bool) -> t
     return np.cumsum(rises), variance, log_weights, population.x
 
 
-def _last_shape(plan: Plan, log_weights: Array, draws: Array) -> float:
-    """The Pareto k of the weights with which the particles reach the target."""
+def _last_shape(plan: Plan, log_weights: Array, draws: Array, error: float) -> float:
+    """The Pareto k of the weights with which the particles reach the target, or 0 if their tail cannot matter.
+
+    It matters if the target's `draws` often go where the weight would be larger than any that was seen.
+    """
     step = 1 - (plan.stages[-2].kernel.beta if len(plan.stages) > 1 else 0)
-    return tail_shape(log_weights, step * np.quantile(plan.path.at(draws[::4]).ratio, 0.998))
+    unseen = np.mean(step * plan.path.at(draws[::4]).ratio > log_weights.max())
+    return pareto_k(log_weights[log_weights > -np.inf]) if unseen > max(error / 2, UNSEEN_SHARE) else 0.0
 
 
 def smc(plan: Plan, precision: float, effort: Effort, rng: np.random.Generator) -> Integral:
@@ -186,7 +191,7 @@ def smc(plan: Plan, precision: float, effort: Effort, rng: np.random.Generator) 
             if 4 * chains > most:
                 return result.flagged(failed("run_spread", spread, RUN_SPREAD))
             chains, courses, variances, last, draws, needed = 4 * chains, [], [], [], [], RUNS
-        elif (shape := _last_shape(plan, np.concatenate(last), np.vstack(draws))) > PARETO_K:
+        elif (shape := _last_shape(plan, np.concatenate(last), np.vstack(draws), error)) > PARETO_K:
             return result.flagged(failed("pareto_k", shape, PARETO_K))
         elif error > precision:
             needed = count * min(1.2 * (error / precision) ** 2, 8)

@@ -30,20 +30,22 @@ def _dot(node: Any, slots: Sequence[Slot]) -> Step:
     return lambda a, b: product(a.astype(wide, copy=False), b).astype(dtype, copy=False)
 
 
-@rule("SparseDot", "SparseStructuredDot")
+SPARSE_PRODUCTS = ("SparseDot", "SparseStructuredDot")
+
+
+def sparse_product(matrix: Any, x: Array, axis: int) -> Array:
+    """A sparse matrix applied to one axis of a dense array."""
+    x = np.moveaxis(x, axis, 0)
+    return np.moveaxis((matrix @ x.reshape(len(x), -1)).reshape(-1, *x.shape[1:]), 0, axis)
+
+
+@rule(*SPARSE_PRODUCTS)
 def _sparse_dot(node: Any, slots: Sequence[Slot]) -> Step:
     """A constant sparse matrix times a dense vector or matrix, on either side."""
-    is_left = sparse.issparse(slots[0].example)
-    matrix, dense = (slots[0].example, slots[1]) if is_left else (slots[1].example.T, slots[0])
-    if not sparse.issparse(matrix) or not isinstance(dense.example, np.ndarray):
+    left, right = (sparse.issparse(slot.example) for slot in slots)
+    if left == right:
         raise Unbatchable
-
-    def step(*arrays: Array) -> Array:
-        x = np.moveaxis(arrays[1], 1, 0) if is_left else np.moveaxis(arrays[0], -1, 0)
-        result = (matrix @ x.reshape(len(x), -1)).reshape(-1, *x.shape[1:])
-        return np.moveaxis(result, 0, 1 if is_left else -1)
-
-    return step
+    return (lambda a, b: sparse_product(a, b, 1)) if left else lambda a, b: sparse_product(b.T, a, -1)
 
 
 def _cholesky_by_columns(a: Array) -> Array:

@@ -16,7 +16,7 @@ from scipy import sparse
 from pymc_razor.compat import Array, Tensor, is_kind
 from pymc_razor.graph.batched.algebra import apply, filled, padded, reshaped, summed, times
 from pymc_razor.graph.batched.elementwise import reduced_axes
-from pymc_razor.graph.batched.linalg import product
+from pymc_razor.graph.batched.linalg import SPARSE_PRODUCTS, product, sparse_product
 from pymc_razor.graph.batched.rule import MOVES, Slot
 from pymc_razor.graph.batched.tape import Record, constant, with_batch_axis
 from pymc_razor.graph.batched.tracing import Tracer
@@ -122,6 +122,9 @@ class _Sweep:
             return reshaped(tape, filled(tape, g, whole), read.example.shape)
         if kind == "Dot":
             step = (lambda a, b: product(a, b.mT)) if i == 0 else (lambda a, b: product(b.mT, a))
+            return tape.record("", step, [filled(tape, g, whole), reads[1 - i]])[0]
+        if kind in SPARSE_PRODUCTS:
+            step = (lambda a, b: sparse_product(b, a, -1)) if i == 0 else (lambda a, b: sparse_product(b.T, a, 1))
             return tape.record("", step, [filled(tape, g, whole), reads[1 - i]])[0]
         has_fixed_places = all(r.example.dtype.kind == "f" for r in reads if r.varies)
         if kind == "Linear" or (kind in MOVES and has_fixed_places and all(map(_is_array, reads))):
