@@ -1,5 +1,6 @@
 """The one compiled object that all estimators see."""
 
+import math
 import weakref
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -30,6 +31,14 @@ from pymc_razor.numerics.normalise import PRECISION
 MOST_PARAMETERS = 1000
 
 
+def _refuse_large(size: int) -> None:
+    if size > MOST_PARAMETERS:
+        raise UnsupportedModelError(
+            f"The model has {size} free parameters, and the limit is {MOST_PARAMETERS}. Integrate latent "
+            "variables out, or compare by cross-validation."
+        )
+
+
 class Density:
     """A model's log prior and log likelihood on batches of points in unconstrained coordinates.
 
@@ -51,14 +60,13 @@ class Density:
             refuse_stale(model, self.record)
             if not shared:
                 refuse_infinite(self.record)
+        # First by the shapes that are known without computing anything. Imputed values may not count.
+        plain = [rv for rv in model.free_RVs if not rv.name.endswith("_unobserved")]
+        _refuse_large(sum(math.prod(length or 0 for length in rv.type.shape) for rv in plain))
         self.reading = reading = Reading(model, written)
         self.prior_potentials = tuple(prior_potentials)
         self.names = [name for name in reading.free if name not in reading.missing]
-        if (size := sum(reading.free[name].initial.size for name in self.names)) > MOST_PARAMETERS:
-            raise UnsupportedModelError(
-                f"The model has {size} free parameters, and the limit is {MOST_PARAMETERS}. Integrate latent "
-                "variables out, or compare by cross-validation."
-            )
+        _refuse_large(sum(reading.free[name].initial.size for name in self.names))
         cut = [name for term in prior_potentials for name in reading.parents(term)]
         refuse_improper(reading, [*shared, *cut])
         self._cut = with_parents(reading, cut, self.record.supports if self.record else ())

@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from pymc_razor.compat import Array, Tensor
-from pymc_razor.graph.constants import mass
 from pymc_razor.graph.coordinates import Coordinates
 from pymc_razor.graph.density import Density
+from pymc_razor.graph.masses import mass
 from pymc_razor.graph.reading import Reading
 from pymc_razor.graph.support import Support
 from pymc_razor.graph.surgery import substitute

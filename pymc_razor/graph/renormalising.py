@@ -8,9 +8,9 @@ from scipy import stats
 from pymc_razor.compat import Tensor
 from pymc_razor.errors import ImproperPriorError, quoted
 from pymc_razor.graph.batched.program import Program
-from pymc_razor.graph.constants import mass
 from pymc_razor.graph.coordinates import Coordinates
 from pymc_razor.graph.forward import Sampler
+from pymc_razor.graph.masses import mass
 from pymc_razor.graph.reading import Reading
 from pymc_razor.graph.recentring import non_centring
 from pymc_razor.graph.surgery import total

@@ -9,8 +9,8 @@ from pymc_razor.compat import Array, Tensor
 from pymc_razor.errors import ImproperPriorError, UnsupportedModelError, quoted
 from pymc_razor.graph.batched.program import Program, evaluate
 from pymc_razor.graph.compiled import Compiled
-from pymc_razor.graph.constants import mass
 from pymc_razor.graph.coordinates import Coordinates, image, is_elementwise, steps_of
+from pymc_razor.graph.masses import mass
 from pymc_razor.graph.reading import Reading
 from pymc_razor.graph.support import Support
 from pymc_razor.graph.surgery import stabilised, substitute, total

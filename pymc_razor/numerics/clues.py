@@ -90,6 +90,20 @@ def data_peaks(target: Target, likelihood: Target, point: Array, wide: Wide) -> 
     return ends[np.argsort(-target.value(ends))] if len(ends) else ends
 
 
+def far_stretch(found: Search, wide: Wide, clues: Clues, axes: Array) -> tuple[Stretch, bool] | None:
+    """The stretch for those of `axes` with mass beyond the prior's bulk, and whether some stays within it too."""
+    peaks = np.array([mode.shape.centre for mode in found.modes]).reshape(-1, len(wide.scale))
+    is_far = np.abs(peaks - wide.centre) > BEYOND * wide.scale
+    chosen = np.intersect1d(axes, np.flatnonzero(is_far.any(axis=0) & ~is_far.all(axis=0)))
+    if not (is_split := bool(chosen.size)) and clues.draws is not None:
+        # Far out in a power law, what matters is the logarithm, and it straightens ridges such as x = 1 / y.
+        is_heavy = (np.abs(clues.draws - wide.centre) > 2 * BEYOND * wide.scale).any(axis=0)
+        is_out = np.abs(found.highest - wide.centre) > BEYOND * wide.scale
+        is_broad = np.linalg.norm(found.modes[0].shape.factor, axis=1) > wide.scale if found.complete else True
+        chosen = np.intersect1d(axes, np.flatnonzero(is_heavy & is_out & is_broad))
+    return (Stretch(chosen, wide.centre[chosen], wide.scale[chosen]), is_split) if chosen.size else None
+
+
 def _with_discrete_held(
     target: Target, likelihood: Target, points: Array, wide: Wide, effort: Effort, rng: np.random.Generator
 ) -> tuple[Mode, ...]:

@@ -11,15 +11,14 @@ from pymc_razor.compat import Array
 from pymc_razor.diagnostics import failed
 from pymc_razor.numerics.bridge import CHAINS, bridge, sample_and_bridge
 from pymc_razor.numerics.chains import convergence, stationarity
-from pymc_razor.numerics.clues import BEYOND, Clues, search
+from pymc_razor.numerics.clues import Clues, far_stretch, search
 from pymc_razor.numerics.fitting import fit_mixture
-from pymc_razor.numerics.importance import PARETO_K, tail_shape
 from pymc_razor.numerics.modes import Search, missed_mass
 from pymc_razor.numerics.moves import Particles, Path, pooled
 from pymc_razor.numerics.necks import Funnel, funnels
 from pymc_razor.numerics.probing import Trail, is_covered
 from pymc_razor.numerics.proposals import Mixture, Wide
-from pymc_razor.numerics.scans import heavy_tails, widths
+from pymc_razor.numerics.scans import heavy_tails, seen_tails, widths
 from pymc_razor.numerics.smc import FEWEST_CHAINS, NoMass, Plan, TooSlow, drift, pilot, smc
 from pymc_razor.numerics.stretching import Stretch
 from pymc_razor.numerics.target import BudgetSpent, Effort, Integral, Target, log_mean_exp, normalised
@@ -89,17 +88,8 @@ class Integrator:
         modes, wide = self.search.modes, self.wide
         smooth = np.setdiff1d(np.arange(self.target.dim), self.target.rough)
         peaks = np.array([mode.shape.centre for mode in modes]).reshape(-1, self.target.dim)
-        is_far = (np.abs(peaks - wide.centre) > BEYOND * wide.scale)[:, smooth]
-        if (split := smooth[is_far.any(axis=0) & ~is_far.all(axis=0)]).size:
-            return self._stretched(Stretch(split, wide.centre[split], wide.scale[split]), lumpy=True, hints=peaks)
-        if self.clues.draws is not None:
-            # Far out in a power law, what matters is the logarithm, and it straightens ridges such as x = 1 / y.
-            is_heavy = (np.abs(self.clues.draws - wide.centre) > 2 * BEYOND * wide.scale).any(axis=0)
-            is_out = np.abs(self.search.highest - wide.centre) > BEYOND * wide.scale
-            is_broad = np.linalg.norm(modes[0].shape.factor, axis=1) > wide.scale if self.search.complete else True
-            if (out := np.intersect1d(smooth, np.flatnonzero(is_heavy & is_out & is_broad))).size:
-                hints = np.vstack([peaks, self.search.highest])
-                return self._stretched(Stretch(out, wide.centre[out], wide.scale[out]), lumpy=False, hints=hints)
+        if far := far_stretch(self.search, wide, self.clues, smooth):
+            return self._stretched(far[0], lumpy=far[1], hints=np.vstack([peaks, self.search.highest]))
         # A scan that goes where the density is undefined says nothing about the posterior.
         scanned = replace(self.effort, budget=np.inf, nan_points=[]).metered(self._unmetered)
         if modes:
@@ -111,27 +101,14 @@ class Integrator:
         stretch = heavy_tails(scanned, peak, smooth, width)
         return self._stretched(stretch, lumpy=False, hints=peaks) if stretch else None
 
-    def _tails_seen(self, result: Integral) -> Stretch | None:
-        """The stretch for tails that the scan missed, and that a result's weights or its draws show to be heavy."""
-        if result.draws is None:
-            return None
-        x = result.draws.reshape(-1, self.target.dim)
-        x = x[:: max(1, len(x) // 4096)]
-        low, middle, high = np.quantile(x, [0.25, 0.5, 0.75], axis=0)
-        axes = [
-            axis
-            for axis in np.setdiff1d(np.flatnonzero(high > low), self.target.rough)
-            if _has(result, "pareto_k") or tail_shape(np.log(np.abs(x[:, axis] - middle[axis]))) > PARETO_K
-        ]
-        return Stretch(np.array(axes), middle[axes], (high - low)[axes]) if axes else None
-
     def _run(self, estimate: Callable[["Integrator", Callable[[Array], Array]], Integral]) -> Integral:
         """Run an estimate in the coordinates that suit it. It is told how to take points there."""
         if self._is_stretched:
             return estimate(self, lambda x: x)
         if self._easier is None:
             result = estimate(self, lambda x: x)
-            if not (stretch := self._tails_seen(result)):
+            stretch = seen_tails(result.draws, self.target.rough, _has(result, "pareto_k"))
+            if stretch is None:
                 return result
             self._easier = self._stretched(stretch, lumpy=False, hints=self.hints[:0])
         (stretch, inner), effort = self._easier, self.effort

@@ -1,8 +1,11 @@
 """What a density looks like along single coordinates, at every scale."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from pymc_razor.compat import Array
+from pymc_razor.numerics.importance import PARETO_K, tail_shape
 from pymc_razor.numerics.stretching import Stretch
 from pymc_razor.numerics.target import Target
 
@@ -50,6 +53,21 @@ def heavy_tails(target: Target, peak: Array, axes: Array, width: Array) -> Stret
         shares += (k > 2) * np.where(going, np.exp(-fall) * distance * np.log(3) / np.sqrt(2 * np.pi), 0).sum(axis=1)
     heavy = shares > HEAVY_SHARE
     return Stretch(axes[heavy], peak[axes[heavy]], 2 * width[heavy]) if heavy.any() else None
+
+
+def seen_tails(draws: Array | None, skipped: Sequence[int], are_heavy: bool) -> Stretch | None:
+    """The stretch for the tails that draws show to be heavy, or for all if some `are_heavy` for sure."""
+    if draws is None:
+        return None
+    x = draws.reshape(-1, draws.shape[-1])
+    x = x[:: max(1, len(x) // 4096)]
+    low, middle, high = np.quantile(x, [0.25, 0.5, 0.75], axis=0)
+    axes = [
+        axis
+        for axis in np.setdiff1d(np.flatnonzero(high > low), skipped)
+        if are_heavy or tail_shape(np.log(np.abs(x[:, axis] - middle[axis]))) > PARETO_K
+    ]
+    return Stretch(np.array(axes), middle[axes], (high - low)[axes]) if axes else None
 
 
 def spikes(prior: Target, point: Array, draws: Array, suspects: Array, certain: Array) -> Stretch | None:

@@ -22,9 +22,9 @@ from tests.benchmarks.speed import OWN
 AUDITS = {
     "density": [(view.View, "gap"), (view.View, "most_rewritten"), (density, "signature"), (checked, "judge_range")],
     "gradient": [(view, "gradient_holds")],
-    "priors": [(view, "is_moved"), (constants, "_has_mass_one")],
+    "priors": [(view, "is_moved"), (constants, "has_mass_one")],
     "search": [(clues, "may_hide_peaks"), (clues, "data_peaks"), (integrate, "heavy_tails")],
-    "weights": [(smc, "_last_shape"), (integrate.Integrator, "_tails_seen")],
+    "weights": [(smc, "_last_shape"), (integrate, "seen_tails")],
 }
 
 

@@ -240,6 +240,7 @@ def test_bad_options(options, error, message):
         (lambda m: pm.Simulator("y", lambda rng, m, size: rng.normal(m, size=size), m, observed=[1.0]), "Simulator"),
         (lambda m: pm.Normal("y", m + pm.Normal.dist(), observed=[1.0]), "'y' depends on a random"),
         (lambda m: pm.Normal("many", shape=2000), "limit is 1000"),
+        (lambda m: pm.Normal("vast", shape=(10**6, 10**6)), "limit is 1000"),
     ],
 )
 def test_bad_models(body, message):

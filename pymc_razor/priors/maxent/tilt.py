@@ -12,8 +12,9 @@ from pymc_razor.compat import Array, Tensor
 from pymc_razor.errors import RazorError, ReliabilityWarning, UnsupportedModelError
 from pymc_razor.graph.auditing import rounded_otherwise
 from pymc_razor.graph.batched.program import evaluate
-from pymc_razor.graph.constants import constant_of, mass
+from pymc_razor.graph.constants import constant_of
 from pymc_razor.graph.coordinates import Coordinates
+from pymc_razor.graph.masses import mass
 from pymc_razor.graph.reading import Reading
 from pymc_razor.graph.staleness import refuse_infinite
 from pymc_razor.graph.surgery import depends, substitute
