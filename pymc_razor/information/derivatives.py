@@ -1,12 +1,15 @@
 """Forward derivatives: PyTensor's, where differences of the values confirm them."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
 import pytensor.tensor as pt
+from pytensor.graph.basic import Apply
 from pytensor.graph.traversal import toposort
 
-from pymc_razor.compat import Array, Tensor, is_kind, pushforward
+from pymc_razor.compat import Array, Tensor, inlined, is_kind, pushforward
+from pymc_razor.graph.batched.elementwise import reduced_axes
 from pymc_razor.graph.batched.program import evaluate, fold
 from pymc_razor.graph.surgery import depends, substitute
 from pymc_razor.information.probes import FailedAudit, Probes
@@ -14,6 +17,20 @@ from pymc_razor.information.probes import FailedAudit, Probes
 # Multiples of a direction that is as long as the point is far from zero.
 STEPS = np.array([0, 1e-5, -1e-5, 2e-6, -2e-6, 1e-2, -1e-2])
 CHECKED_ENTRIES = 4096
+
+
+def _multiplied_out(node: Apply, examples: Mapping[Tensor, Array]) -> Tensor:
+    """A Prod, which has no forward derivative, as products of halves."""
+    x, axes = node.inputs[0].astype(node.outputs[0].dtype), reduced_axes(node.op, node.inputs[0].ndim)
+    shape = np.shape(evaluate([x], examples)[0])
+    count, rest = math.prod(shape[axis] for axis in axes), [n for axis, n in enumerate(shape) if axis not in axes]
+    x = pt.moveaxis(x, axes, tuple(range(len(axes)))).reshape((count, *rest))
+    product = pt.ones(rest, x.dtype)
+    while count:
+        count, is_odd = divmod(count, 2)
+        product = product * x[2 * count] if is_odd else product
+        x = x[:count] * x[count : 2 * count]
+    return product
 
 
 def plain(x: Tensor, examples: Mapping[Tensor, Array]) -> Tensor:
@@ -36,6 +53,10 @@ def plain(x: Tensor, examples: Mapping[Tensor, Array]) -> Tensor:
             (sources,) = evaluate([node.op(*map(pt.constant, places), *node.inputs[2:])])
             both = pt.concatenate([part.ravel() for part in node.inputs[:2]])
             new = {node.outputs[0]: both[sources.ravel()].reshape(old.shape).astype(node.outputs[0].dtype)}
+        elif is_kind(node.op, "Einsum", "KroneckerProduct"):
+            new = dict(zip(node.outputs, inlined(node), strict=True))
+        elif is_kind(node.op, "Prod") and node.outputs[0].dtype.startswith("float"):
+            new = {node.outputs[0]: _multiplied_out(node, examples)}
         else:
             continue
         if new:

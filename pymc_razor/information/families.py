@@ -8,7 +8,7 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from pymc_razor.compat import Tensor, is_kind
-from pymc_razor.information.terms import Term, argument_of, closed_form, log, over
+from pymc_razor.information.terms import Term, argument_of, closed_form, is_selection, log, over
 
 # ln s for the trapezoid rule on the negative binomial's integral; good to 1e-8.
 _LOG_NODES = np.arange(-24, 3.8, 0.25)
@@ -170,9 +170,9 @@ def _unpadded(x: Tensor) -> Tensor:
 def _negative_binomial_mean(alpha: Tensor, p: Tensor) -> Tensor:
     """PyMC turns `mu` into p = alpha / (mu + alpha), from which it comes back only with rounding."""
     p = _unpadded(p)
-    if argument_of("TrueDiv", p) is not None and p.owner and len(p.owner.inputs) == 2:
+    if argument_of("TrueDiv", p) is not None and not is_selection(p):
         top, bottom = map(_unpadded, p.owner.inputs)
-        if top is _unpadded(alpha) and argument_of("Add", bottom) is not None:
+        if top is _unpadded(alpha) and argument_of("Add", bottom) is not None and not is_selection(bottom):
             others = [x for x in bottom.owner.inputs if _unpadded(x) is not top]
             if len(others) == 1 == len(bottom.owner.inputs) - 1:
                 return others[0]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytensor.tensor as pt
+from pytensor.graph.traversal import ancestors
 
 from pymc_razor.compat import Array, Tensor, is_kind
 from pymc_razor.graph.batched.program import fold
@@ -14,6 +15,7 @@ from pymc_razor.information.derivatives import derivative
 from pymc_razor.information.patterns import has_steps
 from pymc_razor.information.probes import FailedAudit, Probes
 from pymc_razor.information.scaled import is_normal
+from pymc_razor.information.terms import argument_of, is_selection
 
 # Of the noise at which the joint density is tried. The first is the reference.
 SPREADS = np.array([0, 0.3, 1, 1, 1, 2, 2, 4])
@@ -41,6 +43,9 @@ class Layer:
         examples, tangent = self.reading.examples | {self.noise: self.zeros}, self.noise.type()
         (x,) = fold(substitute([x], self.values), examples)
         (change,) = fold([derivative(x, self.noise, tangent, examples)], examples | {tangent: self.zeros})
+        if depends(change, {self.noise}):
+            # The derivative of a sum of sums reads the noise for its shape alone.
+            (change,) = fold(stabilised([change]), examples | {tangent: self.zeros})
         if depends(change, {self.noise}) or has_steps(x, self.noise):
             raise NotThisLayer("they do not enter the predictor linearly")
         return fold(substitute([x], {self.noise: pt.constant(self.zeros)}), examples)[0], change, tangent
@@ -64,8 +69,18 @@ class Layer:
                 return bool(np.any((np.abs(joint - factorised) > allowed) & np.isfinite(factorised)))
 
         # PyMC's density may lose its digits in a tail until it is rewritten, which takes longer.
-        if differ(graphs) and differ(stabilised(graphs)):
+        if differ(graphs) and differ(stabilised(_with_softplus(graphs))):
             raise FailedAudit("the joint density is not that of independent groups with linear normal effects")
+
+
+def _with_softplus(graphs: Sequence[Tensor]) -> list[Tensor]:
+    """Mends what PyTensor's stabilising rewrites miss: a sigmoid behind an index, and Bernoulli's ln(1 - sigmoid)."""
+    logits = {v: argument_of("Sigmoid", v) for v in ancestors(graphs) if is_selection(v)}
+    graphs = substitute(graphs, {v: pt.sigmoid(x) for v, x in logits.items() if x is not None})
+    found = {v: v for v in ancestors(graphs)}
+    for kind in ("Log1p", "Neg", "Sigmoid"):
+        found = {v: inner for v, x in found.items() if (inner := argument_of(kind, x)) is not None}
+    return substitute(graphs, {v: -pt.softplus(x) for v, x in found.items()})
 
 
 def _from_noise(reading: Reading, variable: Free, noise: Tensor) -> tuple[Tensor, Tensor]:

@@ -15,11 +15,23 @@ from pymc_razor.information.layers import NotThisLayer, standardised
 from pymc_razor.information.patterns import generic
 from pymc_razor.information.probes import Probes
 from pymc_razor.information.squares import ArrayRule, ExpectedSquares
-from pymc_razor.information.terms import Source, Term, argument_of
+from pymc_razor.information.terms import Source, Term, argument_of, is_selection, log
 from pymc_razor.numerics.mixed import binomial_moments, poisson_moments
 
 # The outcomes that one group of binomial rows can have. Each is a term of a sum.
 MOST_OUTCOMES = 4096
+
+
+def _log_rate(rate: Tensor) -> Tensor:
+    """An exposure that multiplies the rate becomes an offset."""
+    op = rate.owner.op if rate.owner else None
+    if is_selection(rate):
+        return rate.owner.op(_log_rate(rate.owner.inputs[0]), *rate.owner.inputs[1:])
+    if is_kind(getattr(op, "scalar_op", None), "Mul"):
+        return pt.add(*map(_log_rate, rate.owner.inputs))
+    if is_kind(getattr(op, "scalar_op", None), "TrueDiv"):
+        return pt.sub(*map(_log_rate, rate.owner.inputs))
+    return log(rate.astype("float64"))
 
 
 def _poisson_terms(groups: Groups, offsets: Tensor, tau: Tensor) -> list[Term]:
@@ -70,7 +82,7 @@ def random_effect_source(
         raise NotThisLayer("they do not feed a single Poisson, Bernoulli or binomial likelihood")
     layer, y = standardised(reading, latent), seen.data.ravel().astype(float)
     *counts, mean = reading.close(op.dist_params(seen.rv.owner))
-    predictor = argument_of("Exp" if is_kind(op, "PoissonRV") else "Sigmoid", mean)
+    predictor = _log_rate(mean) if is_kind(op, "PoissonRV") else argument_of("Sigmoid", mean)
     if predictor is None or any(depends(count, reading.examples) for count in counts):
         raise NotThisLayer("the link is not the logarithm or the logit, with fixed numbers of trials")
     offsets, change, tangent = layer.linear(pt.broadcast_to(predictor, seen.data.shape).ravel())

@@ -9,7 +9,10 @@ from pymc_razor.compat import Tensor, is_kind
 from pymc_razor.graph.coordinates import steps_of
 from pymc_razor.graph.reading import Free, Reading
 
-_PRODUCTS = ("Mul", "TrueDiv", "Dot", "BatchedDot", "StructuredDot", "Einsum", "SolveBase", "Convolve1d")
+_PRODUCTS = (
+    *("Mul", "TrueDiv", "Dot", "BatchedDot", "StructuredDot", "Einsum", "KroneckerProduct"),
+    *("SolveBase", "Convolve1d", "Scan"),
+)
 _SUMS = ("Add", "Sub", "Neg", "Cast", "Identity", "Second", "Switch")
 
 
@@ -29,6 +32,9 @@ def _linear_inputs(node: Apply) -> Sequence[Tensor]:
         if is_kind(_core(node), "TrueDiv"):
             return node.inputs[:1]
         return node.inputs if is_kind(_core(node), *_SUMS, *_PRODUCTS) else []
+    if is_kind(node.op, "Scan"):
+        # A vector with an entry for each step holds the innovations.
+        return node.op.outer_seqs(node.inputs)
     return [] if is_kind(_core(node), "Softmax", "LogSoftmax", "Max", "Min") else node.inputs
 
 

@@ -34,11 +34,14 @@ class Trial:
     distance: float
     """Between the two, in standard errors."""
     is_sound: bool
-    """Whether the draws pass Bartlett's two identities, as those of a sampler that follows the density do."""
+    """Whether the scores stand clear of rounding and pass Bartlett's two identities, as those of a true sampler do."""
 
 
-def _trial(claimed: float, centre: Array, ahead: Array, behind: Array) -> Trial | None:
-    """The log densities have an axis of data sets, and then one of their independent rows."""
+def _trial(claimed: float, centre: Array, nudged: Array, ahead: Array, behind: Array) -> Trial | None:
+    """The log densities have an axis of data sets, and then one of their independent rows.
+
+    `nudged` is `centre` with the last digit of the data changed.
+    """
     scores = (ahead - behind) / 2
     squares = scores**2
     total, spread = squares.sum(), np.sqrt(np.sum(squares**2))
@@ -48,6 +51,7 @@ def _trial(claimed: float, centre: Array, ahead: Array, behind: Array) -> Trial 
         return None
     excess = squares + ahead + behind - 2 * centre
     is_sound = np.sum(scores.sum(axis=0) ** 2) < SUSPECT**2 * total and excess.sum() ** 2 < 9 * np.sum(excess**2)
+    is_sound &= total > 1e6 * np.sum((nudged - centre) ** 2)
     expected = claimed * len(scores)
     return Trial(total / expected, abs(total - expected) / (spread + 1e-3 * total), bool(is_sound))
 
@@ -96,10 +100,11 @@ def trials(
         with np.errstate(all="ignore"):
             steps = _directions(probes, point, matrix, present.size, most=3 if size < 4 * entries else 0)
             moved = [_moved(probes, point, side * step) | data for step in steps for side in (1, -1)]
-            (values,) = log_density([point | data, *moved])
+            last_digit = {y: np.nextafter(data[y], 0) if rv.dtype.startswith("float") else data[y]}
+            (values,) = log_density([point | data, point | last_digit, *moved])
             values = values.reshape(len(values), count, -1)
-            centre, *others = values if present.all() else values[..., present.ravel()]
-            here = [_trial(s @ matrix @ s, centre, *others[2 * i : 2 * i + 2]) for i, s in enumerate(steps)]
+            centre, nudged, *others = values if present.all() else values[..., present.ravel()]
+            here = [_trial(s @ matrix @ s, centre, nudged, *others[2 * i : 2 * i + 2]) for i, s in enumerate(steps)]
         if any(here):
             found += 1
             yield [trial for trial in here if trial]

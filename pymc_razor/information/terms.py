@@ -49,11 +49,18 @@ def closed_form(op: Any, *parameters: Tensor) -> list[Term] | None:
     return None
 
 
+def is_selection(x: Tensor) -> bool:
+    """Whether x only picks entries of its first input, as an index or a Deterministic does."""
+    op = x.owner.op if x.owner else None
+    picks = is_kind(op, "DimShuffle", "ViewOp", "Subtensor", "AdvancedSubtensor", "AdvancedSubtensor1")
+    return picks or is_kind(getattr(op, "scalar_op", None), "Identity")
+
+
 def argument_of(kind: str, x: Tensor) -> Tensor | None:
     """The z for which x = f(z), if the graph shows that x is made by the scalar function `kind`."""
-    if x.owner and is_kind(x.owner.op, "DimShuffle"):
+    if is_selection(x):
         inner = argument_of(kind, x.owner.inputs[0])
-        return None if inner is None else x.owner.op(inner)
+        return None if inner is None else x.owner.op(inner, *x.owner.inputs[1:])
     return x.owner.inputs[0] if x.owner and is_kind(getattr(x.owner.op, "scalar_op", None), kind) else None
 
 

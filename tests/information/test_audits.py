@@ -87,6 +87,20 @@ def test_extreme_models_raise_no_alarm(body, point, exact):
     assert information(body, {"t": point})[0, 0] == pytest.approx(exact, rel=1e-6)
 
 
+def test_steps_that_are_lost_in_rounding_refute_nothing():
+    def body():
+        pm.Normal("y", pm.Uniform("t", 1e12, 2e12), pm.Uniform("s", 0, 1e-3), observed=X)
+
+    assert np.diag(information(body, {"t": 1.5e12, "s": 1e-4})) == pytest.approx([8e8, 16e8])
+
+
+@pytest.mark.parametrize("m", [[2.0, 3.0, 5.0], [2.0, 0.0, 5.0]])
+def test_a_product_of_parameters(m):
+    slopes = np.array([m[1] * m[2], m[0] * m[2], m[0] * m[1]])
+    found = information(lambda: pm.Normal("y", pm.Flat("m", shape=(1, 3)).prod(axis=1), observed=X), {"m": m})
+    np.testing.assert_allclose(found, 8 * np.outer(slopes, slopes))
+
+
 def normal_logp(mean):
     return lambda y, a, x: pm.logp(pm.Normal.dist(mean(a, x), 1), y)
 

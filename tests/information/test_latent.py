@@ -6,6 +6,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
+from pytensor import scan
 from scipy import stats
 
 import pymc_razor as pmr
@@ -108,6 +109,57 @@ def test_a_random_intercept_under_counts(family, centred):
     )
     found = pmr.fisher_information(model)(point)
     np.testing.assert_allclose(found, exact, rtol=1e-5)
+
+
+@pytest.mark.parametrize("form", ["Bernoulli", "named binomial", "exposure"])
+def test_a_random_intercept_however_its_link_is_written_and_under_wide_bounds(form):
+    point, group = {"mu": -0.3, "slope": 0.7, "tau": 0.5}, np.arange(5)
+    with pm.Model() as model:
+        mu, slope, tau = pm.Uniform("mu", -50, 50), pm.Flat("slope"), pm.Uniform("tau", 0, 50)
+        eta = effect("a", mu, tau, 5, centred=False) + slope * X[0]
+        if form == "Bernoulli":
+            pm.Bernoulli("y", logit_p=eta[group], observed=group % 2)
+        elif form == "named binomial":
+            pm.Binomial("y", 3, pm.Deterministic("p", pm.math.invlogit(eta))[group], observed=group % 4)
+        else:
+            pm.Poisson("y", pm.Deterministic("rate", 3 * pt.exp(eta)[group] / 2), observed=group)
+
+    def pmf(y, eta):
+        if form == "exposure":
+            return stats.poisson.pmf(y, 1.5 * np.exp(eta))
+        return stats.binom.pmf(y, 1 if form == "Bernoulli" else 3, 1 / (1 + np.exp(-eta)))
+
+    exact = 5 * summed(np.arange(30)[:, None], pmf, point)
+    np.testing.assert_allclose(pmr.fisher_information(model)(point), exact, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "effects, covariance",
+    [
+        (
+            lambda tau: (tau * pm.ZeroSumNormal("z", shape=(4, 3), n_zerosum_axes=2))[GROUP, OTHER],
+            (SAME - 1 / 4) * (SAME_OTHER - 1 / 3),
+        ),
+        (lambda tau: pt.einsum("ij,j->i", tau * np.eye(4)[GROUP], pm.Normal("z", shape=4)), SAME),
+        (lambda tau: pt.linalg.kron(tau * pt.ones((2, 1)), pm.Normal("z", shape=(4, 1)))[GROUP + 4, 0], SAME),
+    ],
+    ids=["zero sums on two axes", "einsum", "kron"],
+)
+def test_other_linear_maps_of_the_effects(effects, covariance):
+    with pm.Model() as model:
+        pm.Normal("y", effects(pm.HalfFlat("tau")), 1, observed=X)
+    values = np.linalg.eigvalsh(1.0 * covariance)
+    exact = 2 * np.sum((0.8 * values / (1 + 0.8**2 * values)) ** 2)
+    assert pmr.fisher_information(model)({"tau": 0.8})[0, 0] == pytest.approx(exact)
+
+
+def test_the_innovations_of_a_scan_are_not_silently_conditioned_on():
+    with pm.Model() as model:
+        tau, z = pm.HalfFlat("tau"), pm.Normal("z", shape=7)
+        path = scan(lambda e, last, s: last / 2 + s * e, z, np.float64(0), tau, return_updates=False)
+        pm.Normal("y", path, 1, observed=X)
+    with pytest.raises(pmr.UnsupportedModelError, match=r"latent=\[\] to condition on 'z'"):
+        pmr.fisher_information(model)
 
 
 CONJUGATE = {
