@@ -38,6 +38,24 @@ def _linear_inputs(node: Apply) -> Sequence[Tensor]:
     return [] if is_kind(_core(node), "Softmax", "LogSoftmax", "Max", "Min") else node.inputs
 
 
+def _positive_products(reading: Reading) -> set[Tensor]:
+    """The products that make a parameter which must be positive, as PyMC's mu / sigma^2 does. None is an effect."""
+    found: set[Tensor] = set()
+    waiting = []
+    for node in (rv.owner for rv in reading.rvs):
+        if is_kind(node.op, "GammaRV", "InvGammaRV", "BetaRV"):
+            waiting += node.op.dist_params(node)
+        elif is_kind(node.op, "NormalRV", "StudentTRV", "LogNormalRV", "LaplaceRV"):
+            waiting.append(node.op.dist_params(node)[-1])
+    while waiting:
+        variable = waiting.pop()
+        kinds = ("Mul", "TrueDiv", "Reciprocal", "Cast", "DimShuffle", "CheckAndRaise")
+        if variable.owner and variable not in found and is_kind(_core(variable.owner), *kinds):
+            found.add(variable)
+            waiting += variable.owner.inputs
+    return found
+
+
 def scaled_normals(reading: Reading, names: Sequence[str]) -> list[str]:
     """The normal vectors of which a linear function is multiplied by a function of `names`."""
     vectors = [v for v in reading.free.values() if v.initial.ndim and is_normal(v) and v.name not in names]
@@ -45,11 +63,12 @@ def scaled_normals(reading: Reading, names: Sequence[str]) -> list[str]:
     carried = {v.rv: {v.name} for v in vectors if not v.name.endswith("_unobserved")}
     scales, named = {reading.free[name].rv for name in names}, set(reading.rvs)
     found: set[str] = set()
+    positive = _positive_products(reading)
     for node in toposort(reading.rvs):
         if not named.isdisjoint(node.outputs) or is_kind(node.op, "Shape", "Shape_i"):
             continue
         linear = [variable for variable in _linear_inputs(node) if variable in carried]
-        if is_kind(_core(node), *_PRODUCTS):
+        if is_kind(_core(node), *_PRODUCTS) and positive.isdisjoint(node.outputs):
             found.update(*(carried[v] for v in linear if any(w in scales and w is not v for w in node.inputs)))
         if linear:
             carried.update(dict.fromkeys(node.outputs, set().union(*(carried[v] for v in linear))))

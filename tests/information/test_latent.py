@@ -7,7 +7,7 @@ import pymc as pm
 import pytensor.tensor as pt
 import pytest
 from pytensor import scan
-from scipy import stats
+from scipy import special, stats
 
 import pymc_razor as pmr
 from tests.judging import QUIET, assert_right, assert_volume, log_integral
@@ -241,3 +241,12 @@ def test_a_group_with_too_many_outcomes_is_refused():
         pm.Bernoulli("y", logit_p=eta, observed=np.zeros(20))
     with pytest.raises(pmr.UnsupportedModelError, match="limit is 4,096"):
         pmr.jeffreys(model)
+
+
+def test_a_mean_that_pymc_divides_by_a_spread_is_not_an_effect():
+    """With shape a = m^2 / s^2 and rate a / m, a row's information about s is (2 a / s)^2 (trigamma(a) - 1 / a)."""
+    with pm.Model() as model:
+        pm.Gamma("y", mu=pm.Normal("m", 5, 1, shape=2), sigma=pm.HalfFlat("s"), observed=[4.0, 6.0])
+    shapes = np.array([3.0, 6.0]) ** 2 / 4
+    exact = (shapes**2 * (special.polygamma(1, shapes) - 1 / shapes)).sum()
+    assert pmr.fisher_information(model)({"s": 2.0, "m": [3.0, 6.0]})[0, 0] == pytest.approx(exact)
