@@ -13,6 +13,8 @@ TOLERANCE = 1e-5
 DIRECTIONS = (1, -1, 0, 0, 0)
 # A gap is put down to rounding if it is within this many times what those change.
 ROUNDINGS = 4.0
+# In nats below the highest of the points that are compared.
+NEGLIGIBLE = 100.0
 STEP = 1e-5
 GRADIENT_TOLERANCE = 1e-3
 
@@ -35,13 +37,19 @@ def _with_differences(values: Array) -> Array:
     return np.concatenate([values, values[..., 1:] - values[..., :1]], axis=-1)
 
 
-def density_gap(coordinates: Coordinates, graph: Tensor, x: Array, values: Array) -> float:
-    """How far `values`, and their differences, are from the graph's at `x`, beyond what rounding explains.
+def comparable(values: Array, reference: Array) -> Array:
+    """Where two formulas for one density must agree.
 
-    Where the graph itself is not finite it says nothing, because PyMC's formulas overflow sooner than ours.
+    Either may overflow first. The reference then says nothing, and ours may do so where the density is negligible.
     """
+    top = values[np.isfinite(values)].max(initial=-np.inf)
+    return np.isfinite(reference) & (np.isfinite(values) | (reference > top - NEGLIGIBLE))
+
+
+def density_gap(coordinates: Coordinates, graph: Tensor, x: Array, values: Array) -> float:
+    """How far `values`, and their differences, are from the graph's at `x`, beyond what rounding explains."""
     reference = interpreted(coordinates, graph, x)
-    values, reference, x = (array[np.isfinite(reference)] for array in (values, reference, x))
+    values, reference, x = (array[comparable(values, reference)] for array in (values, reference, x))
     gaps = np.nan_to_num(np.abs(_with_differences(values - reference)), nan=np.inf, posinf=np.inf)
     sizes = np.abs(np.r_[reference, np.abs(reference[1:]) + np.abs(reference[:1])])
     gaps[gaps <= TOLERANCE + 1e-12 * sizes] = 0

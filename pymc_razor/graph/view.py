@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from pymc_razor.compat import Array, Tensor, is_kind
-from pymc_razor.graph.auditing import TOLERANCE, density_gap, gradient_holds
+from pymc_razor.graph.auditing import TOLERANCE, comparable, density_gap, gradient_holds
 from pymc_razor.graph.compiled import Compiled
 from pymc_razor.graph.coordinates import Coordinates
 from pymc_razor.graph.forward import PRIOR_DRAWS, Sampler, wide_density
@@ -59,9 +59,9 @@ class View:
 
     def most_rewritten(self, x: Array) -> Array:
         """The row of `x` at which rewriting has changed the joint density most, which is the place to audit it."""
-        plain = self.sketch.value(x)
-        change = np.abs(self.joint.value(x) - plain) / (1 + np.abs(plain))
-        return x[np.argmax(np.where(np.isfinite(plain), np.nan_to_num(change, nan=np.inf), -1))]
+        plain, values = self.sketch.value(x), self.joint.value(x)
+        change = np.abs(values - plain) / (1 + np.abs(plain))
+        return x[np.argmax(np.where(comparable(values, plain), np.nan_to_num(change, nan=np.inf), -1))]
 
     def take_literally(self) -> None:
         """From now on, leave PyMC's own terms to PyTensor's own compiler."""
