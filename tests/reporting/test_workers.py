@@ -93,9 +93,9 @@ def test_a_worker_that_dies_loses_only_its_own_model(models):
 
 def test_a_model_that_fails_is_named_and_raises_if_it_is_alone(models):
     with cases.normal_mean()[0] as impossible:
-        pm.Potential("never", pm.math.switch(impossible["mu"] ** 2 < 0, 0, -np.inf))
-    with pytest.warns(pmr.ReliabilityWarning, match="'impossible' failed with RazorError: No point"):
+        pm.Potential("invalid", pm.logp(pm.Normal.dist(0, -pm.math.exp(impossible["mu"])), 1.0))
+    with pytest.warns(pmr.ReliabilityWarning, match="'impossible' failed with RazorError: The model's density"):
         table = pmr.compare({"impossible": impossible, "sound": models["result"]}, **QUIET)
     assert table["weight"].fillna(-1).to_dict() == {"sound": 1, "impossible": -1}
-    with pytest.raises(pmr.RazorError, match="No point"):
+    with pytest.raises(pmr.RazorError, match="parameters are invalid"):
         pmr.compare({"impossible": impossible}, **QUIET)
