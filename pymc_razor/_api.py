@@ -1,5 +1,13 @@
 """Everything that the package exports."""
 
+from pymc_razor.comparison.averaging import average
+from pymc_razor.comparison.bayes_factor import bayes_factor
+from pymc_razor.comparison.bounds import bounds_sensitivity
+from pymc_razor.comparison.compare import compare
+from pymc_razor.comparison.cross_check import cross_check
+from pymc_razor.comparison.inclusion import inclusion_bayes_factors
+from pymc_razor.comparison.restriction import restriction_bayes_factor
+from pymc_razor.comparison.savage_dickey import savage_dickey
 from pymc_razor.diagnostics import Diagnostic
 from pymc_razor.errors import (
     BoundsWarning,
@@ -11,30 +19,22 @@ from pymc_razor.errors import (
     UnsupportedModelError,
 )
 from pymc_razor.estimators.evidence import evidence
-from pymc_razor.geometry.cells import count_distinguishable, indistinguishable_volume
-from pymc_razor.geometry.crossover import crossover
-from pymc_razor.geometry.razor import razor
 from pymc_razor.information.fisher import fisher_information
 from pymc_razor.information.registry import register_information
-from pymc_razor.priors.jeffreys import jeffreys
+from pymc_razor.planning.cells import count_distinguishable, indistinguishable_volume
+from pymc_razor.planning.crossover import crossover
+from pymc_razor.planning.razor import razor
+from pymc_razor.plots.cells import plot_cells
+from pymc_razor.plots.estimators import plot_diagnostics
+from pymc_razor.plots.implied import plot_implied_prior
+from pymc_razor.plots.razors import plot_razor
+from pymc_razor.plots.tables import plot_compare, plot_cross_check, plot_sensitivity, plot_terms
+from pymc_razor.priors.jeffreys.jeffreys import jeffreys
+from pymc_razor.priors.jeffreys.volume import volume
 from pymc_razor.priors.maxent.canonical import Canonical
 from pymc_razor.priors.maxent.distribution import MaxEnt
 from pymc_razor.priors.maxent.hierarchy import hierarchical_maxent
 from pymc_razor.priors.maxent.implied import implied_prior
 from pymc_razor.priors.maxent.matching import match_marginal
 from pymc_razor.priors.maxent.tilt import log_tilt
-from pymc_razor.priors.volume import volume
-from pymc_razor.reporting.averaging import average
-from pymc_razor.reporting.bayes_factor import bayes_factor
-from pymc_razor.reporting.bounds import bounds_sensitivity
-from pymc_razor.reporting.compare import compare
-from pymc_razor.reporting.cross_check import cross_check
-from pymc_razor.reporting.inclusion import inclusion_bayes_factors
-from pymc_razor.reporting.plots.cells import plot_cells
-from pymc_razor.reporting.plots.estimators import plot_diagnostics
-from pymc_razor.reporting.plots.implied import plot_implied_prior
-from pymc_razor.reporting.plots.razors import plot_razor
-from pymc_razor.reporting.plots.tables import plot_compare, plot_cross_check, plot_sensitivity, plot_terms
-from pymc_razor.reporting.restriction import restriction_bayes_factor
-from pymc_razor.reporting.savage_dickey import savage_dickey
 from pymc_razor.results import Average, BayesFactor, Evidence, Volume

@@ -2,19 +2,17 @@
 
 import functools
 import gc
-import importlib
 import os
 import uuid
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.gradient
 import pytensor.tensor as pt
 import xarray as xr
-from numpy.typing import NDArray
 from pymc.distributions import multivariate
 from pymc.distributions.distribution import _support_point
 from pymc.distributions.shape_utils import _change_dist_size
@@ -27,11 +25,7 @@ from pytensor.graph.replace import _vectorize_node, graph_replace
 from pytensor.tensor.subtensor import indices_from_subtensor
 from xarray.backends.file_manager import FILE_CACHE, CachingFileManager
 
-Array: TypeAlias = NDArray[Any]
-Tensor: TypeAlias = Any
-"""A symbolic PyTensor variable."""
-ArvizData: TypeAlias = Any
-"""An `InferenceData` under ArviZ 0.23 and an xarray `DataTree` under ArviZ 1."""
+from pymc_razor.array_types import ArvizData, Tensor
 
 _PYMC = tuple(int(part) for part in pm.__version__.split(".")[:2])
 PYMC_5 = _PYMC < (6, 0)
@@ -199,28 +193,3 @@ def unshare_file(path: str) -> None:
                 reader._key = reader._make_key()
                 reader._join()
                 FILE_CACHE[reader._key] = handle
-
-
-def _statistics() -> Any:
-    """ArviZ's statistics of arrays. ArviZ 1 has them apart from its plots, which take seconds to import."""
-    return importlib.import_module("arviz") if PYMC_5 else importlib.import_module("arviz_stats.base").array_stats
-
-
-def effective_size(chains: Array) -> float:
-    """The effective sample size of the mean of an array of shape (chain, draw)."""
-    return float(_statistics().ess(chains, method="mean"))
-
-
-def r_hat(chains: Array) -> float:
-    """The rank-normalised split R-hat of an array of shape (chain, draw)."""
-    with np.errstate(all="ignore"):
-        return float(_statistics().rhat(chains))
-
-
-def pareto_k(log_weights: Array) -> float:
-    """The Pareto shape of the upper tail of importance weights."""
-    with np.errstate(all="ignore"):
-        if PYMC_5:
-            return float(_statistics().psislw(log_weights)[1])
-        # ArviZ 1 takes log likelihoods, whose negatives are the weights.
-        return float(_statistics().psislw(-log_weights)[1])

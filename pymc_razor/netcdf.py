@@ -14,7 +14,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_razor.compat import Array, unshare_file
+from pymc_razor.array_types import Array
+from pymc_razor.compat import unshare_file
 from pymc_razor.errors import RazorError
 
 

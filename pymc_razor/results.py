@@ -11,7 +11,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_razor.compat import ArvizData, arviz_data, arviz_groups
+from pymc_razor.array_types import ArvizData
+from pymc_razor.compat import arviz_data, arviz_groups
 from pymc_razor.diagnostics import Diagnostic
 from pymc_razor.errors import RazorError, quoted
 from pymc_razor.netcdf import write

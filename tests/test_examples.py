@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from pymc_razor.graph.density import density_of
+from pymc_razor.model.posterior.posterior import posterior_of
 
 ROOT = Path(__file__).parent.parent
 PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```python" in page.read_text()]
@@ -25,7 +25,7 @@ def test_quickstart(capsys):
         assert list(table.index) == list(BEARINGS)
         assert not table["warning"].any()
         assert ((table["log_evidence"] - list(BEARINGS.values())).abs() <= 4 * table["error"] + 1e-4).all()
-    assert not any(density_of(model).sampling.joint.program.unbatched for model in scope["models"].values())
+    assert not any(posterior_of(model).sampling.joint.program.unbatched for model in scope["models"].values())
     assert re.search("(?s)robustness.*rests on the bounds", capsys.readouterr().out)
 
 

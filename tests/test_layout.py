@@ -17,19 +17,23 @@ from pymc_razor.diagnostics import REMEDIES
 PACKAGE = Path(pmr.__file__).parent
 ROOT = Path(__file__).parent.parent
 LAYERS = [
+    "array_types",
     "compat",
     "errors",
     "diagnostics",
     "netcdf",
     "results",
     "arguments",
+    "execution",
     "numerics",
-    "graph",
+    "compiler",
+    "model",
     "information",
     "priors",
     "estimators",
-    "geometry",
-    "reporting",
+    "planning",
+    "comparison",
+    "plots",
     "_api",
 ]
 

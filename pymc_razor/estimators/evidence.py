@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from pymc_razor.arguments import Seed
-from pymc_razor.compat import ArvizData
-from pymc_razor.estimators.job import BUDGET, prepare
-from pymc_razor.estimators.outcome import warn_about
-from pymc_razor.estimators.running import run
+from pymc_razor.array_types import ArvizData
+from pymc_razor.estimators.estimate import run
+from pymc_razor.estimators.request import BUDGET, prepare
+from pymc_razor.estimators.run import warn_about
 from pymc_razor.results import Evidence
 
 
@@ -78,7 +78,7 @@ def evidence(
     >>> round(result.log_evidence, 1)  # ln(1 / 21)
     -3.0
     """
-    job = prepare(
+    request = prepare(
         model,
         idata,
         method=method,
@@ -90,6 +90,6 @@ def evidence(
         progressbar=progressbar,
         cores=cores,
     )
-    outcome = run(job)
+    outcome = run(request)
     warn_about(outcome, "The evidence")
     return outcome.evidence

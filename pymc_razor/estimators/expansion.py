@@ -6,17 +6,17 @@ from functools import cached_property
 import numpy as np
 import pytensor.tensor as pt
 
-from pymc_razor.compat import Array
-from pymc_razor.graph.compiled import Compiled
-from pymc_razor.graph.coordinates import Coordinates
-from pymc_razor.graph.density import Density
-from pymc_razor.graph.rebounding import continued
-from pymc_razor.graph.surgery import total
-from pymc_razor.graph.view import View
-from pymc_razor.numerics.modes import Mode, Search, polish, slope
-from pymc_razor.numerics.ridge import along_ridge
-from pymc_razor.numerics.saddle import correction
-from pymc_razor.numerics.target import Effort, Target, log_sum_exp
+from pymc_razor.array_types import Array
+from pymc_razor.compiler.surgery import total
+from pymc_razor.model.coordinates.coordinates import Coordinates
+from pymc_razor.model.coordinates.density import CompiledDensity
+from pymc_razor.model.posterior.compiled import CompiledPosterior
+from pymc_razor.model.posterior.posterior import Posterior
+from pymc_razor.model.posterior.rebounding import continued
+from pymc_razor.numerics.core.target import Budget, Target, log_sum_exp
+from pymc_razor.numerics.laplace.ridge import along_ridge
+from pymc_razor.numerics.laplace.saddle import correction
+from pymc_razor.numerics.search.modes import Mode, Search, newton_refine, slope
 
 # A boundary counts when it cuts off more than this share of the peak.
 CUT_SHARE = 5e-4
@@ -36,7 +36,7 @@ class Saddle:
     """The natural values of the variables there."""
 
 
-def _place(view: View, point: Array) -> dict[str, Array]:
+def _place(view: CompiledPosterior, point: Array) -> dict[str, Array]:
     return {name: values[0] for name, values in view.coordinates.natural(point[None]).items()}
 
 
@@ -49,18 +49,18 @@ def summed(saddles: list[Saddle]) -> Terms:
 class Expansion:
     """The series of the evidence. A subclass with its own `likelihood` and `posterior` expands another energy."""
 
-    def __init__(self, density: Density, effort: Effort, rng: np.random.Generator) -> None:
-        self.density, self.effort, self.rng = density, effort, rng
+    def __init__(self, density: Posterior, budget: Budget, rng: np.random.Generator) -> None:
+        self.density, self.budget, self.rng = density, budget, rng
         self.view, self.record = density.own, density.record
         self.dim = self.view.coordinates.dim
-        self.log_count = np.log(self.record.n_obs if self.record else max(density.reading.n_obs, 1))
+        self.log_count = np.log(self.record.n_obs if self.record else max(density.model_graph.n_obs, 1))
 
-    def likelihood(self, view: View) -> Target:
+    def likelihood(self, view: CompiledPosterior) -> Target:
         return view.likelihood.target()
 
     @property
     def posterior(self) -> Target:
-        return self.effort.metered(self.view.target)
+        return self.budget.metered(self.view.target)
 
     def leading_terms(self, point: Array) -> Terms:
         return {
@@ -72,28 +72,30 @@ class Expansion:
         terms = self.leading_terms(point)
         return terms | {"prior": log_mass - sum(terms.values()), "curvature": curvature}
 
-    def _about_likelihood(self, view: View, top: Mode) -> Terms:
+    def _about_likelihood(self, view: CompiledPosterior, top: Mode) -> Terms:
         assert self.record is not None
         prior = view.prior.target(gradient=False)
         log_root_det_j = prior.value(top.shape.centre[None])[0] + self.record.log_volume
         return {
-            "fit": top.height,
+            "fit": top.log_density,
             "dimension": -self.dim / 2 * self.log_count,
             "robustness": log_root_det_j + top.shape.log_det + self.dim / 2 * self.log_count,
             "volume": self.dim / 2 * np.log(2 * np.pi) - self.record.log_volume,
-            "curvature": correction(self.effort.metered(self.likelihood(view)), top, prior),
+            "curvature": correction(self.budget.metered(self.likelihood(view)), top, prior),
         }
 
     @cached_property
-    def _unbounded(self) -> tuple[View, Compiled]:
+    def _unbounded(self) -> tuple[CompiledPosterior, CompiledDensity]:
         """The family continued past its bounds, on the natural scale, and a test for being within them."""
         assert self.record is not None
-        reading, supports = self.density.reading, self.record.supports
-        coordinates = Coordinates(reading, self.density.names, {n: None for n, s in supports.items() if not s.simplex})
-        symbols = [reading.free[name].symbol for name in supports]
-        prior = [continued(reading, self.record)]
+        model_graph, supports = self.density.model_graph, self.record.supports
+        coordinates = Coordinates(
+            model_graph, self.density.names, {n: None for n, s in supports.items() if not s.simplex}
+        )
+        symbols = [model_graph.free[name].symbol for name in supports]
+        prior = [continued(model_graph, self.record)]
         inside = [pt.switch(s.holds(x), 0.0, -np.inf) for s, x in zip(supports.values(), symbols, strict=True)]
-        return View(coordinates, prior, self.density.likelihood_terms), Compiled(
+        return CompiledPosterior(coordinates, prior, self.density.likelihood_terms), CompiledDensity(
             coordinates, total(coordinates.express(inside))
         )
 
@@ -103,7 +105,7 @@ class Expansion:
         step = 1e-4
         near = peak.shape.centre + np.vstack([np.zeros(self.dim), step * peak.shape.factor.T])
         start, *others = view.coordinates.unconstrained(self.view.coordinates.natural(near), self.rng)
-        top = polish(self.effort.metered(self.likelihood(view)), start, (others - start).T / step)
+        top = newton_refine(self.budget.metered(self.likelihood(view)), start, (others - start).T / step)
         if top is None or not np.isfinite(view.prior.value(top.shape.centre[None])[0]):
             return None
         x = top.shape.centre + np.random.default_rng(0).standard_normal((CUT_DRAWS, self.dim)) @ top.shape.factor.T
@@ -115,7 +117,7 @@ class Expansion:
             terms = self._about_likelihood(view, top)
             return Saddle(terms | {"boundary": cut_value - sum(terms.values())}, _place(view, top.shape.centre))
         # The terms are the same in any coordinates, and their differences are more exact in unconstrained ones.
-        top = polish(self.effort.metered(self.likelihood(self.view)), peak.shape.centre, peak.shape.factor)
+        top = newton_refine(self.budget.metered(self.likelihood(self.view)), peak.shape.centre, peak.shape.factor)
         return Saddle(self._about_likelihood(self.view, top), _place(self.view, top.shape.centre)) if top else None
 
     def at_peak(self, peak: Mode) -> Saddle:
@@ -137,13 +139,13 @@ class Expansion:
     def _is_ridge(self, peak: Mode) -> bool:
         """Whether the likelihood is flat in exactly one direction."""
         offsets = 1e-3 * peak.shape.factor.T
-        likelihood = self.effort.metered(self.likelihood(self.view))
+        likelihood = self.budget.metered(self.likelihood(self.view))
         gradients = slope(likelihood, peak.shape.factor, 1e-4)(peak.shape.centre + np.vstack([-offsets, offsets]))[1]
         hessian = (gradients[: self.dim] - gradients[self.dim :]) / 2e-3
         return bool(np.sum(np.abs(np.linalg.eigvalsh(hessian + hessian.T)) / 2 < RIDGE_SHARE) == 1)
 
     def _on_ridge(self, point: Array) -> Saddle | None:
-        found = along_ridge(self.posterior, point, self.view.wide.scale)
+        found = along_ridge(self.posterior, point, self.view.search_density.scale)
         if found is None:
             return None
         point, log_section, log_length, curvature = found
@@ -155,7 +157,7 @@ class Expansion:
     def saddles(self, search: Search) -> list[Saddle]:
         """One for each of the search's peaks, or one for a ridge."""
         modes = search.modes
-        may_be_ridge = self.dim > 1 and self.density.reading.n_obs
+        may_be_ridge = self.dim > 1 and self.density.model_graph.n_obs
         if may_be_ridge and (not modes or (len(modes) == 1 and self._is_ridge(modes[0]))):
             ridge = self._on_ridge(modes[0].shape.centre if modes else search.highest)
             if ridge is not None:

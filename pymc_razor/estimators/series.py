@@ -7,17 +7,17 @@ import numpy as np
 from pymc_razor.diagnostics import failed
 from pymc_razor.errors import UnsupportedModelError, quoted
 from pymc_razor.estimators.expansion import Expansion
-from pymc_razor.graph.density import Density
-from pymc_razor.numerics.integrate import Integrator
-from pymc_razor.numerics.modes import Search, find_modes
-from pymc_razor.numerics.target import Effort, Integral
+from pymc_razor.model.posterior.posterior import Posterior
+from pymc_razor.numerics.core.target import Budget, Integral
+from pymc_razor.numerics.integration.integrator import Integrator
+from pymc_razor.numerics.search.modes import Search, find_modes
 
 # The third derivatives take 2 d^2 gradients and d^3 numbers.
 MOST_PARAMETERS = 200
 CHECK_PRECISION = 0.01
 
 
-def refuse_unexpandable(density: Density) -> None:
+def refuse_unexpandable(density: Posterior) -> None:
     coordinates = density.own.coordinates
     if discrete := [v.name for v in coordinates.variables if v.is_discrete]:
         raise UnsupportedModelError(
@@ -31,29 +31,29 @@ def refuse_unexpandable(density: Density) -> None:
         )
 
 
-def _own_peaks(density: Density, integrator: Integrator, effort: Effort) -> Search:
+def _own_peaks(density: Posterior, integrator: Integrator, budget: Budget) -> Search:
     """The series is defined in the model's own coordinates, where those are not the samplers'."""
     own, rng = density.own, integrator.rng
     found = np.vstack([integrator.hints, *(mode.shape.centre for mode in integrator.search.modes)])
     hints = own.coordinates.unconstrained(density.sampling.coordinates.natural(found), rng)
-    return find_modes(effort.metered(own.target), own.wide, hints, effort, rng)
+    return find_modes(budget.metered(own.target), own.search_density, hints, budget, rng)
 
 
-def series(density: Density, integrator: Integrator, precision: float) -> tuple[Integral, dict[str, float]]:
+def series(density: Posterior, integrator: Integrator, precision: float) -> tuple[Integral, dict[str, float]]:
     """The series' sum with its error, and its terms."""
     terms: dict[str, float] = {}
 
     def estimate() -> Integral:
         searched = integrator.search
         # Undefined points met here are in other coordinates than the check's, which alone are judged.
-        effort = Effort(integrator.effort.left, integrator.effort.report)
+        budget = Budget(integrator.budget.left, integrator.budget.report)
         try:
-            search = searched if density.sampling is density.own else _own_peaks(density, integrator, effort)
-            expansion = Expansion(density, effort, integrator.rng)
+            search = searched if density.sampling is density.own else _own_peaks(density, integrator, budget)
+            expansion = Expansion(density, budget, integrator.rng)
             found = expansion.terms(search)
             terms.update(found or expansion.leading_terms(search.highest))
         finally:
-            integrator.effort.spent += effort.spent
+            integrator.budget.spent += budget.spent
         if found is None:
             return Integral(sum(terms.values()), np.inf, "series", (failed("no_maximum", 0, 1),))
         check = integrator.auto(min(CHECK_PRECISION, precision / 3))

@@ -3,11 +3,12 @@
 import numpy as np
 import pytensor.tensor as pt
 
-from pymc_razor.compat import Array, Tensor, is_kind
-from pymc_razor.graph.batched.program import evaluate
-from pymc_razor.graph.reading import Reading
-from pymc_razor.graph.surgery import depends
+from pymc_razor.array_types import Array, Tensor
+from pymc_razor.compat import is_kind
+from pymc_razor.compiler.program import evaluate
+from pymc_razor.compiler.surgery import depends
 from pymc_razor.information.terms import Term, log
+from pymc_razor.model.reading.model_graph import ModelGraph
 
 # Beyond these a standard normal, and a standard exponential, have no mass that double precision holds.
 NORMAL_REACH, EXPONENTIAL_REACH = 30.0, 40.0
@@ -48,15 +49,15 @@ def _weibull(shape: Tensor, scale: Tensor, upper: Array) -> list[Term]:
     return _terms(log(scale), 1 / shape, -pt.expm1(-pt.exp(z)), *moments)
 
 
-def censored_terms(reading: Reading, rv: Tensor) -> list[Term] | None:
+def censored_terms(model_graph: ModelGraph, rv: Tensor) -> list[Term] | None:
     base, *limits = rv.owner.inputs
-    op, limits = base.owner.op, reading.close(limits)
+    op, limits = base.owner.op, model_graph.bind(limits)
     if not is_kind(op, "NormalRV", "LogNormalRV", "WeibullBetaRV", "ExponentialRV"):
         return None
-    if any(depends(limit, reading.examples) for limit in limits):
+    if any(depends(limit, model_graph.examples) for limit in limits):
         return None
     lower, upper = (np.asarray(limit, float) for limit in evaluate(limits))
-    *shape, scale = (p.astype("float64") for p in reading.close(op.dist_params(base.owner)))
+    *shape, scale = (p.astype("float64") for p in model_graph.bind(op.dist_params(base.owner)))
     with np.errstate(divide="ignore"):
         if is_kind(op, "NormalRV"):
             return _normal(shape[0], scale, lower, upper)

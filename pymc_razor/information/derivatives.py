@@ -8,10 +8,11 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Apply
 from pytensor.graph.traversal import toposort
 
-from pymc_razor.compat import Array, Tensor, inlined, is_kind, pushforward
-from pymc_razor.graph.batched.elementwise import reduced_axes
-from pymc_razor.graph.batched.program import evaluate, fold
-from pymc_razor.graph.surgery import depends, substitute
+from pymc_razor.array_types import Array, Tensor
+from pymc_razor.compat import inlined, is_kind, pushforward
+from pymc_razor.compiler.program import evaluate, fold
+from pymc_razor.compiler.rules.elementwise import reduced_axes
+from pymc_razor.compiler.surgery import depends, substitute
 from pymc_razor.information.probes import FailedAudit, Probes
 
 # Multiples of a direction that is as long as the point is far from zero.
@@ -89,8 +90,8 @@ def is_contradicted(slope: Array, values: Array) -> bool:
 
 
 def _holds(probes: Probes, x: Tensor, change: Tensor, name: str, tangent: Tensor) -> bool:
-    symbol, basis = probes.reading.free[name].symbol, probes.tangents[name]
-    graphs, size = [x, change], np.size(evaluate([x], probes.reading.examples)[0])
+    symbol, basis = probes.model_graph.free[name].symbol, probes.tangents[name]
+    graphs, size = [x, change], np.size(evaluate([x], probes.model_graph.examples)[0])
     if size > CHECKED_ENTRIES:
         some = probes.rng.choice(size, CHECKED_ENTRIES, replace=False)
         graphs = [graph.ravel()[some] for graph in graphs]
@@ -107,7 +108,7 @@ def _holds(probes: Probes, x: Tensor, change: Tensor, name: str, tangent: Tensor
 
 def audited_derivative(probes: Probes, x: Tensor, name: str, tangent: Tensor) -> Tensor:
     """The change in x as a variable of the model moves along `tangent`."""
-    symbol, examples = probes.reading.free[name].symbol, probes.reading.examples
+    symbol, examples = probes.model_graph.free[name].symbol, probes.model_graph.examples
     if x is symbol:
         return tangent
     with_tangent = examples | {tangent: probes.tangents[name][0]}

@@ -8,8 +8,9 @@ from collections.abc import Callable
 import pymc as pm
 import pytensor.tensor as pt
 
-from pymc_razor.compat import Array, Tensor, is_kind
-from pymc_razor.graph.surgery import depends
+from pymc_razor.array_types import Array, Tensor
+from pymc_razor.compat import is_kind
+from pymc_razor.compiler.surgery import depends
 from pymc_razor.information.probes import FailedAudit, Probes
 
 

@@ -7,7 +7,8 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from pymc_razor.compat import Tensor, is_kind
+from pymc_razor.array_types import Tensor
+from pymc_razor.compat import is_kind
 from pymc_razor.information.terms import Term, argument_of, closed_form, is_selection, log, over
 
 # ln s for the trapezoid rule on the negative binomial's integral; good to 1e-8.

@@ -7,14 +7,14 @@ import numpy as np
 import pymc as pm
 
 from pymc_razor.arguments import as_names
-from pymc_razor.compat import Array
+from pymc_razor.array_types import Array
+from pymc_razor.compiler.program import Program
+from pymc_razor.compiler.surgery import depends, stabilised
 from pymc_razor.errors import RazorError
-from pymc_razor.graph.bambi import unwrapped
-from pymc_razor.graph.batched.program import Program
-from pymc_razor.graph.reading import Free, Reading
-from pymc_razor.graph.surgery import depends, stabilised
 from pymc_razor.information.parameters import chosen_names, flat_names, is_simplex
 from pymc_razor.information.structure import structure
+from pymc_razor.model.data.bambi import unwrapped
+from pymc_razor.model.reading.model_graph import Free, ModelGraph
 
 
 def _value(variable: Free, point: Mapping[str, Any]) -> Array:
@@ -60,22 +60,22 @@ def fisher_information(
     >>> fisher_information(coin)({"p": 0.5})
     array([[80.]])
     """
-    reading = Reading(unwrapped(model)[0])
-    hidden = as_names("latent", latent, list(reading.free), "a free variable")
-    others = [n for n, v in reading.free.items() if not (v.is_discrete or n.endswith("_unobserved") or n in hidden)]
-    names = (flat_names(reading) or others) if var_names is None else chosen_names(reading, var_names)
+    model_graph = ModelGraph(unwrapped(model)[0])
+    hidden = as_names("latent", latent, list(model_graph.free), "a free variable")
+    others = [n for n, v in model_graph.free.items() if not (v.is_discrete or n.endswith("_unobserved") or n in hidden)]
+    names = (flat_names(model_graph) or others) if var_names is None else chosen_names(model_graph, var_names)
     if not names:
         raise RazorError("The model has no continuous free variable, so there is no information to compute.")
-    found = structure(reading, names, latent)
+    found = structure(model_graph, names, latent)
     graphs = stabilised([found.information.matrix(names), found.is_valid])
-    needed = [v for v in reading.free.values() if any(depends(graph, {v.symbol}) for graph in graphs)]
+    needed = [v for v in model_graph.free.values() if any(depends(graph, {v.symbol}) for graph in graphs)]
     program = Program({v.symbol: v.initial for v in needed}, graphs)
 
     def at(point: Mapping[str, Any]) -> Array:
         if not isinstance(point, Mapping):
             raise TypeError(f"The point must be a dict from names to values, not {type(point).__name__}.")
-        for name in as_names("point", point, list(reading.free), "a free variable"):
-            _value(reading.free[name], point)
+        for name in as_names("point", point, list(model_graph.free), "a free variable"):
+            _value(model_graph.free[name], point)
         values, is_valid = program(*(_value(v, point)[None] for v in needed), size=1)
         if not is_valid[0] or np.isnan(values).any():
             raise RazorError(

@@ -11,27 +11,28 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.replace import vectorize_graph
 
-from pymc_razor.compat import Tensor, is_kind
+from pymc_razor.array_types import Tensor
+from pymc_razor.compat import is_kind
+from pymc_razor.compiler.program import evaluate, fold
+from pymc_razor.compiler.surgery import depends
 from pymc_razor.errors import UnsupportedModelError, quoted
-from pymc_razor.graph.batched.program import evaluate, fold
-from pymc_razor.graph.reading import Observed, Reading
-from pymc_razor.graph.surgery import depends
-from pymc_razor.information.groups import Groups, find_groups
 from pymc_razor.information.layers import NotThisLayer, standardised
 from pymc_razor.information.probes import Probes
 from pymc_razor.information.terms import Source, Term, log
+from pymc_razor.model.latent.groups import Groups, find_groups
+from pymc_razor.model.reading.model_graph import ModelGraph, Observed
 
 # Groups times rows times the square of the latent entries in a group: the work for each parameter.
 LARGEST_LAYER = 10**8
 
 
-def _rows(reading: Reading, seen: Observed) -> list[Tensor]:
+def _rows(model_graph: ModelGraph, seen: Observed) -> list[Tensor]:
     """The mean, the scale and the value of each normal row."""
     op = seen.rv.owner.op
     if not is_kind(op, "NormalRV", "LogNormalRV"):
         raise NotThisLayer(f"{seen.name!r} is not normal")
     data = pt.constant(seen.data.astype(float))
-    columns = [*reading.close(op.dist_params(seen.rv.owner)), pt.log(data) if is_kind(op, "LogNormalRV") else data]
+    columns = [*model_graph.bind(op.dist_params(seen.rv.owner)), pt.log(data) if is_kind(op, "LogNormalRV") else data]
     return [pt.broadcast_to(column.astype("float64"), seen.data.shape).ravel() for column in columns]
 
 
@@ -70,14 +71,14 @@ def _terms(groups: Groups, mean: Tensor, sigma: Tensor, loadings: Tensor) -> lis
 
 def gaussian_source(probes: Probes, latent: Sequence[str], observed: Sequence[Observed], *, trusting: bool) -> Source:
     """Unless it is `trusting`, it does not look for independent groups."""
-    reading = probes.reading
-    layer = standardised(reading, latent)
-    columns = zip(*(_rows(reading, seen) for seen in observed), strict=True)
-    mean, sigma, data = fold([pt.concatenate(column) for column in columns], reading.examples)
+    model_graph = probes.model_graph
+    layer = standardised(model_graph, latent)
+    columns = zip(*(_rows(model_graph, seen) for seen in observed), strict=True)
+    mean, sigma, data = fold([pt.concatenate(column) for column in columns], model_graph.examples)
     if depends(sigma, layer.values):
         raise NotThisLayer("they do not enter the mean alone")
     mean, change, tangent = layer.linear(mean)
-    groups = find_groups(reading, change, tangent, sum(seen.data.size for seen in observed), divide=trusting)
+    groups = find_groups(model_graph, change, tangent, sum(seen.data.size for seen in observed), divide=trusting)
     if (work := groups.rows.size * groups.entries.shape[1] ** 2) > LARGEST_LAYER:
         raise UnsupportedModelError(
             f"Integrating out {quoted(latent)} takes {work:,} operations, rows times the square of the latent "
@@ -87,8 +88,8 @@ def gaussian_source(probes: Probes, latent: Sequence[str], observed: Sequence[Ob
     seeds = np.zeros((groups.entries.shape[1], len(layer.zeros) + 1))
     seeds[np.arange(len(seeds)), groups.entries] = 1
     slopes = vectorize_graph(change, {tangent: pt.constant(seeds[:, :-1])})
-    (loadings,) = fold([slopes.T[groups.rows] * groups.present[..., None]], reading.examples)
-    loadings = pt.specify_shape(loadings, np.shape(evaluate([loadings], reading.examples)[0]))
+    (loadings,) = fold([slopes.T[groups.rows] * groups.present[..., None]], model_graph.examples)
+    loadings = pt.specify_shape(loadings, np.shape(evaluate([loadings], model_graph.examples)[0]))
     residuals = (data - mean)[groups.rows] - (loadings * layer.at(groups.entries)[:, None]).sum(axis=-1)
     layer.audit(probes, observed, -((groups.present * residuals / sigma[groups.rows]) ** 2).sum() / 2)
     return Source(observed[0].name, (len(groups.rows),), _terms(groups, mean, sigma, loadings))

@@ -9,11 +9,11 @@ import pytensor.tensor as pt
 from pytensor.gradient import NullTypeGradError
 from pytensor.graph.traversal import ancestors
 
-from pymc_razor.compat import Array, Tensor, is_kind, kind_names, real_valued_logp
+from pymc_razor.array_types import Array, Tensor
+from pymc_razor.compat import is_kind, kind_names, real_valued_logp
+from pymc_razor.compiler.program import Program, evaluate
+from pymc_razor.compiler.surgery import depends, frozen, stabilised
 from pymc_razor.errors import UnsupportedModelError, quoted
-from pymc_razor.graph.batched.program import Program, evaluate
-from pymc_razor.graph.reading import Free, Observed, Reading
-from pymc_razor.graph.surgery import depends, frozen, stabilised
 from pymc_razor.information.derivatives import STEPS, derivative, difference, is_contradicted
 from pymc_razor.information.elementwise import as_elementwise
 from pymc_razor.information.matrix import differ
@@ -22,7 +22,8 @@ from pymc_razor.information.probes import FailedAudit, Probes
 from pymc_razor.information.rows import Anatomy, NotRowwise, Row, anatomy
 from pymc_razor.information.squares import ExpectedSquares, GraphRule, Graphs, Rule
 from pymc_razor.information.terms import Term
-from pymc_razor.numerics.expectation import INTEGERS, MASS_TOLERANCE, NODES
+from pymc_razor.model.reading.model_graph import Free, ModelGraph, Observed
+from pymc_razor.numerics.quadrature.expectation import INTEGERS, MASS_TOLERANCE, NODES
 
 # Distinct rows of one likelihood. Each takes a quadrature of 100 nodes or more for each evaluation.
 MOST_ROWS = 5000
@@ -67,13 +68,13 @@ def _layout(parts: Anatomy, rv: Tensor, symbols: Sequence[Tensor]) -> list[Tenso
     return [parts.lower.astype("float64"), parts.upper.astype("float64"), points, pt.stack(guesses[:16])]
 
 
-def _trial_rows(reading: Reading, table: Tensor) -> Array:
+def _trial_rows(model_graph: ModelGraph, table: Tensor) -> Array:
     """Rows of parameters at the initial point and at some draws from around it."""
     rng, rows = np.random.default_rng(0), []
     for factor in (0, 0.1, 0.1, 0.3):
         point = {
             v.symbol: v.initial if v.is_discrete else v.initial * np.exp(factor * rng.standard_normal(v.initial.shape))
-            for v in reading.free.values()
+            for v in model_graph.free.values()
         }
         found = np.unique(evaluate([table], point)[0].reshape(-1, table.type.shape[-1]), axis=0)
         rows.append(found[:: max(1, 4 * len(found) // TRIAL_ROWS)])
@@ -156,9 +157,9 @@ class _Rows:
     """A likelihood read as independent rows. `latent` has an entry for each of them, and is integrated out."""
 
     def __init__(self, probes: Probes, name: str, rv: Tensor, latent: Free | None, fineness: int) -> None:
-        reading = probes.reading
+        model_graph = probes.model_graph
         self.probes, self.name, self.latent, self.fineness = probes, name, latent, fineness
-        row = self.row = Row(reading, latent.symbol if latent else None)
+        row = self.row = Row(model_graph, latent.symbol if latent else None)
         self.scalar = row.of(rv)
         self.prior = row.of(latent.rv) if latent else None
         self.marginal = marginaliser(row, latent, self.prior, fineness) if latent else lambda logp: logp
@@ -170,12 +171,12 @@ class _Rows:
         if not self.varying or depends(edges, {row.effect}):
             raise NotRowwise
         table = pt.stack(pt.broadcast_arrays(*row.values), axis=-1)
-        self.table = pt.specify_shape(table, np.shape(evaluate([table], reading.examples)[0]))
-        self.trials = _trial_rows(reading, self.table)
+        self.table = pt.specify_shape(table, np.shape(evaluate([table], model_graph.examples)[0]))
+        self.trials = _trial_rows(model_graph, self.table)
         self.examples = dict(zip(row.symbols, self.trials[0], strict=True))
 
     def movers(self, columns: Sequence[int]) -> list[str]:
-        free, values = self.probes.reading.free, self.row.values
+        free, values = self.probes.model_graph.free, self.row.values
         return [n for n in self.probes.names if any(depends(values[i], {free[n].symbol}) for i in columns)]
 
     def rule(self, *, by_differences: bool) -> GraphRule:
@@ -225,10 +226,10 @@ class _Rows:
         outcomes = outcomes.astype(rv.dtype)
         whole, y = pt.tensor(dtype=rv.dtype, shape=data.shape), pt.dvector()
         own, rows = probes.log_density(rv, whole, outcomes[0]), frozen([_logp(self.scalar, y)])[0]
-        if depends(rows, probes.reading.rvs):
+        if depends(rows, probes.model_graph.rvs):
             raise FailedAudit("its `logp` reads a variable that is not one of its parameters")
         if latent:
-            own += probes.reading.terms[latent.name]
+            own += probes.model_graph.terms[latent.name]
             rows += pm.logp(self.prior, self.row.effect)
         chosen = rng.permutation(data.size)[:COMPARED_ROWS]
         effects = latent.symbol if latent else np.float64(0)

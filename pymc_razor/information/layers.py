@@ -7,15 +7,16 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.traversal import ancestors
 
-from pymc_razor.compat import Array, Tensor, is_kind
-from pymc_razor.graph.batched.program import fold
-from pymc_razor.graph.reading import Free, Observed, Reading
-from pymc_razor.graph.surgery import depends, stabilised, substitute, total
+from pymc_razor.array_types import Array, Tensor
+from pymc_razor.compat import is_kind
+from pymc_razor.compiler.program import fold
+from pymc_razor.compiler.surgery import depends, stabilised, substitute, total
 from pymc_razor.information.derivatives import derivative
-from pymc_razor.information.patterns import has_steps
 from pymc_razor.information.probes import FailedAudit, Probes
-from pymc_razor.information.scaled import is_normal
 from pymc_razor.information.terms import argument_of, is_selection
+from pymc_razor.model.latent.patterns import has_steps
+from pymc_razor.model.latent.scaled import is_normal
+from pymc_razor.model.reading.model_graph import Free, ModelGraph, Observed
 
 # Of the noise at which the joint density is tried. The first is the reference.
 SPREADS = np.array([0, 0.3, 1, 1, 1, 2, 2, 4])
@@ -28,7 +29,7 @@ class NotThisLayer(Exception):
 
 @dataclass(frozen=True)
 class Layer:
-    reading: Reading
+    model_graph: ModelGraph
     names: Sequence[str]
     noise: Tensor
     """One vector for all the latent variables."""
@@ -40,7 +41,7 @@ class Layer:
 
     def linear(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """For a vector that is linear in the noise: its value without noise, its change along a tangent, and that."""
-        examples, tangent = self.reading.examples | {self.noise: self.zeros}, self.noise.type()
+        examples, tangent = self.model_graph.examples | {self.noise: self.zeros}, self.noise.type()
         (x,) = fold(substitute([x], self.values), examples)
         (change,) = fold([derivative(x, self.noise, tangent, examples)], examples | {tangent: self.zeros})
         if depends(change, {self.noise}):
@@ -56,7 +57,7 @@ class Layer:
 
     def audit(self, probes: Probes, observed: Sequence[Observed], log_likelihood: Tensor) -> None:
         """Check the model's joint density against one in which the likelihood is this graph of the noise."""
-        terms = [self.reading.terms[name] for name in [*self.names, *(seen.name for seen in observed)]]
+        terms = [self.model_graph.terms[name] for name in [*self.names, *(seen.name for seen in observed)]]
         graphs = [substitute([total(terms)], self.values)[0], self.log_prior + log_likelihood]
         noises = [spread * probes.rng.standard_normal(len(self.zeros)) for spread in SPREADS]
         points = [point | {self.noise: s * noise} for point in probes.points for s in (1, -1) for noise in noises]
@@ -83,37 +84,37 @@ def _with_softplus(graphs: Sequence[Tensor]) -> list[Tensor]:
     return substitute(graphs, {v: -pt.softplus(x) for v, x in found.items()})
 
 
-def _from_noise(reading: Reading, variable: Free, noise: Tensor) -> tuple[Tensor, Tensor]:
+def _from_noise(model_graph: ModelGraph, variable: Free, noise: Tensor) -> tuple[Tensor, Tensor]:
     """The variable as a function of its parents and of noise of its own shape, and the part of that which counts."""
     op, node = variable.rv.owner.op, variable.rv.owner
     if not is_normal(variable):
         raise NotThisLayer(f"{variable.name!r} is not an untransformed normal variable")
     if is_kind(op, "NormalRV"):
-        mu, sigma = reading.close(op.dist_params(node))
+        mu, sigma = model_graph.bind(op.dist_params(node))
         return mu + sigma * noise, noise
     if is_kind(op, "MvNormalRV"):
-        mu, cov = reading.close(op.dist_params(node))
+        mu, cov = model_graph.bind(op.dist_params(node))
         return mu + (pt.linalg.cholesky(cov) @ noise[..., None])[..., 0], noise
     if is_kind(op, "ZeroSumNormalRV"):
         for axis in range(-op.ndim_supp, 0):
             noise = noise - noise.mean(axis=axis, keepdims=True)
-        return reading.close(op.dist_params(node)[:1])[0] * noise, noise
-    (start, first), (drift, step) = (reading.close(v.owner.op.dist_params(v.owner)) for v in node.inputs[:2])
+        return model_graph.bind(op.dist_params(node)[:1])[0] * noise, noise
+    (start, first), (drift, step) = (model_graph.bind(v.owner.op.dist_params(v.owner)) for v in node.inputs[:2])
     # The parts of a walk have time on their first axis.
     noise = pt.moveaxis(noise, -1, 0)
     steps = pt.concatenate([start + first * noise[:1], drift + step * noise[1:]])
     return pt.moveaxis(steps.cumsum(axis=0), 0, -1), noise
 
 
-def standardised(reading: Reading, latent: Sequence[str]) -> Layer:
-    variables = [v for v in reading.in_order if v.name in latent]
+def standardised(model_graph: ModelGraph, latent: Sequence[str]) -> Layer:
+    variables = [v for v in model_graph.in_order if v.name in latent]
     size = sum(v.initial.size for v in variables)
     noise, start, squares = pt.tensor(dtype="float64", shape=(size,)), 0, []
     values: dict[Tensor, Tensor] = {}
     for variable in variables:
         own = noise[start : start + variable.initial.size].reshape(variable.initial.shape)
-        value, used = _from_noise(reading, variable, own)
+        value, used = _from_noise(model_graph, variable, own)
         (values[variable.symbol],) = substitute([value], values)
         start += variable.initial.size
         squares.append(used**2)
-    return Layer(reading, latent, noise, np.zeros(size), values, -total(squares) / 2)
+    return Layer(model_graph, latent, noise, np.zeros(size), values, -total(squares) / 2)

@@ -8,11 +8,11 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.traversal import ancestors
 
-from pymc_razor.compat import Array, Tensor, is_kind, kind_names
+from pymc_razor.array_types import Array, Tensor
+from pymc_razor.compat import is_kind, kind_names
+from pymc_razor.compiler.program import evaluate
+from pymc_razor.compiler.surgery import depends, stabilised, substitute
 from pymc_razor.errors import UnsupportedModelError, quoted
-from pymc_razor.graph.batched.program import evaluate
-from pymc_razor.graph.reading import Observed, Reading
-from pymc_razor.graph.surgery import depends, stabilised, substitute
 from pymc_razor.information.censoring import censored_terms
 from pymc_razor.information.families import bernoulli
 from pymc_razor.information.general import Quadrature, quadrature
@@ -22,18 +22,19 @@ from pymc_razor.information.registry import REGISTERED
 from pymc_razor.information.rows import NotRowwise, base_of
 from pymc_razor.information.scores import QUICK, REFUTED, SUSPECT, THOROUGH, trials
 from pymc_razor.information.terms import Source, Term, closed_form, over, scaled
+from pymc_razor.model.reading.model_graph import ModelGraph, Observed
 
 
-def _closed(reading: Reading, rv: Tensor) -> list[Term] | None:
+def _closed(model_graph: ModelGraph, rv: Tensor) -> list[Term] | None:
     op = rv.owner.op
     if closed_form.dispatch(type(op)) is closed_form.dispatch(object):
         if is_kind(op, "CensoredRV"):
-            return censored_terms(reading, rv)
-        return _altered_at_zero(reading, rv) if is_kind(op, "_BaseMixtureRV") else None
-    return closed_form(op, *(p.astype("float64") for p in reading.close(op.dist_params(rv.owner))))
+            return censored_terms(model_graph, rv)
+        return _altered_at_zero(model_graph, rv) if is_kind(op, "_BaseMixtureRV") else None
+    return closed_form(op, *(p.astype("float64") for p in model_graph.bind(op.dist_params(rv.owner))))
 
 
-def _altered_at_zero(reading: Reading, rv: Tensor) -> list[Term] | None:
+def _altered_at_zero(model_graph: ModelGraph, rv: Tensor) -> list[Term] | None:
     """Zero-inflated and hurdle models, where the other part has a closed form.
 
     An outcome tells whether it is zero, and then what it is if it is not. The second part is the
@@ -43,17 +44,17 @@ def _altered_at_zero(reading: Reading, rv: Tensor) -> list[Term] | None:
     if len(others) != 1 or not is_kind(zero.owner.op, "DiracDeltaRV") or rv.owner.op.ndim_supp:
         return None
     base, is_hurdle, is_discrete = others[0], is_kind(rv.owner.op, "_HurdleRV"), rv.dtype.startswith("int")
-    place, psi = reading.close([zero.owner.inputs[-1], weights[..., 1].astype("float64")])
+    place, psi = model_graph.bind([zero.owner.inputs[-1], weights[..., 1].astype("float64")])
     if is_hurdle and is_discrete and is_kind(base.owner.op, "TruncatedRV"):
         base = base_of(base)
-    terms = None if depends(place, reading.examples) or np.any(evaluate([place])[0]) else _closed(reading, base)
+    terms = None if depends(place, model_graph.examples) or np.any(evaluate([place])[0]) else _closed(model_graph, base)
     if terms is None or not (is_hurdle or is_discrete):
         return None
 
     if not is_discrete:
         return bernoulli(None, psi) + scaled(psi, terms)
     unsized = base.owner.op.make_node(base.owner.inputs[0], None, *base.owner.inputs[2:]).default_output()
-    (log_zero,) = stabilised(reading.close([pm.logp(unsized, 0)]))
+    (log_zero,) = stabilised(model_graph.bind([pm.logp(unsized, 0)]))
     nonzero = -pt.expm1(log_zero)
     given_nonzero = [*terms, Term(-over(pt.exp(log_zero), nonzero), log_zero)]
     if is_hurdle:
@@ -143,17 +144,17 @@ class _Likelihood:
 def information_in(probes: Probes, seen: Observed) -> Information:
     """The information in one variable that has no latent parents."""
     likelihood = _Likelihood(probes, seen)
-    terms = _closed(probes.reading, likelihood.rv)
+    terms = _closed(probes.model_graph, likelihood.rv)
     return likelihood.information(likelihood.quadrature().terms()) if terms is None else likelihood.audited(terms)
 
 
-def informative(reading: Reading, candidates: Sequence[Observed], names: Sequence[str]) -> list[Observed]:
+def informative(model_graph: ModelGraph, candidates: Sequence[Observed], names: Sequence[str]) -> list[Observed]:
     """The candidates that depend on any of `names`."""
-    found = [seen for seen in candidates if seen.data.size and set(reading.parents(seen.name)) & set(names)]
+    found = [seen for seen in candidates if seen.data.size and set(model_graph.parents(seen.name)) & set(names)]
     shapes = [v for v in ancestors([seen.rv for seen in found]) if v.owner and is_kind(v.owner.op, "Shape", "Shape_i")]
     for seen in found:
         # A parent's value is data here, but the expectation would have to run over it.
-        upstream = set(ancestors(seen.rv.owner.inputs, blockers=shapes + [v.rv for v in reading.free.values()]))
+        upstream = set(ancestors(seen.rv.owner.inputs, blockers=shapes + [v.rv for v in model_graph.free.values()]))
         if parents := [other.name for other in found if other.rv in upstream]:
             raise UnsupportedModelError(
                 f"The likelihood of {seen.name!r} depends on the observed {quoted(parents)}, which itself depends "
@@ -162,15 +163,15 @@ def informative(reading: Reading, candidates: Sequence[Observed], names: Sequenc
     return found
 
 
-def valid(reading: Reading, names: Sequence[str]) -> Tensor:
+def valid(model_graph: ModelGraph, names: Sequence[str]) -> Tensor:
     """Whether the parameters of these variables' distributions are possible.
 
     Strict inequalities are relaxed, so that a scale that underflows to zero is not taken for one
     that has left the family.
     """
-    nodes = [v.owner for v in ancestors([reading.terms[name] for name in names]) if v.owner]
+    nodes = [v.owner for v in ancestors([model_graph.terms[name] for name in names]) if v.owner]
     conditions = [c for node in nodes if is_kind(node.op, "CheckParameterValue") for c in node.inputs[1:]]
-    conditions = [pt.as_tensor(c) for c in conditions if depends(c, reading.examples)]
+    conditions = [pt.as_tensor(c) for c in conditions if depends(c, model_graph.examples)]
     opposite = {"GT": pt.lt, "GE": pt.lt, "LT": pt.gt, "LE": pt.gt}
     # Comparisons inside the parameters themselves are left alone.
     numbers = [v for v in ancestors(conditions) if getattr(v.type, "dtype", None) != "bool"]

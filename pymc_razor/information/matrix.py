@@ -12,10 +12,10 @@ from pytensor.graph.basic import Constant
 from pytensor.graph.replace import vectorize_graph
 from scipy.sparse.csgraph import connected_components
 
-from pymc_razor.compat import Array, Tensor
+from pymc_razor.array_types import Array, Tensor
+from pymc_razor.compiler.program import evaluate, fold
+from pymc_razor.compiler.surgery import depends, substitute
 from pymc_razor.errors import UnsupportedModelError
-from pymc_razor.graph.batched.program import evaluate, fold
-from pymc_razor.graph.surgery import depends, substitute
 from pymc_razor.information.derivatives import audited_derivative, plain
 from pymc_razor.information.probes import Probes
 from pymc_razor.information.terms import Source, Term
@@ -78,9 +78,9 @@ class Information:
     """The expected information in some of the data, about the variables for which the probes have tangents."""
 
     def __init__(self, probes: Probes, sources: Sequence[Source]) -> None:
-        self.probes, self.reading, self.tangents = probes, probes.reading, probes.tangents
+        self.probes, self.model_graph, self.tangents = probes, probes.model_graph, probes.tangents
         self.sizes = {name: len(basis) for name, basis in self.tangents.items()}
-        self._symbols = {name: self.reading.free[name].symbol.type() for name in self.tangents}
+        self._symbols = {name: self.model_graph.free[name].symbol.type() for name in self.tangents}
         self._changes: dict[tuple[Tensor, str], Tensor] = {}
         self._jacobians: dict[tuple[Tensor, Any], dict[str, Tensor]] = {}
         self._matrices: dict[tuple[str, ...], Tensor] = {}
@@ -97,7 +97,7 @@ class Information:
 
     def _shape(self, graph: Tensor) -> tuple[int, ...]:
         known = graph.type.shape
-        return np.shape(evaluate([graph], self.reading.examples)[0]) if None in known else known
+        return np.shape(evaluate([graph], self.model_graph.examples)[0]) if None in known else known
 
     def _jacobian(self, source: Source, x: Tensor, through: Any) -> dict[str, Tensor]:
         """For each variable that x depends on, dx along its tangents, which make the first axis."""
@@ -105,7 +105,7 @@ class Information:
             return self._jacobians[x, through]
         blocks = self._jacobians[x, through] = {}
         for name, basis in self.tangents.items():
-            variable = self.reading.free[name]
+            variable = self.model_graph.free[name]
             if not len(basis) or not depends(x, {variable.symbol}):
                 continue
             if (entries := len(basis) * int(np.prod(self._shape(x)))) > LARGEST_JACOBIAN:
@@ -124,10 +124,10 @@ class Information:
                 ) from error
             change = self._changes[x, name]
             if through:
-                (change,) = fold([through(change)], self.reading.examples | {tangent: basis[0]})
+                (change,) = fold([through(change)], self.model_graph.examples | {tangent: basis[0]})
             if depends(change, {tangent}):
                 block = _along(change, tangent, basis.astype(tangent.dtype))
-                blocks[name] = fold([block], self.reading.examples)[0]
+                blocks[name] = fold([block], self.model_graph.examples)[0]
         return blocks
 
     def _product(self, source: Source, term: Term) -> _Product | None:
@@ -159,7 +159,7 @@ class Information:
 
     def _stack(self, blocks: Mapping[str, Tensor], names: Sequence[str], columns: int, basis: Array | None) -> Tensor:
         rows = pt.concatenate([blocks.get(name, pt.zeros((self.sizes[name], columns), "float64")) for name in names])
-        return fold([rows if basis is None else basis @ rows], self.reading.examples)[0]
+        return fold([rows if basis is None else basis @ rows], self.model_graph.examples)[0]
 
     def _involving(self, names: Sequence[str]) -> list[_Product]:
         return [p for p in self._products if set(p.left) & set(names) and set(p.right) & set(names)]
@@ -180,7 +180,7 @@ class Information:
             right = left if product.right is product.left else self._stack(product.right, names, product.columns, basis)
             part = (left * product.weight) @ right.T if product.weight.ndim else product.weight * (left @ right.T)
             result += part if right is left else (part + part.T) / 2
-        return fold([plain(result, self.reading.examples)], self.reading.examples)[0]
+        return fold([plain(result, self.model_graph.examples)], self.model_graph.examples)[0]
 
     def _components(self, names: Sequence[str]) -> list[list[str]]:
         """The groups of variables between which J is zero by its form."""

@@ -7,11 +7,12 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.replace import vectorize_graph
 
-from pymc_razor.compat import Tensor, is_kind
-from pymc_razor.graph.coordinates import steps_of
-from pymc_razor.graph.reading import Free
-from pymc_razor.graph.recentring import rough_moments
+from pymc_razor.array_types import Tensor
+from pymc_razor.compat import is_kind
 from pymc_razor.information.rows import NotRowwise, Row
+from pymc_razor.model.coordinates.coordinates import steps_of
+from pymc_razor.model.coordinates.recentring import rough_moments
+from pymc_razor.model.reading.model_graph import Free
 
 # The latent is at 2 sinh(t) of its standard deviations: 0.1 apart in the middle, and out to 24.
 _STEP, _REACH = 0.05, 64

@@ -6,23 +6,23 @@ import numpy as np
 
 from pymc_razor.arguments import as_names
 from pymc_razor.compat import is_kind
+from pymc_razor.compiler.program import evaluate
 from pymc_razor.errors import RazorError, UnsupportedModelError, quoted
-from pymc_razor.graph.batched.program import evaluate
-from pymc_razor.graph.coordinates import is_elementwise, steps_of
-from pymc_razor.graph.reading import Free, Reading
-from pymc_razor.graph.swapped import JeffreysRV
 from pymc_razor.information.matrix import MOST_PARAMETERS
+from pymc_razor.model.coordinates.coordinates import is_elementwise, steps_of
+from pymc_razor.model.reading.model_graph import Free, ModelGraph
+from pymc_razor.model.swapping.swapped import JeffreysRV
 
 
-def is_flat(reading: Reading, variable: Free) -> bool:
+def is_flat(model_graph: ModelGraph, variable: Free) -> bool:
     op = variable.rv.owner.op
     if is_kind(op, "FlatRV", "HalfFlatRV") or isinstance(op, JeffreysRV):
         return True
     if not is_kind(op, "UniformRV", "BetaRV", "DirichletRV") or variable.name.endswith("_unobserved"):
         return False
-    if reading.parents(variable.name):
+    if model_graph.parents(variable.name):
         return False
-    parameters = evaluate(reading.close(op.dist_params(variable.rv.owner)), reading.examples)
+    parameters = evaluate(model_graph.bind(op.dist_params(variable.rv.owner)), model_graph.examples)
     return is_kind(op, "UniformRV") or all(np.all(values == 1) for values in parameters)
 
 
@@ -30,22 +30,22 @@ def is_simplex(variable: Free) -> bool:
     return any(is_kind(step, "SimplexTransform", "SumTo1") for step in steps_of(variable.transform))
 
 
-def flat_names(reading: Reading) -> list[str]:
-    return [name for name, variable in reading.free.items() if is_flat(reading, variable)]
+def flat_names(model_graph: ModelGraph) -> list[str]:
+    return [name for name, variable in model_graph.free.items() if is_flat(model_graph, variable)]
 
 
-def chosen_names(reading: Reading, var_names: object) -> list[str]:
-    names = as_names("var_names", var_names, list(reading.free), "a free variable")
+def chosen_names(model_graph: ModelGraph, var_names: object) -> list[str]:
+    names = as_names("var_names", var_names, list(model_graph.free), "a free variable")
     if not names:
         raise RazorError("`var_names` is empty. Name a free variable, or leave it out for the flat ones.")
     return names
 
 
-def refuse_uninformed(reading: Reading) -> None:
-    if not any(seen.data.size for seen in reading.observed):
-        if reading.potentials:
+def refuse_uninformed(model_graph: ModelGraph) -> None:
+    if not any(seen.data.size for seen in model_graph.observed):
+        if model_graph.potentials:
             raise UnsupportedModelError(
-                f"The model's only likelihood is the Potential {quoted(reading.potentials)}, which does not say "
+                f"The model's only likelihood is the Potential {quoted(model_graph.potentials)}, which does not say "
                 "what other data could have been observed. Write it as pm.CustomDist(logp=..., observed=...)."
             )
         raise RazorError(
@@ -54,8 +54,8 @@ def refuse_uninformed(reading: Reading) -> None:
         )
 
 
-def refuse_unfit(reading: Reading, names: Sequence[str]) -> None:
-    for variable in (reading.free[name] for name in names):
+def refuse_unfit(model_graph: ModelGraph, names: Sequence[str]) -> None:
+    for variable in (model_graph.free[name] for name in names):
         if variable.is_discrete:
             raise UnsupportedModelError(
                 f"{variable.name!r} is discrete, so the likelihood has no derivative with respect to it. Leave it "
@@ -67,7 +67,7 @@ def refuse_unfit(reading: Reading, names: Sequence[str]) -> None:
                 f"{variable.name!r} lives on the surface that {type(odd[0]).__name__} describes, and only boxes "
                 "and simplices are supported. Build it from unconstrained variables, or leave it out of `var_names`."
             )
-    if (size := sum(reading.free[name].initial.size for name in names)) > MOST_PARAMETERS:
+    if (size := sum(model_graph.free[name].initial.size for name in names)) > MOST_PARAMETERS:
         raise UnsupportedModelError(
             f"{quoted(names)} make {size} parameters, and the limit is {MOST_PARAMETERS}. Name fewer in `var_names`."
         )

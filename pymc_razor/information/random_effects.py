@@ -5,18 +5,19 @@ from collections.abc import Sequence
 import numpy as np
 import pytensor.tensor as pt
 
-from pymc_razor.compat import Array, Tensor, is_kind
+from pymc_razor.array_types import Array, Tensor
+from pymc_razor.compat import is_kind
+from pymc_razor.compiler.program import evaluate, fold
+from pymc_razor.compiler.surgery import depends, substitute
 from pymc_razor.errors import UnsupportedModelError
-from pymc_razor.graph.batched.program import evaluate, fold
-from pymc_razor.graph.reading import Observed
-from pymc_razor.graph.surgery import depends, substitute
-from pymc_razor.information.groups import Groups, find_groups
 from pymc_razor.information.layers import NotThisLayer, standardised
-from pymc_razor.information.patterns import generic
 from pymc_razor.information.probes import Probes
 from pymc_razor.information.squares import ArrayRule, ExpectedSquares
 from pymc_razor.information.terms import Source, Term, argument_of, is_selection, log
-from pymc_razor.numerics.mixed import binomial_moments, poisson_moments
+from pymc_razor.model.latent.groups import Groups, find_groups
+from pymc_razor.model.latent.patterns import generic
+from pymc_razor.model.reading.model_graph import Observed
+from pymc_razor.numerics.laplace.random_intercept import binomial_moments, poisson_moments
 
 # The outcomes that one group of binomial rows can have. Each is a term of a sum.
 MOST_OUTCOMES = 4096
@@ -77,20 +78,20 @@ def random_effect_source(
     probes: Probes, latent: Sequence[str], observed: Sequence[Observed], *, trusting: bool
 ) -> Source:
     """Unless it is `trusting`, it does not merge rows."""
-    reading, seen, op = probes.reading, observed[0], observed[0].rv.owner.op
+    model_graph, seen, op = probes.model_graph, observed[0], observed[0].rv.owner.op
     if len(observed) > 1 or not is_kind(op, "PoissonRV", "BernoulliRV", "BinomialRV"):
         raise NotThisLayer("they do not feed a single Poisson, Bernoulli or binomial likelihood")
-    layer, y = standardised(reading, latent), seen.data.ravel().astype(float)
-    *counts, mean = reading.close(op.dist_params(seen.rv.owner))
+    layer, y = standardised(model_graph, latent), seen.data.ravel().astype(float)
+    *counts, mean = model_graph.bind(op.dist_params(seen.rv.owner))
     predictor = _log_rate(mean) if is_kind(op, "PoissonRV") else argument_of("Sigmoid", mean)
-    if predictor is None or any(depends(count, reading.examples) for count in counts):
+    if predictor is None or any(depends(count, model_graph.examples) for count in counts):
         raise NotThisLayer("the link is not the logarithm or the logit, with fixed numbers of trials")
     offsets, change, tangent = layer.linear(pt.broadcast_to(predictor, seen.data.shape).ravel())
-    groups = find_groups(reading, change, tangent, len(y))
-    (loadings,) = fold(substitute([change], {tangent: pt.constant(layer.zeros + 1)}), reading.examples)
+    groups = find_groups(model_graph, change, tangent, len(y))
+    (loadings,) = fold(substitute([change], {tangent: pt.constant(layer.zeros + 1)}), model_graph.examples)
     # Where nothing can be told, no two rows are alike.
     offset_values, loading_values = (
-        evaluate(generic([x], reading.examples) or [pt.constant(np.arange(len(y)))])[0] for x in (offsets, loadings)
+        evaluate(generic([x], model_graph.examples) or [pt.constant(np.arange(len(y)))])[0] for x in (offsets, loadings)
     )
     same = np.isclose(loading_values[groups.rows], loading_values[groups.rows[:, :1]], rtol=1e-12, atol=0)
     if groups.entries.shape[1] > 1 or not np.all(same | ~groups.present):

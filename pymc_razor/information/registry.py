@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import pytensor.tensor as pt
 from pytensor.graph.op import Op
 
-from pymc_razor.compat import Tensor
+from pymc_razor.array_types import Tensor
 from pymc_razor.errors import RazorError
 from pymc_razor.information.terms import Term, closed_form
 

@@ -11,12 +11,13 @@ from pytensor.graph.basic import Apply
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
 
-from pymc_razor.compat import Tensor, default_transform, inlined, is_kind
-from pymc_razor.graph.batched.program import evaluate
-from pymc_razor.graph.coordinates import image
-from pymc_razor.graph.reading import Reading
-from pymc_razor.graph.surgery import depends, substitute
-from pymc_razor.information.patterns import is_step
+from pymc_razor.array_types import Tensor
+from pymc_razor.compat import default_transform, inlined, is_kind
+from pymc_razor.compiler.program import evaluate
+from pymc_razor.compiler.surgery import depends, substitute
+from pymc_razor.model.coordinates.coordinates import image
+from pymc_razor.model.latent.patterns import is_step
+from pymc_razor.model.reading.model_graph import ModelGraph
 
 MOST_COMPONENTS = 12
 
@@ -29,7 +30,7 @@ class NotRowwise(Exception):
 class Row:
     """Builds the scalar distribution, and keeps what each of its parameters stands for."""
 
-    reading: Reading
+    model_graph: ModelGraph
     latent: Tensor | None = None
     """The symbol of a latent variable with an entry for each row."""
     effect: Tensor = field(default_factory=pt.dscalar)
@@ -39,7 +40,7 @@ class Row:
     """For each symbol, a graph of the model's variables that broadcasts against the rows."""
 
     def _is_random(self, variable: Tensor) -> bool:
-        named = self.reading.rvs
+        named = self.model_graph.rvs
         shapes = [v for v in ancestors([variable], named) if v.owner and is_kind(v.owner.op, "Shape", "Shape_i")]
         found = (v for v in ancestors([variable], named + shapes) if v.owner and v not in named)
         return any(is_kind(v.owner.op, "RandomVariable", "SymbolicRandomVariable") for v in found)
@@ -52,7 +53,7 @@ class Row:
             if not is_kind(value.owner.op, "Elemwise") or is_step(value.owner):
                 raise NotRowwise
             return value.owner.op(*map(self._scalar, value.owner.inputs))
-        if not depends(value, self.reading.examples):
+        if not depends(value, self.model_graph.examples):
             (array,) = evaluate([value])
             if array.size and np.all(array == array.flat[0]):
                 return pt.constant(np.asarray(array.flat[0], "int64" if array.dtype.kind in "iub" else float))
@@ -66,10 +67,10 @@ class Row:
     def _parameter(self, variable: Tensor, core: int, pick: Callable[[Tensor], Tensor]) -> Tensor:
         if self._is_random(variable):
             return self.of(variable, pick)
-        (value,) = self.reading.close([variable])
+        (value,) = self.model_graph.bind([variable])
         if core == 0:
             return self._scalar(pick(value))
-        shape = np.shape(evaluate([value], self.reading.examples)[0])[value.ndim - core :]
+        shape = np.shape(evaluate([value], self.model_graph.examples)[0])[value.ndim - core :]
         if core > 1 or shape[0] > 4 * MOST_COMPONENTS:
             raise NotRowwise
         return pt.stack([self._scalar(pick(value[..., k])) for k in range(shape[0])])
@@ -104,7 +105,7 @@ class Row:
 
             def picker(k: int) -> Callable[[Tensor], Tensor]:
                 def entry(x: Tensor) -> Tensor:
-                    length = np.shape(evaluate([x], self.reading.examples)[0])[-1:]
+                    length = np.shape(evaluate([x], self.model_graph.examples)[0])[-1:]
                     return pick(x[..., k % length[0]] if length else x)
 
                 return entry

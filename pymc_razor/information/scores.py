@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 import pytensor.tensor as pt
 
-from pymc_razor.compat import Array, Tensor
-from pymc_razor.graph.batched.rule import Unbatchable
+from pymc_razor.array_types import Array, Tensor
+from pymc_razor.compiler.rules.rule import Unbatchable
 from pymc_razor.information.matrix import Information
 from pymc_razor.information.probes import Probes
 
@@ -69,7 +69,7 @@ def _directions(probes: Probes, point: Mapping[Tensor, Array], matrix: Array, ro
 def _moved(probes: Probes, point: Mapping[Tensor, Array], step: Array) -> dict[Tensor, Array]:
     moved, start = dict(point), 0
     for name, basis in probes.tangents.items():
-        symbol = probes.reading.free[name].symbol
+        symbol = probes.model_graph.free[name].symbol
         moved[symbol] = point[symbol] + np.tensordot(step[start : start + len(basis)], basis, 1)
         start += len(basis)
     return moved

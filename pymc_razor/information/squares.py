@@ -11,9 +11,10 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
 
-from pymc_razor.compat import Array, Tensor, run_in_python
-from pymc_razor.graph.batched.program import Program
-from pymc_razor.numerics.expectation import MASS_TOLERANCE, Family, Moments, Scored, moments
+from pymc_razor.array_types import Array, Tensor
+from pymc_razor.compat import run_in_python
+from pymc_razor.compiler.program import Program
+from pymc_razor.numerics.quadrature.expectation import MASS_TOLERANCE, Family, Moments, Scored, moments
 
 # Forward differences, in units of the parameter's own resolution. The quadrature is good to 1e-9.
 STEP = 2e-5

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from pymc_razor.arguments import as_names
-from pymc_razor.compat import Tensor
+from pymc_razor.array_types import Tensor
+from pymc_razor.compiler.surgery import depends, substitute
 from pymc_razor.errors import RazorError, UnsupportedModelError, quoted
-from pymc_razor.graph.reading import Observed, Reading
-from pymc_razor.graph.surgery import depends, substitute
 from pymc_razor.information.gaussian_layers import gaussian_source
 from pymc_razor.information.general import quadrature_over
 from pymc_razor.information.layers import NotThisLayer
@@ -18,8 +17,9 @@ from pymc_razor.information.parameters import is_simplex, refuse_unfit, refuse_u
 from pymc_razor.information.probes import FailedAudit, Probes
 from pymc_razor.information.random_effects import random_effect_source
 from pymc_razor.information.rows import NotRowwise
-from pymc_razor.information.scaled import scaled_normals
 from pymc_razor.information.terms import Source
+from pymc_razor.model.latent.scaled import scaled_normals
+from pymc_razor.model.reading.model_graph import ModelGraph, Observed
 
 
 @dataclass(frozen=True)
@@ -34,17 +34,17 @@ class Structure:
     """Those that `latent` names, or stands for if it is None."""
 
 
-def _descendants(reading: Reading, names: Sequence[str], stops: Sequence[str]) -> list[str]:
+def _descendants(model_graph: ModelGraph, names: Sequence[str], stops: Sequence[str]) -> list[str]:
     """The other free variables whose priors depend on `names`, by a path that avoids `stops`."""
     found: list[str] = []
-    for variable in reading.in_order:
-        if variable.name not in (*names, *stops) and set(reading.parents(variable.name)) & {*names, *found}:
+    for variable in model_graph.in_order:
+        if variable.name not in (*names, *stops) and set(model_graph.parents(variable.name)) & {*names, *found}:
             found.append(variable.name)
     return found
 
 
 def _per_row_source(probes: Probes, latent: Sequence[str], observed: Sequence[Observed], *, trusting: bool) -> Source:
-    effect, seen = probes.reading.free[latent[0]], observed[0]
+    effect, seen = probes.model_graph.free[latent[0]], observed[0]
     if len(latent) > 1 or len(observed) > 1 or effect.initial.shape != seen.data.shape or effect.is_discrete:
         raise NotThisLayer("they are not one continuous effect for each observation")
     try:
@@ -79,38 +79,42 @@ def _integrated(probes: Probes, latent: Sequence[str], observed: Sequence[Observ
 
 
 def structure(
-    reading: Reading,
+    model_graph: ModelGraph,
     names: Sequence[str],
     latent: object = None,
     outcomes: object = None,
     transforms: Mapping[str, Any] | None = None,
 ) -> Structure:
     """The information about `names` in the model's data, audited within the supports that `transforms` give."""
-    named = as_names("latent", latent, list(reading.free), "a free variable")
-    as_data = as_names("outcomes", outcomes, list(reading.free), "a free variable")
+    named = as_names("latent", latent, list(model_graph.free), "a free variable")
+    as_data = as_names("outcomes", outcomes, list(model_graph.free), "a free variable")
     if latent is None:
-        children = _descendants(reading, names, as_data)
-        named = [name for name in scaled_normals(reading, names) if name not in (*as_data, *children)]
+        children = _descendants(model_graph, names, as_data)
+        named = [name for name in scaled_normals(model_graph, names) if name not in (*as_data, *children)]
     hidden = list(named)
-    if twice := [name for name in reading.free if (name in names) + (name in hidden) + (name in as_data) > 1]:
+    if twice := [name for name in model_graph.free if (name in names) + (name in hidden) + (name in as_data) > 1]:
         raise RazorError(f"{quoted(twice)} can be only one of swapped, `latent` and `outcomes`. Check `var_names`.")
     if not as_data:
-        refuse_uninformed(reading)
-    refuse_unfit(reading, names)
-    outcome_data = [Observed(name, reading.free[name].rv, reading.free[name].initial) for name in as_data]
-    candidates = [*reading.observed, *outcome_data]
-    hidden += [name for name in _descendants(reading, [*names, *hidden], as_data) if name not in reading.missing]
+        refuse_uninformed(model_graph)
+    refuse_unfit(model_graph, names)
+    outcome_data = [Observed(name, model_graph.free[name].rv, model_graph.free[name].initial) for name in as_data]
+    candidates = [*model_graph.observed, *outcome_data]
+    hidden += [
+        name for name in _descendants(model_graph, [*names, *hidden], as_data) if name not in model_graph.missing
+    ]
     # Only those with data below them matter.
-    for variable in reversed(reading.in_order):
+    for variable in reversed(model_graph.in_order):
         below = [seen.name for seen in candidates] + hidden
-        if variable.name in hidden and not any(variable.name in reading.parents(name) for name in below):
+        if variable.name in hidden and not any(variable.name in model_graph.parents(name) for name in below):
             hidden.remove(variable.name)
-    used = informative(reading, candidates, [*names, *hidden])
+    used = informative(model_graph, candidates, [*names, *hidden])
     if idle := [seen.name for seen in outcome_data if seen not in used]:
         raise RazorError(f"The outcome {quoted(idle)} does not depend on {quoted(names)}. Leave it out of `outcomes`.")
-    layered = informative(reading, used, hidden)
-    tangents = {name: directions(reading.free[name].initial.shape, is_simplex(reading.free[name])) for name in names}
-    probes = Probes(reading, tangents, transforms or {})
+    layered = informative(model_graph, used, hidden)
+    tangents = {
+        name: directions(model_graph.free[name].initial.shape, is_simplex(model_graph.free[name])) for name in names
+    }
+    probes = Probes(model_graph, tangents, transforms or {})
     try:
         information = Information(probes, [_integrated(probes, hidden, layered, named)] if layered else [])
         for seen in (seen for seen in used if seen not in layered):
@@ -121,12 +125,12 @@ def structure(
             "that variable a proper prior."
         ) from None
     matrix = information.matrix(names)
-    if circular := [name for name in as_data if depends(matrix, {reading.free[name].symbol})]:
+    if circular := [name for name in as_data if depends(matrix, {model_graph.free[name].symbol})]:
         raise UnsupportedModelError(
             f"The information depends on the values of the outcome {quoted(circular)}, which are not known. Swap "
             "only the variables of the layer above it, with `var_names`."
         )
-    fixed = {reading.free[name].symbol: reading.free[name].initial for name in hidden + as_data}
-    (is_valid,) = substitute([valid(reading, [seen.name for seen in used] + hidden)], fixed)
-    n_obs = sum(seen.count for seen in (used if as_data else reading.observed))
+    fixed = {model_graph.free[name].symbol: model_graph.free[name].initial for name in hidden + as_data}
+    (is_valid,) = substitute([valid(model_graph, [seen.name for seen in used] + hidden)], fixed)
+    n_obs = sum(seen.count for seen in (used if as_data else model_graph.observed))
     return Structure(information, is_valid, n_obs, hidden + as_data, named)

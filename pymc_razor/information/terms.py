@@ -7,7 +7,8 @@ from typing import Any
 
 import pytensor.tensor as pt
 
-from pymc_razor.compat import Array, Tensor, is_kind
+from pymc_razor.array_types import Array, Tensor
+from pymc_razor.compat import is_kind
 
 
 @dataclass(frozen=True)

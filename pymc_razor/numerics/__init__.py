@@ -1,1 +1,1 @@
-"""Algorithms on arrays and callables. Nothing here knows what a PyMC model is."""
+"""Algorithms on arrays and callables. Nothing here knows of PyMC or PyTensor."""

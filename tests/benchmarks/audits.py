@@ -14,13 +14,22 @@ from unittest import mock
 import pandas as pd
 
 import pymc_razor as pmr
-from pymc_razor.estimators import checked
-from pymc_razor.graph import constants, density, view
-from pymc_razor.numerics import clues, integrate, smc
+from pymc_razor.estimators import integrate as checked
+from pymc_razor.model.posterior import compiled as view
+from pymc_razor.model.posterior import constants
+from pymc_razor.model.posterior import posterior as density
+from pymc_razor.numerics.integration import integrator as integrate
+from pymc_razor.numerics.sampling import smc
+from pymc_razor.numerics.search import clues
 from tests.benchmarks.speed import OWN
 
 AUDITS = {
-    "density": [(view.View, "gap"), (view.View, "most_rewritten"), (density, "signature"), (checked, "judge_range")],
+    "density": [
+        (view.CompiledPosterior, "gap"),
+        (view.CompiledPosterior, "most_rewritten"),
+        (density, "signature"),
+        (checked, "judge_range"),
+    ],
     "gradient": [(view, "gradient_holds")],
     "priors": [(view, "is_moved"), (constants, "has_mass_one")],
     "search": [(clues, "may_hide_peaks"), (clues, "data_peaks"), (integrate, "heavy_tails")],

@@ -11,9 +11,9 @@ import numpy as np
 import pytensor
 import pytensor.tensor as pt
 
-from pymc_razor.graph.density import density_of
-from pymc_razor.graph.surgery import stabilised, substitute
-from pymc_razor.numerics.quiet import quietly
+from pymc_razor.compiler.surgery import stabilised, substitute
+from pymc_razor.model.posterior.posterior import posterior_of
+from pymc_razor.numerics.core.quiet import quietly
 from tests import cases
 
 BATCH = 256
@@ -47,7 +47,7 @@ def with_numba(view):
 def main():
     print(f"{'':<28}{'compile, s':>20}{'a point, us':>20}\n{'':<28}{'ours':>10}{'numba':>10}{'ours':>10}{'numba':>10}")
     for name, case in MODELS.items():
-        view = density_of(case()[0]).own
+        view = posterior_of(case()[0]).own
         points = np.random.default_rng(0).normal(size=(BATCH, view.coordinates.dim))
         waits, costs = [], []
         for build in (lambda view=view: view.joint.gradient, lambda view=view: with_numba(view)):

@@ -13,8 +13,8 @@ import pytensor.tensor as pt
 from pymc.pytensorf import join_nonshared_inputs
 from scipy import special
 
-from pymc_razor.graph.density import density_of
-from pymc_razor.graph.forward import prior_draws
+from pymc_razor.model.coordinates.prior_draws import prior_draws
+from pymc_razor.model.posterior.posterior import posterior_of
 
 PARTICLES = 2000
 
@@ -33,8 +33,8 @@ def _flattened(model):
 
 def from_the_prior(model, seed):
     """Unconstrained draws, in the order of the model's value variables. The peers get them for free."""
-    rng, coordinates = np.random.default_rng(seed), density_of(model).own.coordinates
-    return coordinates.unconstrained(prior_draws(coordinates.reading, PARTICLES, rng), rng)
+    rng, coordinates = np.random.default_rng(seed), posterior_of(model).own.coordinates
+    return coordinates.unconstrained(prior_draws(coordinates.model_graph, PARTICLES, rng), rng)
 
 
 def sample_smc(model, seed, _):

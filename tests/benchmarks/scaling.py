@@ -16,7 +16,7 @@ import pymc as pm
 from scipy import special
 
 import pymc_razor as pmr
-from pymc_razor.graph.density import density_of
+from pymc_razor.model.posterior.posterior import posterior_of
 
 QUIET = {"random_seed": 1, "progressbar": False}
 
@@ -34,7 +34,7 @@ def density():
     """The share of SMC's time that is spent in the density of a compiled logistic regression with 500 rows."""
     model, spent = logistic(500), []
     pmr.evidence(model, method="smc", **QUIET)
-    view = density_of(model).sampling
+    view = posterior_of(model).sampling
 
     def counted(function):
         def call(x):

@@ -20,8 +20,8 @@ from threadpoolctl import threadpool_limits
 
 import pymc_razor as pmr
 from pymc_razor.compat import arviz_groups
-from pymc_razor.graph.density import density_of
-from pymc_razor.graph.draws import points_of
+from pymc_razor.model.data.draws import points_of
+from pymc_razor.model.posterior.posterior import posterior_of
 from tests import cases
 from tests.benchmarks import peers
 
@@ -72,13 +72,13 @@ def attempts(build, seed, chosen):
         pmr.evidence(model, idata, **quiet)
         result, seconds = timed(pmr.evidence, model, idata, **quiet)
         found["from draws"] = result.log_evidence if result.reliable else np.nan, seconds
-        draws = points_of(model, density_of(model).own.coordinates, arviz_groups(idata), np.random.default_rng(0))
+        draws = points_of(model, posterior_of(model).own.coordinates, arviz_groups(idata), np.random.default_rng(0))
         found["bridgesampling"] = peers.bridgesampling(model, seed, draws.reshape(-1, draws.shape[2]))
     return found
 
 
 def rows_for(name, build, exact, seeds, chosen):
-    dim = density_of(build()).own.coordinates.dim
+    dim = posterior_of(build()).own.coordinates.dim
     chosen = [peer for peer in chosen if dim <= MOST_PARAMETERS.get(peer, dim)]
     _, *runs = (attempts(build, seed, chosen) for seed in [0, *range(seeds)])
     for peer in chosen:

@@ -12,13 +12,16 @@ from scipy import special, stats
 
 import pymc_razor as pmr
 from pymc_razor.compat import PullbackOp
-from pymc_razor.graph import constants, reading, view
-from pymc_razor.graph.batched import elementwise
-from pymc_razor.graph.density import density_of
-from pymc_razor.numerics import integrate, smc
-from pymc_razor.numerics.moves import Path
-from pymc_razor.numerics.proposals import Wide
-from pymc_razor.numerics.target import Effort, Target
+from pymc_razor.compiler.rules import elementwise
+from pymc_razor.model.posterior import compiled as view
+from pymc_razor.model.posterior import constants
+from pymc_razor.model.posterior.posterior import posterior_of
+from pymc_razor.model.reading import model_graph
+from pymc_razor.numerics.core.proposals import SearchDensity
+from pymc_razor.numerics.core.target import Budget, Target
+from pymc_razor.numerics.integration import integrator as integrate
+from pymc_razor.numerics.sampling import smc
+from pymc_razor.numerics.sampling.moves import Path
 from tests.awkward import CASES, Y, gaussian
 from tests.judging import QUIET, assert_right, flags, log_integral
 
@@ -29,7 +32,7 @@ def test_a_wrong_rule_in_the_compiler(monkeypatch):
         pm.Normal("y", pt.sinh(pm.Normal("b")), 0.1, observed=3.0)
     exact = log_integral(lambda b: stats.norm.logpdf(b) + stats.norm.logpdf(3, np.sinh(b), 0.1), (1, 3))
     assert_right(pmr.evidence(model, **QUIET), exact)
-    assert density_of(model).sampling.is_literal
+    assert posterior_of(model).sampling.is_literal
 
 
 def test_a_rewrite_that_is_wrong_only_where_it_hides_the_posterior(monkeypatch):
@@ -44,7 +47,7 @@ def test_a_rewrite_that_is_wrong_only_where_it_hides_the_posterior(monkeypatch):
 
 
 def test_a_wrong_reading_of_a_constant(monkeypatch):
-    monkeypatch.setattr(reading, "with_safe_powers", lambda graphs: [graph + 0.01 for graph in graphs])
+    monkeypatch.setattr(model_graph, "with_safe_powers", lambda graphs: [graph + 0.01 for graph in graphs])
     with pm.Model() as model:
         pm.Normal("y", 0, 1, observed=Y)
     assert pmr.evidence(model, **QUIET).log_evidence == pytest.approx(stats.norm.logpdf(Y).sum())
@@ -68,9 +71,9 @@ def test_a_density_that_changes_from_call_to_call():
 
 def test_rounding_is_not_taken_for_a_wrong_density():
     for name in ("ordered_logistic_with_an_outlier", "timestamps", "probit_with_guessing"):
-        own, rng = density_of(CASES[name]()[0]).sampling, np.random.default_rng(0)
+        own, rng = posterior_of(CASES[name]()[0]).sampling, np.random.default_rng(0)
         with np.errstate(all="ignore"):
-            assert own.gap(own.wide.sample(12, rng)) == 0
+            assert own.gap(own.search_density.sample(12, rng)) == 0
 
 
 def test_a_wrong_gradient():
@@ -86,7 +89,7 @@ def test_a_wrong_gradient():
 
     with pm.Model() as model:
         pm.Normal("y", Copy()(pm.Normal("b")), 1, observed=Y)
-    assert density_of(model).sampling.target.gradient is None
+    assert posterior_of(model).sampling.target.gradient is None
     assert_right(pmr.evidence(model, method="series", **QUIET), gaussian(Y, np.eye(5) + 1))
 
 
@@ -96,10 +99,10 @@ def test_a_sampler_that_does_not_follow_its_density(monkeypatch):
             pm.Normal("y", pm.Gumbel("b", 0, 1) + pm.Bernoulli("k", 0.5), 0.2, observed=2.0)
         return model
 
-    assert density_of(model_of()).sampling.clues.prior() is not None
+    assert posterior_of(model_of()).sampling.clues.prior() is not None
     wider = classmethod(lambda cls, rng, mu, beta, size: rng.gumbel(mu, 1.3 * beta, size))
     monkeypatch.setattr(type(pm.Gumbel.dist(0, 1).owner.op), "rng_fn", wider)
-    assert density_of(model_of()).sampling.clues.prior() is None
+    assert posterior_of(model_of()).sampling.clues.prior() is None
     parts = [
         log_integral(lambda b, k=k: stats.gumbel_r.logpdf(b) + stats.norm.logpdf(2, b + k, 0.2), (-1, 4))
         for k in (0, 1)
@@ -115,14 +118,14 @@ def test_a_wrong_constant_for_a_prior(monkeypatch):
 
 
 def test_counts_that_are_read_as_continuous(monkeypatch):
-    monkeypatch.setattr(reading, "takes_whole_values", lambda rv: False)
+    monkeypatch.setattr(model_graph, "takes_whole_values", lambda rv: False)
     with pytest.raises(pmr.UnsupportedModelError, match="'k' integrates to"):
         pmr.evidence(CASES["mixture_of_truncated_counts"]()[0], **QUIET)
 
 
 def test_a_constrained_prior_whose_integral_misses_a_spike(monkeypatch):
     monkeypatch.setattr(view, "spikes", lambda *_: None)
-    density = density_of(CASES["constrained_spike_and_slab"]()[0])
+    density = posterior_of(CASES["constrained_spike_and_slab"]()[0])
     assert density.log_prior_mass == pytest.approx(np.log(0.75), abs=4 * density.error)
 
 
@@ -130,7 +133,7 @@ def test_a_search_that_misses_the_peak_of_the_data(monkeypatch):
     """The audit is switched off to show that it is what finds the peak."""
     model, exact = CASES["data_overrule_a_narrow_hyperprior"]()
     assert_right(pmr.evidence(model, **QUIET), exact)
-    monkeypatch.setattr("pymc_razor.numerics.clues.data_peaks", lambda target, *_: np.empty((0, target.dim)))
+    monkeypatch.setattr("pymc_razor.numerics.search.clues.data_peaks", lambda target, *_: np.empty((0, target.dim)))
     assert pmr.evidence(model, **QUIET).log_evidence < exact - 1
 
 
@@ -141,10 +144,13 @@ def test_a_wall_that_rounding_made(monkeypatch):
 
 
 def test_weights_with_a_heavy_tail():
-    start, target = Wide(np.zeros(1), np.full(1, 0.2), dof=20), Target(1, lambda x: stats.cauchy.logpdf(x[:, 0]))
-    effort, rng = Effort(), np.random.default_rng(0)
+    start, target = (
+        SearchDensity(np.zeros(1), np.full(1, 0.2), dof=20),
+        Target(1, lambda x: stats.cauchy.logpdf(x[:, 0])),
+    )
+    budget, rng = Budget(), np.random.default_rng(0)
     with np.errstate(all="ignore"):
-        result = smc.smc(smc.pilot(Path(start, target), effort, rng, share=1e-9), 0.3, effort, rng)
+        result = smc.smc(smc.pilot(Path(start, target), budget, rng, share=1e-9), 0.3, budget, rng)
     assert "pareto_k" in flags(result)
 
 

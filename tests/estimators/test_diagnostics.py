@@ -11,9 +11,9 @@ from scipy import stats
 
 import pymc_razor as pmr
 from pymc_razor.compat import arviz_data
-from pymc_razor.graph.density import density_of
-from pymc_razor.numerics.integrate import Integrator
-from pymc_razor.numerics.target import Integral
+from pymc_razor.model.posterior.posterior import posterior_of
+from pymc_razor.numerics.core.target import Integral
+from pymc_razor.numerics.integration.integrator import Integrator
 from tests import cases
 from tests.judging import METHODS, QUIET, assert_right, flags
 
@@ -170,5 +170,5 @@ def test_float_range():
 
 def test_normaliser():
     model, _ = cases.jeffreys_normal()
-    density_of(model).error = np.inf
+    posterior_of(model).error = np.inf
     assert flags(flagged(model)) == {"normaliser"}

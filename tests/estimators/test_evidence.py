@@ -16,8 +16,8 @@ from pytensor.graph.op import Op
 from scipy import special, stats
 
 import pymc_razor as pmr
-from pymc_razor.estimators import progress
-from pymc_razor.graph.density import density_of
+from pymc_razor.execution import progress
+from pymc_razor.model.posterior.posterior import posterior_of
 from tests import cases
 from tests.judging import METHODS, QUIET, assert_right, log_integral
 
@@ -172,7 +172,7 @@ def test_a_seed_repeats_whatever_the_container_or_the_cores(method):
 def test_the_density_is_reused_until_the_data_change():
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("mu"), observed=pm.Data("data", [1.0]))
-    assert density_of(model) is density_of(model)
+    assert posterior_of(model) is posterior_of(model)
     model.set_data("data", np.array([3.0]))
     assert_right(pmr.evidence(model, **QUIET), stats.norm.logpdf(3, 0, np.sqrt(2)))
 

@@ -19,11 +19,11 @@ from pytensor.raise_op import Assert
 from scipy import sparse
 
 from pymc_razor.compat import kind_names
-from pymc_razor.graph.batched.program import Program, fold
-from pymc_razor.graph.interpreter import Interpreter
-from pymc_razor.graph.logarithms import in_logarithms
-from pymc_razor.graph.surgery import stabilised, with_safe_powers
-from pymc_razor.graph.widening import widened
+from pymc_razor.compiler.interpreter import Interpreter
+from pymc_razor.compiler.program import Program, fold
+from pymc_razor.compiler.rewrites.logarithms import in_logarithms
+from pymc_razor.compiler.rewrites.widening import widened
+from pymc_razor.compiler.surgery import stabilised, with_safe_powers
 
 DTYPES = ["float64", "float64", "float32", "int64", "int32", "int8", "uint8", "bool", "complex128"]
 SHAPES = [(), (1,), (3,), (4,), (3, 4), (4, 4), (1, 4), (3, 1), (2, 3, 4), (40,), (40, 4), (0,)]
@@ -199,7 +199,7 @@ class LeftToPyTensor(Exception):
     """The compiler gave the whole graph up, so there is nothing of its own to check."""
 
 
-@mock.patch("pymc_razor.graph.batched.program._whole_graph", mock.Mock(side_effect=LeftToPyTensor))
+@mock.patch("pymc_razor.compiler.program._whole_graph", mock.Mock(side_effect=LeftToPyTensor))
 def check(seed):
     """The names of the comparisons that fail, and the graph."""
     builder = Builder(seed)

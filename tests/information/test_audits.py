@@ -8,8 +8,9 @@ from pytensor.gradient import zero_grad
 from scipy import special
 
 import pymc_razor as pmr
-from pymc_razor.information import groups, layers, likelihoods, mixing, random_effects
+from pymc_razor.information import layers, likelihoods, mixing, random_effects
 from pymc_razor.information.terms import Term, scaled
+from pymc_razor.model.latent import groups
 
 pytestmark = pytest.mark.filterwarnings("error:The closed form")
 
@@ -24,7 +25,7 @@ def information(body, point, **options):
 
 def plant(monkeypatch, spoil):
     right = likelihoods._closed
-    monkeypatch.setattr(likelihoods, "_closed", lambda reading, rv: spoil(right(reading, rv), reading))
+    monkeypatch.setattr(likelihoods, "_closed", lambda model_graph, rv: spoil(right(model_graph, rv), model_graph))
 
 
 @pytest.mark.parametrize(
@@ -33,7 +34,7 @@ def plant(monkeypatch, spoil):
         lambda terms, _: scaled(np.float64(1.25), terms),
         lambda terms, _: terms[:1],
         lambda terms, _: [*terms, Term(0.7, terms[0].x, terms[1].x)],
-        lambda terms, reading: scaled(pt.switch(reading.free["m"].symbol < -0.01, 2.0, 1.0), terms),
+        lambda terms, model_graph: scaled(pt.switch(model_graph.free["m"].symbol < -0.01, 2.0, 1.0), terms),
     ],
     ids=["too large", "a term missing", "a false cross term", "wrong away from the start"],
 )

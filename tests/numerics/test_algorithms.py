@@ -6,15 +6,15 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from pymc_razor.numerics import smc
-from pymc_razor.numerics.factors import groups
-from pymc_razor.numerics.modes import find_modes, polish
-from pymc_razor.numerics.moves import Kernel, Path
-from pymc_razor.numerics.normalise import Options, normalise
-from pymc_razor.numerics.proposals import Mixture, Student, Wide
-from pymc_razor.numerics.quiet import quietly
-from pymc_razor.numerics.saddle import correction
-from pymc_razor.numerics.target import Effort, Integral, Target
+from pymc_razor.numerics.core.proposals import Mixture, SearchDensity, Student
+from pymc_razor.numerics.core.quiet import quietly
+from pymc_razor.numerics.core.target import Budget, Integral, Target
+from pymc_razor.numerics.integration.normalise import Options, normalise
+from pymc_razor.numerics.laplace.saddle import correction
+from pymc_razor.numerics.sampling import smc
+from pymc_razor.numerics.sampling.moves import Kernel, Path
+from pymc_razor.numerics.search.factors import groups
+from pymc_razor.numerics.search.modes import find_modes, newton_refine
 from tests.judging import flags
 
 
@@ -48,19 +48,19 @@ def test_the_correction_is_stirlings(seed, with_gradient):
     shapes, mixing = rng.uniform(2, 9, 4), rng.normal(size=(4, 4)) + 2 * np.eye(4)
     target = log_gammas(shapes, mixing)
     target = target if with_gradient else replace(target, gradient=None)
-    mode = polish(target, np.zeros(4), np.eye(4))
+    mode = newton_refine(target, np.zeros(4), np.eye(4))
     assert correction(target, mode) == pytest.approx((1 / (12 * shapes)).sum(), abs=1e-5 if with_gradient else 1e-3)
     stirling = ((shapes - 0.5) * np.log(shapes) - shapes + np.log(2 * np.pi) / 2).sum()
     assert mode.log_mass == pytest.approx(stirling - np.linalg.slogdet(mixing)[1], abs=1e-4)
 
 
-@pytest.mark.parametrize("rough, with_gradient", [((), True), ((), False), ((1,), True)])
-def test_moves_keep_their_density(rough, with_gradient):
+@pytest.mark.parametrize("discrete_axes, with_gradient", [((), True), ((), False), ((1,), True)])
+def test_moves_keep_their_density(discrete_axes, with_gradient):
     rng, shapes = np.random.default_rng(0), np.array([0.7, 3.0])
-    target = replace(log_gammas(shapes, np.eye(2)), rough=rough)
-    path = Path(Wide(np.zeros(2), np.ones(2)), target if with_gradient else replace(target, gradient=None))
+    target = replace(log_gammas(shapes, np.eye(2)), discrete_axes=discrete_axes)
+    path = Path(SearchDensity(np.zeros(2), np.ones(2)), target if with_gradient else replace(target, gradient=None))
     proposal = Mixture((Student(np.ones(2), np.eye(2), 5), Student(-np.ones(2), 2 * np.eye(2), 5)), np.ones(2) / 2)
-    kernel = Kernel(1.0, proposal, np.eye(2)[:, : 2 - len(rough)], np.ones(2), 0.7, 1, np.empty((0, 2)))
+    kernel = Kernel(1.0, proposal, np.eye(2)[:, : 2 - len(discrete_axes)], np.ones(2), 0.7, 1, np.empty((0, 2)))
     moved = kernel.run(path, path.at(np.log(rng.gamma(shapes, size=(20_000, 2)))), 5, rng).x[:, -1]
     assert all(stats.kstest(moved[:, i], stats.loggamma(shapes[i]).cdf).pvalue > 1e-3 for i in range(2))
 
@@ -71,8 +71,8 @@ def test_the_search_finds_modes_of_very_different_widths():
     def value(x):
         return special.logsumexp(stats.norm.logpdf(x[:, None], centres, widths).sum(axis=2), axis=1)
 
-    wide, rng = Wide(np.zeros(2), np.full(2, 3.0)), np.random.default_rng(0)
-    modes = find_modes(Target(2, value), wide, np.array([[2.01, 2.0]]), Effort(), rng).modes
+    search_density, rng = SearchDensity(np.zeros(2), np.full(2, 3.0)), np.random.default_rng(0)
+    modes = find_modes(Target(2, value), search_density, np.array([[2.01, 2.0]]), Budget(), rng).modes
     np.testing.assert_allclose(sorted(mode.shape.centre.tolist() for mode in modes), centres, atol=1e-3)
     np.testing.assert_allclose([mode.log_mass for mode in modes], 0, atol=1e-3)
 
@@ -95,7 +95,9 @@ def test_power_tails(power, exact):
 
 @pytest.fixture
 def plan():
-    return smc.pilot(Path(Wide(np.zeros(2), np.full(2, 30.0)), normal(5.0, 1.0)), Effort(), np.random.default_rng(0))
+    return smc.pilot(
+        Path(SearchDensity(np.zeros(2), np.full(2, 30.0)), normal(5.0, 1.0)), Budget(), np.random.default_rng(0)
+    )
 
 
 def test_frozen_runs_are_unbiased_even_when_tiny(plan):
@@ -108,16 +110,16 @@ def test_run_spread_is_flagged(plan, monkeypatch):
     """Tempering in one leap leaves each run to its few lucky particles."""
     monkeypatch.setattr(smc, "LARGEST_POPULATION", 1)
     leap = replace(plan, path=replace(plan.path, target=normal(5.0, 0.1)), stages=plan.stages[-1:])
-    assert flags(smc.smc(leap, 0.05, Effort(), np.random.default_rng(1))) == {"run_spread"}
+    assert flags(smc.smc(leap, 0.05, Budget(), np.random.default_rng(1))) == {"run_spread"}
 
 
 def test_slow_mixing_is_flagged(plan):
-    slow = replace(plan, stages=(*plan.stages[:-1], replace(plan.stages[-1], memory=500.0)))
-    assert flags(smc.smc(slow, 0.05, Effort(), np.random.default_rng(1))) == {"mixing"}
+    slow = replace(plan, stages=(*plan.stages[:-1], replace(plan.stages[-1], autocorrelation_time=500.0)))
+    assert flags(smc.smc(slow, 0.05, Budget(), np.random.default_rng(1))) == {"mixing"}
 
 
 @pytest.mark.parametrize("width, expected", [(1.0, []), (1.3, ["drift"])])
 def test_particles_that_lag_behind_are_flagged(plan, width, expected):
     rng = np.random.default_rng(1)
     result = Integral(0.0, 0.02, "smc", draws=rng.normal(5, width, (smc.RUNS, smc.DRAWS_PER_RUN, 2)))
-    assert [diagnostic.name for diagnostic in smc.drift(plan, result, Effort(), rng)] == expected
+    assert [diagnostic.name for diagnostic in smc.drift(plan, result, Budget(), rng)] == expected

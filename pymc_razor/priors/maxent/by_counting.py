@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_razor.compat import Array
-from pymc_razor.numerics.tilting.counts import Masses, Patched, Splits, Term, sum_of, tilted_sum, work_of
-from pymc_razor.numerics.tilting.line import Line
-from pymc_razor.numerics.tilting.saddlepoint import Saddlepoint
+from pymc_razor.array_types import Array
+from pymc_razor.numerics.exponential_family.counts import Masses, Patched, Splits, Term, sum_of, tilted_sum, work_of
+from pymc_razor.numerics.exponential_family.line import Line
+from pymc_razor.numerics.exponential_family.saddlepoint import Saddlepoint
 from pymc_razor.priors.maxent.additive import NotAdditive
 from pymc_razor.priors.maxent.marginal import Solution
 from pymc_razor.priors.maxent.summands import Summands

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import spatial
 
-from pymc_razor.compat import Array, Tensor
+from pymc_razor.array_types import Array, Tensor
 from pymc_razor.errors import RazorError, UnsupportedModelError
-from pymc_razor.graph.support import Support
-from pymc_razor.numerics.tilting.axes import Axis, Tabulated, places
-from pymc_razor.numerics.tilting.cells import Cells
-from pymc_razor.numerics.tilting.flat import POOL, flat_histogram
-from pymc_razor.numerics.tilting.walkers import Chains, Walk
+from pymc_razor.model.swapping.support import Support
+from pymc_razor.numerics.exponential_family.axes import Axis, Tabulated, places
+from pymc_razor.numerics.exponential_family.cells import Cells
+from pymc_razor.numerics.exponential_family.flat import POOL, flat_histogram
+from pymc_razor.numerics.exponential_family.statistic_mcmc import Chains, Walk
 from pymc_razor.priors.maxent.functions import Function, Law
 from pymc_razor.priors.maxent.marginal import Solution
 from pymc_razor.priors.maxent.measures import coordinates_of, entries_of, unconstrained

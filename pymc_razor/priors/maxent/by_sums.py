@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import spatial, stats
 
-from pymc_razor.compat import Array, Tensor
-from pymc_razor.numerics.tilting.dual import Dual
-from pymc_razor.numerics.tilting.saddlepoint import Saddlepoint
+from pymc_razor.array_types import Array, Tensor
+from pymc_razor.numerics.exponential_family.dual import Dual
+from pymc_razor.numerics.exponential_family.saddlepoint import Saddlepoint
 from pymc_razor.priors.maxent.additive import NotAdditive
 from pymc_razor.priors.maxent.by_counting import by_counting
 from pymc_razor.priors.maxent.functions import Law

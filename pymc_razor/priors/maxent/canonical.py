@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from pymc_razor.compat import Tensor
+from pymc_razor.array_types import Tensor
 from pymc_razor.priors.maxent.family import Family
 
 

@@ -10,9 +10,8 @@ from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
 from pytensor.tensor.random.op import RandomVariable
 
+from pymc_razor.array_types import Array, Tensor
 from pymc_razor.compat import (
-    Array,
-    Tensor,
     register_default_transform,
     register_icdf,
     register_logccdf,

@@ -8,18 +8,18 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 import pytensor.tensor as pt
 
-from pymc_razor.compat import Array, Tensor
+from pymc_razor.array_types import Array, Tensor
+from pymc_razor.compiler.program import evaluate
+from pymc_razor.compiler.surgery import frozen
 from pymc_razor.errors import RazorError, UnsupportedModelError
-from pymc_razor.graph.batched.program import evaluate
-from pymc_razor.graph.support import Support
-from pymc_razor.graph.surgery import frozen
-from pymc_razor.numerics.quiet import quietly
-from pymc_razor.numerics.tilting.cumulative import Cumulative
-from pymc_razor.numerics.tilting.dual import Dual
-from pymc_razor.numerics.tilting.interpolation import Interpolated
-from pymc_razor.numerics.tilting.measure import Undefined
-from pymc_razor.numerics.tilting.space import Space
-from pymc_razor.numerics.tilting.table import Growing
+from pymc_razor.model.swapping.support import Support
+from pymc_razor.numerics.core.quiet import quietly
+from pymc_razor.numerics.exponential_family.cumulative import Cumulative
+from pymc_razor.numerics.exponential_family.dual import Dual
+from pymc_razor.numerics.exponential_family.interpolation import Interpolated
+from pymc_razor.numerics.exponential_family.measure import Undefined
+from pymc_razor.numerics.exponential_family.space import Space
+from pymc_razor.numerics.exponential_family.table import Growing
 from pymc_razor.priors.maxent.formulas import Formulas, closed_forms
 from pymc_razor.priors.maxent.functions import is_fixed, read_function, read_law
 from pymc_razor.priors.maxent.measures import measure_of, refuse_missing_mass

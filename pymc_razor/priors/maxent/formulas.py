@@ -10,9 +10,10 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.basic import equal_computations
 
-from pymc_razor.compat import Tensor, is_kind
-from pymc_razor.numerics.tilting import exact
-from pymc_razor.numerics.tilting.dual import Dual
+from pymc_razor.array_types import Tensor
+from pymc_razor.compat import is_kind
+from pymc_razor.numerics.exponential_family import exact
+from pymc_razor.numerics.exponential_family.dual import Dual
 from pymc_razor.priors.maxent.functions import Law
 from pymc_razor.priors.maxent.ops import Cumulant, Solve
 

@@ -14,13 +14,14 @@ from pytensor.graph.basic import Constant
 from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.traversal import ancestors, graph_inputs
 
-from pymc_razor.compat import Array, Tensor, default_transform, inlined, is_kind
+from pymc_razor.array_types import Array, Tensor
+from pymc_razor.compat import default_transform, inlined, is_kind
+from pymc_razor.compiler.program import Program, evaluate, fold
+from pymc_razor.compiler.rewrites.widening import widened
+from pymc_razor.compiler.surgery import frozen, stabilised, substitute
 from pymc_razor.errors import RazorError, UnsupportedModelError
-from pymc_razor.graph.batched.program import Program, evaluate, fold
-from pymc_razor.graph.reading import takes_whole_values
-from pymc_razor.graph.refusals import own_ops
-from pymc_razor.graph.surgery import frozen, stabilised, substitute
-from pymc_razor.graph.widening import widened
+from pymc_razor.model.reading.model_graph import takes_whole_values
+from pymc_razor.model.reading.refusals import own_ops
 
 # Entries of one outcome. Reading a sum takes a Python call for each.
 MOST_ENTRIES = 100_000

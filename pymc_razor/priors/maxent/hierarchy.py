@@ -8,9 +8,9 @@ import pytensor.tensor as pt
 from pytensor.graph.traversal import ancestors
 
 from pymc_razor.arguments import as_model
-from pymc_razor.compat import Tensor
+from pymc_razor.array_types import Tensor
 from pymc_razor.errors import RazorError
-from pymc_razor.numerics.quiet import quietly
+from pymc_razor.numerics.core.quiet import quietly
 from pymc_razor.priors.maxent.canonical import Canonical, family_of
 from pymc_razor.priors.maxent.distribution import MaxEnt, chosen_parameter
 from pymc_razor.priors.maxent.family import Family, Parameter, as_rows

@@ -14,21 +14,15 @@ import pytensor.tensor as pt
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.random.type import RandomType
 
-from pymc_razor.compat import (
-    Array,
-    Tensor,
-    is_kind,
-    register_default_transform,
-    register_logp,
-    register_support_point,
-)
+from pymc_razor.array_types import Array, Tensor
+from pymc_razor.compat import is_kind, register_default_transform, register_logp, register_support_point
+from pymc_razor.compiler.surgery import substitute
 from pymc_razor.errors import ImproperPriorError, RazorError, UnsupportedModelError
-from pymc_razor.graph.support import Support
-from pymc_razor.graph.surgery import substitute
-from pymc_razor.graph.swapped import JeffreysRecord
-from pymc_razor.numerics.normalise import LARGEST_ERROR
-from pymc_razor.numerics.quiet import quietly
-from pymc_razor.priors.jeffreys import jeffreys
+from pymc_razor.model.swapping.support import Support
+from pymc_razor.model.swapping.swapped import JeffreysRecord
+from pymc_razor.numerics.core.quiet import quietly
+from pymc_razor.numerics.integration.normalise import LARGEST_ERROR
+from pymc_razor.priors.jeffreys.jeffreys import jeffreys
 from pymc_razor.priors.maxent.distribution import MaxEntRV, sized
 from pymc_razor.priors.maxent.family import Family, Parameter, shown
 from pymc_razor.priors.maxent.functions import is_random

@@ -11,10 +11,11 @@ import xarray as xr
 from pytensor.graph.traversal import ancestors
 
 from pymc_razor.arguments import Seed, as_generator, as_model, as_names
-from pymc_razor.compat import Array, Tensor, default_transform, is_kind
+from pymc_razor.array_types import Array, Tensor
+from pymc_razor.compat import default_transform, is_kind
 from pymc_razor.errors import ImproperPriorError, RazorError, quoted
-from pymc_razor.graph.coordinates import steps_of
-from pymc_razor.graph.swapped import JeffreysRV
+from pymc_razor.model.coordinates.coordinates import steps_of
+from pymc_razor.model.swapping.swapped import JeffreysRV
 from pymc_razor.priors.maxent.functions import NotForTensors, is_improper, on_array, scalars
 from pymc_razor.priors.maxent.sampling import draws_of
 

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 
-from pymc_razor.compat import Array, Tensor, register_default_transform, register_logp, register_support_point
+from pymc_razor.array_types import Array, Tensor
+from pymc_razor.compat import register_default_transform, register_logp, register_support_point
 from pymc_razor.errors import RazorError
-from pymc_razor.graph.support import Support
-from pymc_razor.numerics.tilting.axes import Tabulated
-from pymc_razor.numerics.tilting.counts import Patched
+from pymc_razor.model.swapping.support import Support
+from pymc_razor.numerics.exponential_family.axes import Tabulated
+from pymc_razor.numerics.exponential_family.counts import Patched
 from pymc_razor.priors.maxent.distribution import filled
 from pymc_razor.priors.maxent.functions import Function
 from pymc_razor.priors.maxent.ops import Lookup

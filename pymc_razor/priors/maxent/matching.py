@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from pymc_razor.arguments import as_model
-from pymc_razor.compat import Array, Tensor
+from pymc_razor.array_types import Array, Tensor
 from pymc_razor.errors import RazorError, ReliabilityWarning, UnsupportedModelError
-from pymc_razor.graph.support import Support
-from pymc_razor.numerics.tilting.counts import Masses
-from pymc_razor.numerics.tilting.table import Table
+from pymc_razor.model.swapping.support import Support
+from pymc_razor.numerics.exponential_family.counts import Masses
+from pymc_razor.numerics.exponential_family.table import Table
 from pymc_razor.priors.maxent.additive import NotAdditive
 from pymc_razor.priors.maxent.by_sampling import by_sampling, refuse_unsampled
 from pymc_razor.priors.maxent.by_sums import by_sums

@@ -9,16 +9,17 @@ import pytensor.tensor as pt
 from pymc.distributions.distribution import support_point
 from scipy import special
 
-from pymc_razor.compat import Array, Tensor, is_kind
+from pymc_razor.array_types import Array, Tensor
+from pymc_razor.compat import is_kind
+from pymc_razor.compiler.program import evaluate
 from pymc_razor.errors import UnsupportedModelError
-from pymc_razor.graph.batched.program import evaluate
-from pymc_razor.graph.support import Support
-from pymc_razor.numerics.tilting.counts import compositions
-from pymc_razor.numerics.tilting.dual import Dual
-from pymc_razor.numerics.tilting.measure import Measure
-from pymc_razor.numerics.tilting.space import PROBES, Space
-from pymc_razor.numerics.tilting.sums import Part, Sums
-from pymc_razor.numerics.tilting.table import Growing, Table
+from pymc_razor.model.swapping.support import Support
+from pymc_razor.numerics.exponential_family.counts import compositions
+from pymc_razor.numerics.exponential_family.dual import Dual
+from pymc_razor.numerics.exponential_family.measure import Measure
+from pymc_razor.numerics.exponential_family.space import PROBES, Space
+from pymc_razor.numerics.exponential_family.sums import Part, Sums
+from pymc_razor.numerics.exponential_family.table import Growing, Table
 from pymc_razor.priors.maxent.additive import Kind, NotAdditive, kinds_of
 from pymc_razor.priors.maxent.functions import Function, Law
 from pymc_razor.priors.maxent.sampling import base_draws

@@ -8,10 +8,11 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Apply
 
-from pymc_razor.compat import Array, PullbackOp, Tensor, register_vectorize, run_in_python
+from pymc_razor.array_types import Array, Tensor
+from pymc_razor.compat import PullbackOp, register_vectorize, run_in_python
 from pymc_razor.errors import ReliabilityWarning
-from pymc_razor.numerics.tilting.dual import Dual
-from pymc_razor.numerics.tilting.measure import HIGHEST_ORDER, Moments, whitener
+from pymc_razor.numerics.exponential_family.dual import Dual
+from pymc_razor.numerics.exponential_family.measure import HIGHEST_ORDER, Moments, whitener
 
 # An error of ln Z above this draws a warning.
 ACCURATE = 1e-4

@@ -7,9 +7,10 @@ import numpy as np
 import pymc as pm
 from pytensor.graph.traversal import ancestors
 
-from pymc_razor.compat import Array, Tensor, is_kind
-from pymc_razor.graph.batched.program import Program
-from pymc_razor.graph.batched.rule import Unbatchable
+from pymc_razor.array_types import Array, Tensor
+from pymc_razor.compat import is_kind
+from pymc_razor.compiler.program import Program
+from pymc_razor.compiler.rules.rule import Unbatchable
 from pymc_razor.priors.maxent.functions import Law
 
 

@@ -6,13 +6,14 @@ import numpy as np
 from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import ancestors
 
-from pymc_razor.compat import Array, Tensor, is_kind
+from pymc_razor.array_types import Array, Tensor
+from pymc_razor.compat import is_kind
+from pymc_razor.compiler.surgery import depends
 from pymc_razor.errors import RazorError
-from pymc_razor.graph.surgery import depends
-from pymc_razor.numerics.tilting.bisection import bisect
-from pymc_razor.numerics.tilting.line import Line
-from pymc_razor.numerics.tilting.pieces import LARGEST_INTEGER, Integers, Stretch, Tail
-from pymc_razor.numerics.tilting.table import Table
+from pymc_razor.numerics.core.bisection import bisect
+from pymc_razor.numerics.exponential_family.line import Line
+from pymc_razor.numerics.exponential_family.pieces import LARGEST_INTEGER, Integers, Stretch, Tail
+from pymc_razor.numerics.exponential_family.table import Table
 from pymc_razor.priors.maxent.functions import Function
 
 # A longer run of integers is summed through panels.

@@ -15,8 +15,8 @@ from pymc.step_methods.compound import Competence
 from pymc.util import get_value_vars_from_user_vars
 from pytensor.tensor.random.op import RandomVariable
 
-from pymc_razor.compat import Tensor
-from pymc_razor.graph.support import Support
+from pymc_razor.array_types import Tensor
+from pymc_razor.model.swapping.support import Support
 
 LONGEST_STEP = 10_000
 
@@ -54,7 +54,7 @@ class CountsMetropolis(ArrayStep):
         super().__init__(values, [model.compile_logp(**compile_kwargs or {})], blocked=blocked, rng=rng)
 
     def astep(self, apoint: RaveledVars, logp: Callable[[RaveledVars], float], *_: Any) -> Any:
-        rng, size, current, height = self.rng, len(self._lengths), apoint, logp(apoint)
+        rng, size, current, log_density = self.rng, len(self._lengths), apoint, logp(apoint)
         moves = 2 * size
         # One entry in half of the moves, two in a quarter, and now and then many.
         counts = np.where(rng.random(moves) < 0.95, rng.geometric(0.5, moves), rng.integers(1, 33, moves))
@@ -66,8 +66,8 @@ class CountsMetropolis(ArrayStep):
                 new, sign = data[entry] + sign * int(min(length, LONGEST_STEP) ** level), -sign
                 data[entry] = lower + (new - lower) % length if length < np.inf else new
             proposal = RaveledVars(data, apoint.point_map_info)
-            if (new_height := logp(proposal)) - height > threshold:
-                current, height = proposal, new_height
+            if (new_height := logp(proposal)) - log_density > threshold:
+                current, log_density = proposal, new_height
         return current, [{}]
 
     @staticmethod

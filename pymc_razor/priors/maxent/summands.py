@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pymc_razor.compat import Array, Tensor
+from pymc_razor.array_types import Array, Tensor
 from pymc_razor.errors import RazorError
-from pymc_razor.numerics.tilting.conditional import given_sums
-from pymc_razor.numerics.tilting.dual import Dual
-from pymc_razor.numerics.tilting.sums import Sums
+from pymc_razor.numerics.exponential_family.conditional import given_sums
+from pymc_razor.numerics.exponential_family.dual import Dual
+from pymc_razor.numerics.exponential_family.sums import Sums
 from pymc_razor.priors.maxent.additive import NotAdditive, kinds_of
 from pymc_razor.priors.maxent.functions import Law
 from pymc_razor.priors.maxent.measures import MOST_KINDS, refuse_missing_mass, summed

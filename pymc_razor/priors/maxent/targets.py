@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 
-from pymc_razor.compat import Array, Tensor
+from pymc_razor.array_types import Array, Tensor
 from pymc_razor.errors import ImproperPriorError, RazorError, UnsupportedModelError
-from pymc_razor.numerics.tilting.measure import Measure
+from pymc_razor.numerics.exponential_family.measure import Measure
 from pymc_razor.priors.maxent.functions import Law, read_law
 from pymc_razor.priors.maxent.sampling import draws_of
 from pymc_razor.priors.maxent.scalars import scalar_measure

@@ -8,22 +8,22 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from pymc_razor.arguments import as_model, as_names
-from pymc_razor.compat import Array, Tensor
+from pymc_razor.array_types import Array, Tensor
+from pymc_razor.compiler.program import evaluate
+from pymc_razor.compiler.surgery import depends, substitute
 from pymc_razor.errors import RazorError, ReliabilityWarning, UnsupportedModelError
-from pymc_razor.graph.auditing import rounded_otherwise
-from pymc_razor.graph.batched.program import evaluate
-from pymc_razor.graph.constants import constant_of
-from pymc_razor.graph.coordinates import Coordinates
-from pymc_razor.graph.masses import mass
-from pymc_razor.graph.reading import Reading
-from pymc_razor.graph.staleness import refuse_infinite
-from pymc_razor.graph.surgery import depends, substitute
-from pymc_razor.graph.swapped import JeffreysRV
-from pymc_razor.graph.view import View
-from pymc_razor.numerics.cubature import MOST_DIMENSIONS
-from pymc_razor.numerics.quiet import quietly
-from pymc_razor.numerics.sweep import by_cubature
-from pymc_razor.numerics.tempered import Landscape, Tempered
+from pymc_razor.model.audits.density import rounded_otherwise
+from pymc_razor.model.coordinates.coordinates import Coordinates
+from pymc_razor.model.posterior.compiled import CompiledPosterior
+from pymc_razor.model.posterior.constants import constant_of
+from pymc_razor.model.posterior.masses import mass
+from pymc_razor.model.reading.model_graph import ModelGraph
+from pymc_razor.model.swapping.staleness import refuse_infinite
+from pymc_razor.model.swapping.swapped import JeffreysRV
+from pymc_razor.numerics.core.quiet import quietly
+from pymc_razor.numerics.curves.cubature import MOST_DIMENSIONS
+from pymc_razor.numerics.curves.family import Landscape, SampleSizeFamily
+from pymc_razor.numerics.curves.sweep import by_cubature
 from pymc_razor.priors.maxent.distribution import MaxEntRV
 from pymc_razor.priors.maxent.family import as_rows, shown
 from pymc_razor.priors.maxent.marginal import Matched, MatchedRV
@@ -37,31 +37,31 @@ LINE_TOLERANCE = 1e-7
 CHECKED, LARGEST_EXPONENT = 9, 300
 
 
-def _hyperparameters(reading: Reading, multipliers: Tensor) -> list[str]:
-    found = {name for name, free in reading.free.items() if depends(multipliers, {free.symbol})}
+def _hyperparameters(model_graph: ModelGraph, multipliers: Tensor) -> list[str]:
+    found = {name for name, free in model_graph.free.items() if depends(multipliers, {free.symbol})}
     while True:
-        more = {parent for name in found for parent in reading.parents(name)}
-        for op in (reading.free[name].rv.owner.op for name in found):
+        more = {parent for name in found for parent in model_graph.parents(name)}
+        for op in (model_graph.free[name].rv.owner.op for name in found):
             if isinstance(op, JeffreysRV):
                 refuse_infinite(op.record)
                 more |= set(op.record.supports)
         if more <= found:
-            return [name for name in reading.free if name in found]
+            return [name for name in model_graph.free if name in found]
         found |= more
 
 
-def _integral(view: View) -> tuple[float, float]:
+def _integral(view: CompiledPosterior) -> tuple[float, float]:
     """Of the hyperprior times the tilt, with its error. It has its own fixed seed, like any constant."""
     coordinates, rng, once = view.coordinates, np.random.default_rng(0), np.ones(1)
     hints = coordinates.initial[None]
-    if coordinates.dim <= MOST_DIMENSIONS and not coordinates.rough:
-        family = Tempered(view.prior.target(), [view.likelihood.target()], np.array([np.inf]))
-        wide, draws = view.wide, np.asarray(view.clues.draws)
+    if coordinates.dim <= MOST_DIMENSIONS and not coordinates.discrete_axes:
+        family = SampleSizeFamily(view.prior.target(), [view.likelihood.target()], np.array([np.inf]))
+        search_density, draws = view.search_density, np.asarray(view.clues.draws)
         if stretch := view.clues.spikes:
-            family, wide = family.stretched(stretch), stretch.wide(wide)
+            family, search_density = family.stretched(stretch), stretch.search_density(search_density)
             hints, draws = stretch.forward(hints), stretch.forward(draws)
         tolerance = LINE_TOLERANCE if coordinates.dim == 1 else PRECISION
-        landscape = Landscape(family, wide, hints, draws, once, rng)
+        landscape = Landscape(family, search_density, hints, draws, once, rng)
         # An integral that diverges has no smooth peak, and ends where floating point does.
         found = by_cubature(landscape, once, tolerance).get(1.0) if landscape.is_smooth else None
         if found and found.error <= PRECISION:
@@ -82,27 +82,27 @@ def _integral(view: View) -> tuple[float, float]:
 
 def _mixed(model: pm.Model, name: str, rows: Array) -> tuple[Array, Array]:
     """The integral of Brewer (2026), Eq. 17, for each row of mean features, and its error."""
-    reading, rv = Reading(model), model[name]
+    model_graph, rv = ModelGraph(model), model[name]
     family = rv.owner.op.family
-    (multipliers,) = reading.close([rv.owner.inputs[2]])
-    if evaluate([multipliers], reading.examples)[0].size != family.count:
+    (multipliers,) = model_graph.bind([rv.owner.inputs[2]])
+    if evaluate([multipliers], model_graph.examples)[0].size != family.count:
         raise UnsupportedModelError(
             f"The entries of {name!r} have different multipliers, so its density is no function of the mean features. "
             "Give each group its own variable."
         )
-    data = {seen.name: seen.data for seen in reading.observed}
-    count = (data[name] if name in data else reading.free[name].initial).size / np.prod(family.shape)
+    data = {seen.name: seen.data for seen in model_graph.observed}
+    count = (data[name] if name in data else model_graph.free[name].initial).size / np.prod(family.shape)
     multipliers, means = multipliers.reshape((family.count,)), [pt.dscalar() for _ in range(family.count)]
     tilt = count * family.formulas.log_tilt(means, multipliers)
     tilt = pt.switch(family.formulas.exists(multipliers), tilt, np.float64(-np.inf))
     tilts = [substitute([tilt], dict(zip(means, row, strict=True)))[0] for row in rows]
-    if not (names := _hyperparameters(reading, multipliers)):
+    if not (names := _hyperparameters(model_graph, multipliers)):
         return np.array(evaluate(tilts)), np.zeros(len(rows))
-    constants = [constant_of(reading, reading.free[other]) for other in names]
-    prior = [reading.terms[other] for other in names] + [constant.value for constant in constants]
-    coordinates = Coordinates(reading, names)
-    coordinates = Coordinates(reading, names, window_centre=np.zeros(coordinates.dim))
-    values, errors = np.array([_integral(View(coordinates, prior, [tilt])) for tilt in tilts]).T
+    constants = [constant_of(model_graph, model_graph.free[other]) for other in names]
+    prior = [model_graph.terms[other] for other in names] + [constant.value for constant in constants]
+    coordinates = Coordinates(model_graph, names)
+    coordinates = Coordinates(model_graph, names, window_centre=np.zeros(coordinates.dim))
+    values, errors = np.array([_integral(CompiledPosterior(coordinates, prior, [tilt])) for tilt in tilts]).T
     return values, np.hypot(errors, np.linalg.norm([constant.error for constant in constants]))
 
 

@@ -2,8 +2,8 @@
 
 from pymc.distributions.transforms import Transform
 
-from pymc_razor.compat import Tensor
-from pymc_razor.graph.support import Support
+from pymc_razor.array_types import Tensor
+from pymc_razor.model.swapping.support import Support
 
 
 class Joint(Transform):

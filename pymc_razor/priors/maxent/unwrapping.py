@@ -8,9 +8,10 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import toposort
 
-from pymc_razor.compat import Tensor, is_kind
-from pymc_razor.graph.batched.program import evaluate, fold
-from pymc_razor.graph.surgery import depends, substitute
+from pymc_razor.array_types import Tensor
+from pymc_razor.compat import is_kind
+from pymc_razor.compiler.program import evaluate, fold
+from pymc_razor.compiler.surgery import depends, substitute
 from pymc_razor.priors.maxent.additive import Form, NotAdditive, form_of
 from pymc_razor.priors.maxent.functions import Function
 

@@ -9,7 +9,7 @@ import pytest
 from scipy import special, stats
 
 import pymc_razor as pmr
-from pymc_razor.numerics.tilting.space import Space
+from pymc_razor.numerics.exponential_family.space import Space
 from pymc_razor.priors.maxent import functions
 from pymc_razor.priors.maxent.canonical import family_of
 from tests.judging import QUIET

@@ -8,7 +8,7 @@ import pytest
 from scipy import special, stats
 
 import pymc_razor as pmr
-from pymc_razor.graph.batched.program import evaluate
+from pymc_razor.compiler.program import evaluate
 from tests.judging import METHODS, QUIET, assert_right, log_integral
 from tests.priors.maxent.tools import die, gamma, log_uniform_mixture, normal, positive
 

@@ -10,8 +10,8 @@ import pytest
 from scipy import special, stats
 
 import pymc_razor as pmr
-from pymc_razor.graph.reading import Reading
-from pymc_razor.numerics.tilting import flat
+from pymc_razor.model.reading.model_graph import ModelGraph
+from pymc_razor.numerics.exponential_family import flat
 from pymc_razor.priors.maxent.accuracy import numerical_error
 from tests.judging import QUIET, assert_right
 from tests.priors.maxent.tools import value
@@ -150,7 +150,7 @@ def test_a_jump_that_the_grid_cannot_follow_counts_in_the_error(monkeypatch):
     stated = model["x"].owner.op.normaliser_error
     assert np.sqrt(np.mean(errors**2)) < 2 * stated
     # Draws at the jump bring more error than the target does on average.
-    assert numerical_error(Reading(model), {"x": np.array([[0.5, 0.99], [0.5, 1.01]])}) > stated / 2
+    assert numerical_error(ModelGraph(model), {"x": np.array([[0.5, 0.99], [0.5, 1.01]])}) > stated / 2
 
 
 def test_a_small_part_of_the_target_is_cut_off():

@@ -6,7 +6,7 @@ import pytensor.tensor as pt
 from scipy import special
 
 import pymc_razor as pmr
-from pymc_razor.graph.batched.program import evaluate
+from pymc_razor.compiler.program import evaluate
 
 
 def value(tensor):

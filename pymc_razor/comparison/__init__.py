@@ -1,0 +1,1 @@
+"""From the evidences of several models to tables, Bayes factors and averages."""

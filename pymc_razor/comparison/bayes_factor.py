@@ -1,0 +1,61 @@
+"""`bayes_factor`: one model against another."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pymc_razor.comparison.decisive import warn_of_decisive_bounds
+from pymc_razor.comparison.entries import computed, prepared
+from pymc_razor.comparison.ranking import refuse_all_refuted
+from pymc_razor.estimators.run import warn_about
+from pymc_razor.results import BayesFactor
+
+# Kass and Raftery (1995) grade 2 ln B at 2, 6 and 10.
+_GRADES = ((1.0, "weak"), (3.0, "positive"), (5.0, "strong"), (np.inf, "very strong"))
+
+
+def reading(
+    log_bf: float, error: float, reliable: bool, sides: tuple[str, str] = ("the first model", "the second model")
+) -> str:
+    """A log Bayes factor in words."""
+    grade = next((word for limit, word in _GRADES if abs(log_bf) < limit), "very strong")
+    words = f"{grade} evidence for {sides[0 if log_bf > 0 else 1]}"
+    words = words if abs(log_bf) > 2 * error else "no preference beyond the error"
+    words = f"the data refute {sides[1 if log_bf > 0 else 0]}" if np.isinf(log_bf) and reliable else words
+    return words if reliable else f"unreliable: {words}"
+
+
+def bayes_factor(a: Any, b: Any, *, shared: Sequence[str] = (), check_data: bool = True, **options: Any) -> BayesFactor:
+    """The Bayes factor of `a` over `b`.
+
+    Parameters
+    ----------
+    a, b
+        Each a model, a ``(model, idata)`` pair, an `Evidence`, or ArviZ data that hold one.
+    shared, check_data, **options
+        As in `compare`.
+
+    Examples
+    --------
+    >>> with pm.Model() as fair:
+    ...     _ = pm.Binomial("heads", 20, 0.5, observed=18)
+    >>> with pm.Model() as biased:
+    ...     _ = pm.Binomial("heads", 20, pm.Uniform("p"), observed=18)
+    >>> bayes_factor(biased, fair, random_seed=1).reading
+    'very strong evidence for the first model'
+    """
+    entries = prepared({"a": a, "b": b}, shared, check_data, options)
+    outcomes = computed(entries)
+    for name, outcome in outcomes.items():
+        warn_about(outcome, f"The evidence of {name!r}")
+    warn_of_decisive_bounds(outcomes, dict.fromkeys(outcomes, 0.0))
+    first, second = (outcome.evidence for outcome in outcomes.values())
+    refuse_all_refuted(outcomes, [first.log_evidence, second.log_evidence])
+    log_bf = first.log_evidence - second.log_evidence
+    reliable = first.reliable and second.reliable
+    is_exact = first is second or (np.isinf(log_bf) and reliable)
+    error = 0.0 if is_exact else float(np.hypot(first.error, second.error))
+    return BayesFactor(
+        log_bf, error, reliable, first.diagnostics + second.diagnostics, reading(log_bf, error, reliable)
+    )

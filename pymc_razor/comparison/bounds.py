@@ -1,0 +1,151 @@
+"""How much a comparison rests on the bounds of its Jeffreys priors."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pymc_razor.arguments import as_positive
+from pymc_razor.comparison.entries import Entry, prepared
+from pymc_razor.comparison.ranking import refuse_all_refuted
+from pymc_razor.compiler.program import threads
+from pymc_razor.errors import RazorError, UnsupportedModelError, quoted
+from pymc_razor.estimators.estimate import run
+from pymc_razor.estimators.integrate import integrate_view
+from pymc_razor.estimators.request import EvidenceRequest
+from pymc_razor.estimators.run import EvidenceRun, warn_about
+from pymc_razor.model.posterior.posterior import Posterior
+from pymc_razor.model.posterior.rebounding import SIDES, moved, pressure, view_within, volume_within
+from pymc_razor.model.posterior.renormalising import with_parents
+from pymc_razor.model.swapping.support import Support
+from pymc_razor.numerics.core.quiet import quietly
+from pymc_razor.numerics.core.statistics import effective_size
+from pymc_razor.numerics.core.target import Budget
+from pymc_razor.numerics.integration.normalise import LARGEST_ERROR, PRECISION
+
+# Below this pressure the posterior has no mass beyond a bound that could matter.
+NO_PRESSURE = 1e-9
+CLEAR_DEVIATIONS = 5.0
+
+
+def _support(entry: Entry, name: str) -> Support | None:
+    record = entry.density.record if isinstance(entry, EvidenceRequest) else None
+    return record.supports.get(name) if record else None
+
+
+def _shifted(
+    request: EvidenceRequest, outcome: EvidenceRun, name: str, side: str, new: Support
+) -> tuple[float, float, bool]:
+    """The log evidence on a new support, its error, and whether it is in doubt."""
+    old, result, draws = _support(request, name), outcome.evidence, outcome.values.get(name)
+    assert old is not None
+    volume = volume_within(request.density, {name: new}, PRECISION)
+    doubtful = not volume.error <= LARGEST_ERROR
+    end, old_end = getattr(new, side), getattr(old, side)
+    if draws is not None:
+        inside = np.all(((draws >= new.lower) & (draws <= new.upper)).reshape(len(draws), -1), axis=1)
+        clear = np.abs(draws.mean(axis=0) - old_end) > CLEAR_DEVIATIONS * draws.std(axis=0)
+        is_narrower = np.all((old.lower <= end) & (end <= old.upper))
+        if inside.mean() > 0.5 and (is_narrower or (np.all(clear) and pressure(old, side, draws) < NO_PRESSURE)):
+            noise = 0.0 if inside.all() else np.sqrt((1 / inside.mean() - 1) / effective_size(inside[None] * 1.0))
+            error = float(np.linalg.norm([result.error, volume.error, noise]))
+            return (
+                result.log_evidence + np.log(inside.mean()) - volume.log_value,
+                error,
+                doubtful or not result.reliable,
+            )
+    # The draws cannot show mass that lies beyond their own bounds, or that they hardly visit.
+    view = view_within(request.density, {name: new})
+    with threads(request.cores):
+        hints, budget = view.coordinates.initial[None], Budget(request.budget)
+        again = integrate_view(view, lambda integrator: integrator.auto(request.precision), hints, budget, request.rng)
+    error = float(np.linalg.norm([again.error, volume.error, request.density.error]))
+    return (
+        again.log_value - volume.log_value - request.density.log_prior_mass,
+        error,
+        doubtful or bool(again.diagnostics),
+    )
+
+
+def _is_tied(density: Posterior) -> bool:
+    """Whether a Jeffreys prior is normalised together with kept variables or Potentials."""
+    if density.record is None:
+        return False
+    swapped = density.record.supports
+    cut = [name for term in density.prior_potentials for name in density.model_graph.parents(term)]
+    return bool(density.record.given) or not with_parents(density.model_graph, cut, swapped).isdisjoint(swapped)
+
+
+def bounds_sensitivity(
+    models: Mapping[str, Any],
+    *,
+    factors: Sequence[float] = (0.1, 1, 10),
+    check_data: bool = True,
+    **options: Any,
+) -> pd.DataFrame:
+    """How each evidence and Bayes factor changes as each bound moves.
+
+    A bound is one finite end of a swapped variable. It moves in every model that has it: in ratio for
+    a positive variable, and otherwise so that the width changes by the factor. Each model is fitted
+    once, and again only for a bound that reaches into its posterior.
+
+    Parameters
+    ----------
+    models
+        From a name to a model or a ``(model, idata)`` pair.
+    factors
+        Above 1 widens and below 1 narrows. A factor that would leave nothing of a support is skipped.
+    check_data, **options
+        As in `compare`.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each ``variable``, ``side``, ``factor`` and ``model``, with the columns
+        ``log_evidence``, ``error``, ``log_bf`` (against the highest evidence under the same bounds)
+        and ``warning``.
+    """
+    if isinstance(factors, str) or not hasattr(factors, "__iter__"):
+        raise TypeError(f"`factors` must be a list of positive numbers, not {type(factors).__name__}.")
+    sizes = [as_positive("factors", factor) for factor in factors]
+    requests: dict[str, EvidenceRequest] = {}
+    for label, entry in prepared(models, (), check_data, options).items():
+        if not isinstance(entry, EvidenceRequest):
+            raise TypeError(f"The entry {label!r} is a result, which has no bounds to move. Pass its model.")
+        if _is_tied(entry.density):
+            raise UnsupportedModelError(
+                f"The prior of {label!r} is normalised together with kept variables or Potentials, for its own "
+                "bounds only. Call jeffreys and compare for each choice of bounds instead."
+            )
+        requests[label] = entry
+    names = dict.fromkeys(
+        name for request in requests.values() if request.density.record for name in request.density.record.supports
+    )
+    cases = []
+    for name, side, factor in ((name, side, factor) for name in names for side in SIDES for factor in sizes):
+        own = {label: support for label, request in requests.items() if (support := _support(request, name))}
+        movable = {label: support for label, support in own.items() if moved(support, side, 2.0)}
+        new = {label: moved(support, side, factor) for label, support in movable.items()}
+        if new and all(new.values()):
+            cases.append((name, side, factor, new))
+    if not cases:
+        raise RazorError(
+            f"None of {quoted(requests)} has a bound that these factors can move. Pass models from jeffreys."
+        )
+    outcomes = {label: run(request, str(label)) for label, request in requests.items()}
+    rows = []
+    for label, outcome in outcomes.items():
+        warn_about(outcome, f"The evidence of {label!r}")
+    refuse_all_refuted(outcomes, [outcome.evidence.log_evidence for outcome in outcomes.values()])
+    for name, side, factor, new in cases:
+        for label, outcome in outcomes.items():
+            found = (outcome.evidence.log_evidence, outcome.evidence.error, not outcome.evidence.reliable)
+            if factor != 1 and (support := new.get(label)):
+                with quietly():
+                    found = _shifted(requests[label], outcome, name, side, support)
+            rows.append((name, side, factor, label, *found))
+    table = pd.DataFrame(rows, columns=["variable", "side", "factor", "model", "log_evidence", "error", "warning"])
+    best = table.groupby(["variable", "side", "factor"])["log_evidence"].transform("max")
+    table.insert(6, "log_bf", table["log_evidence"] - best)
+    return table

@@ -1,0 +1,115 @@
+"""From the entries of a comparison to their evidences. All are checked before any is computed."""
+
+import hashlib
+import inspect
+import warnings
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from pymc_razor.arguments import as_generator
+from pymc_razor.comparison.comparable import refuse_different_data
+from pymc_razor.comparison.workers import attempted
+from pymc_razor.compat import MODEL_TYPE, arviz_groups
+from pymc_razor.errors import ImproperPriorError, RazorError, ReliabilityWarning, quoted
+from pymc_razor.estimators.evidence import evidence
+from pymc_razor.estimators.request import EvidenceRequest, prepare
+from pymc_razor.estimators.run import EvidenceRun, observations
+from pymc_razor.model.data.bambi import is_bambi
+from pymc_razor.results import Evidence, Observations
+
+Entry: TypeAlias = Evidence | EvidenceRequest
+_OPTIONS = [p.name for p in inspect.signature(evidence).parameters.values() if p.kind is p.KEYWORD_ONLY]
+
+
+def _entry(name: str, entry: Any, options: Mapping[str, Any], entropy: int) -> Entry:
+    if isinstance(entry, Evidence):
+        return entry
+    arguments = tuple(entry) if isinstance(entry, tuple | list) else (entry,)
+    try:
+        if arviz_groups(entry) is not None:
+            return Evidence.from_idata(entry)
+        if len(arguments) in (1, 2) and (isinstance(arguments[0], MODEL_TYPE) or is_bambi(arguments[0])):
+            # Seeded by name, so that a model's result does not depend on which others are compared.
+            key = int.from_bytes(hashlib.sha256(str(name).encode()).digest()[:8])
+            return prepare(*arguments, **{**options, "random_seed": np.random.default_rng([entropy, key])})
+    except RazorError as error:
+        raise type(error)(f"Model {name!r}: {error}") from error
+    raise TypeError(
+        f"The entry {name!r} must be a model, a (model, idata) pair, an Evidence or ArviZ data that hold one, "
+        f"not {type(entry).__name__}."
+    )
+
+
+def _data(entry: Entry) -> tuple[str, Observations]:
+    return entry.fingerprint, observations(entry) if isinstance(entry, EvidenceRequest) else entry.observations
+
+
+def _refuse_unequal_priors(entries: Mapping[str, Entry], shared: Sequence[str]) -> None:
+    priors = {}
+    for name, entry in entries.items():
+        if not isinstance(entry, EvidenceRequest) or entry.density.shared is None:
+            raise RazorError(
+                f"The entry {name!r} is a result, whose prior cannot be checked for `shared`. Pass its model."
+            )
+        priors[name] = entry.density.shared
+    first, *others = priors
+    if unequal := [name for name in others if not priors[name].matches(priors[first])]:
+        raise ImproperPriorError(
+            f"The prior on the shared {quoted(shared)} differs between {first!r} and {quoted(unequal)}, so its "
+            "constant does not cancel. Give it the same bounds in each, and a block of its own with "
+            "jeffreys(model, blocks=...)."
+        )
+
+
+def refuse_unknown(options: Mapping[str, Any]) -> None:
+    if unknown := [option for option in options if option not in _OPTIONS]:
+        raise TypeError(f"Unknown option {quoted(unknown)}. Those of evidence are {quoted(_OPTIONS)}.")
+
+
+def prepared(models: object, shared: Sequence[str], check_data: bool, options: Mapping[str, Any]) -> dict[str, Entry]:
+    if not isinstance(models, Mapping):
+        raise TypeError(f"`models` must be a dict from names to models, not {type(models).__name__}.")
+    if not models:
+        raise RazorError("`models` is empty. Pass a dict such as {'linear': linear, 'quadratic': quadratic}.")
+    refuse_unknown(options)
+    entropy = int(as_generator(options.get("random_seed")).integers(2**63))
+    entries = {name: _entry(name, entry, {**options, "shared": shared}, entropy) for name, entry in models.items()}
+    if check_data:
+        refuse_different_data({name: _data(entry) for name, entry in entries.items()})
+    if shared:
+        _refuse_unequal_priors(entries, [shared] if isinstance(shared, str) else shared)
+    return entries
+
+
+def computed(
+    entries: Mapping[str, Entry], executor: Executor | None = None, *, partly: bool = False
+) -> dict[str, EvidenceRun]:
+    """The entries' outcomes. With `partly`, those that fail are left out with a warning, unless all do."""
+    if executor is not None and not isinstance(executor, Executor):
+        raise TypeError(
+            f"`executor` must be a concurrent.futures.Executor, not {type(executor).__name__}. A Dask client "
+            "gives one with client.get_executor()."
+        )
+    results = attempted(
+        {name: entry for name, entry in entries.items() if isinstance(entry, EvidenceRequest)}, executor
+    )
+    found = {
+        name: results[name] if isinstance(entry, EvidenceRequest) else EvidenceRun(entry)
+        for name, entry in entries.items()
+    }
+    outcomes = {name: outcome for name, outcome in found.items() if isinstance(outcome, EvidenceRun)}
+    for name, error in found.items():
+        if isinstance(error, Exception):
+            if not (partly and outcomes):
+                error.add_note(f"This stopped the model {name!r}.")
+                raise error
+            warnings.warn(
+                f"The model {name!r} failed with {type(error).__name__}: {error} Its row is empty, and the "
+                "weights are shared among the others. Call evidence on it alone for the details.",
+                ReliabilityWarning,
+                stacklevel=3,
+            )
+    return outcomes

@@ -1,0 +1,159 @@
+"""`restriction_bayes_factor`: the Bayes factor of an order or an interval."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, Literal
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
+
+from pymc_razor.array_types import Array, ArvizData, Tensor
+from pymc_razor.comparison.nested import integral_of, log_joint_mass, log_proper_mass, nested_job, reported, some_draws
+from pymc_razor.compat import is_kind
+from pymc_razor.compiler.program import Program
+from pymc_razor.compiler.surgery import depends
+from pymc_razor.errors import RazorError, quoted
+from pymc_razor.estimators.estimate import run
+from pymc_razor.estimators.request import EvidenceRequest
+from pymc_razor.estimators.run import EvidenceRun, warn_about
+from pymc_razor.model.posterior.marginal import prior_view
+from pymc_razor.numerics.core.quiet import quietly
+from pymc_razor.numerics.core.statistics import effective_size
+from pymc_razor.numerics.core.target import Integral
+from pymc_razor.results import BayesFactor
+
+
+def _as_condition(request: EvidenceRequest, restriction: Any) -> Tensor:
+    """Whether the restriction holds, as a graph of the reading's symbols."""
+    made = restriction(request.model) if callable(restriction) else restriction
+    parts = made if isinstance(made, list | tuple) else [made]
+    if not parts or not all(isinstance(part, Variable) and part.dtype == "bool" for part in parts):
+        raise TypeError(
+            "`restriction` must give comparisons of the model's variables, as lambda m: m['effect'] > 0 does."
+        )
+    (condition,) = request.density.model_graph.bind([pt.all(pt.stack([pt.all(part) for part in parts]))])
+    symbols = {request.density.model_graph.free[name].symbol for name in request.density.names}
+    foreign = [v for v in ancestors([condition]) if v.owner and is_kind(v.owner.op, "RandomVariable", "JeffreysRV")]
+    if (
+        foreign
+        or not depends(condition, symbols)
+        or depends(condition, set(request.density.model_graph.examples) - symbols)
+    ):
+        raise RazorError(
+            "`restriction` must be about this model's own parameters. Take them from it by name, as in "
+            "lambda m: m['effect'] > 0."
+        )
+    return condition
+
+
+def _counted(chosen: Array, outcome: EvidenceRun) -> Integral:
+    """The log share of some of the posterior's draws."""
+    if not chosen.size:
+        return Integral(np.nan, np.inf, "")
+    share = chosen.mean()
+    if share == 0:
+        # As good as half of one independent draw, give or take all of that.
+        series = next(iter(outcome.values.values())).reshape(chosen.size, -1)[:, 0]
+        return Integral(float(-np.log(2 * effective_size(series.reshape(outcome.chains, -1) * 1.0))), 1.0, "")
+    independent = min(effective_size(chosen.reshape(outcome.chains, -1) * 1.0), chosen.size)
+    return Integral(float(np.log(share)), float(np.sqrt((1 / share - 1) / independent)), "")
+
+
+def _effect(smaller: Integral, is_inside: bool, against: str) -> tuple[float, float]:
+    """The log probability or log odds of the region, from the log probability of the smaller side."""
+    share = min(np.exp(smaller.log_value), 1 - 1e-12)
+    if against == "complement":
+        return (smaller.log_value - np.log1p(-share)) * (1 if is_inside else -1), smaller.error / (1 - share)
+    if is_inside:
+        return smaller.log_value, smaller.error
+    return np.log1p(-share), smaller.error * share / (1 - share) if smaller.error < np.inf else np.inf
+
+
+def _relative(part: Integral, whole: Integral) -> Integral:
+    return replace(part, log_value=part.log_value - whole.log_value, error=float(np.hypot(part.error, whole.error)))
+
+
+def restriction_bayes_factor(
+    model: Any = None,
+    idata: ArvizData = None,
+    *,
+    restriction: Callable[[pm.Model], Any] | Tensor,
+    against: Literal["full", "complement"] = "full",
+    shared: Sequence[str] = (),
+    **options: Any,
+) -> BayesFactor:
+    """The Bayes factor for an order or an interval: the region's posterior probability over its prior one.
+
+    The restricted model's prior is the full model's, cut to the region (Klugkist and Hoijtink 2007).
+    Where too few draws fall on one side, that side is integrated instead of counted.
+
+    Parameters
+    ----------
+    model, idata
+        The full model, as in `evidence`.
+    restriction
+        A function from the PyMC model to a comparison of its variables or Deterministics, such as
+        ``lambda m: abs(m["effect"]) < 0.1``, or such a comparison itself. With a list or an array of
+        comparisons, all must hold.
+    against
+        The full model, or the one that is cut to the rest of the space.
+    shared
+        Other variables whose priors may be improper, as in `compare`.
+    **options
+        Passed to `evidence`. `precision` is that of the log Bayes factor.
+
+    Examples
+    --------
+    >>> with pm.Model() as coin:
+    ...     _ = pm.Binomial("heads", 20, pm.Uniform("p"), observed=18)
+    >>> result = restriction_bayes_factor(coin, restriction=lambda m: m["p"] > 0.5, random_seed=1)
+    >>> round(float(np.exp(result.log_bf)))  # nearly all of the posterior, in half of the prior
+    2
+    """
+    if against not in ("full", "complement"):
+        raise RazorError(f"`against` must be 'full' or 'complement', not {against!r}.")
+    request = nested_job(model, idata, shared, options)
+    density, condition = request.density, _as_condition(request, restriction)
+    free = {name: density.model_graph.free[name] for name in density.names}
+    names = [name for name, variable in free.items() if depends(condition, {variable.symbol})]
+    cuts = {side: pt.switch(pt.eq(condition, np.array(side)), 0.0, np.float64(-np.inf)) for side in (True, False)}
+
+    with quietly():
+        priors = {side: prior_view(density, names, request.shared, {}, [cut]) for side, cut in cuts.items()}
+    outcome = run(request)
+    warn_about(outcome, "The full model's evidence")
+    whole, holds = log_joint_mass(request, outcome), np.zeros(0, bool)
+    if outcome.values:
+        examples = {free[name].symbol: free[name].initial for name in names}
+        (holds,) = Program(examples, [condition])(*(outcome.values[name] for name in names))
+
+    # The error of the prior's own constant is counted here.
+    prior_mass = log_proper_mass(request)
+    for side in (True, False):
+        before = _relative(
+            integral_of(request, priors[side], "prior", some_draws(outcome.values, holds == side)), prior_mass
+        )
+        if before.log_value <= np.log(0.5):
+            break
+    if before.log_value == -np.inf:
+        raise RazorError(
+            f"The restriction on {quoted(names)} {'fails' if side else 'holds'} wherever the prior was tried. For "
+            "an equality use savage_dickey, and for a long order write a model with an `ordered` transform."
+        )
+    prior_effect, prior_error = _effect(before, side, against)
+
+    side = bool(holds.sum() <= holds.size / 2)
+    after = _counted(holds == side, outcome)
+    # The logarithm of a small count has errors that are far from normal. That of one minus its share does not.
+    is_normal = after.error < 0.2 or (against == "full" and not side)
+    if not (is_normal and _effect(after, side, against)[1] <= request.precision):
+        with quietly():
+            view = density.view(density.sampling.coordinates.transforms, [*density.prior_terms.values(), cuts[side]])
+        part = integral_of(request, view, "posterior", some_draws(outcome.values, holds == side))
+        after = _relative(part, whole)
+    effect, error = _effect(after, side, against)
+    sides = "the restriction", "the full model" if against == "full" else "its complement"
+    return reported(effect - prior_effect, float(np.hypot(error, prior_error)), outcome, [before, after], sides)

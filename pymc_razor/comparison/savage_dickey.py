@@ -1,0 +1,77 @@
+"""`savage_dickey`: the Bayes factor of a point null."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from pymc_razor.array_types import ArvizData
+from pymc_razor.comparison.nested import integral_of, log_joint_mass, log_proper_mass, nested_job, reported, some_draws
+from pymc_razor.errors import RazorError, quoted
+from pymc_razor.estimators.estimate import run
+from pymc_razor.estimators.run import warn_about
+from pymc_razor.model.posterior.marginal import as_point, pinning, prior_view
+from pymc_razor.numerics.core.quiet import quietly
+from pymc_razor.results import BayesFactor
+
+
+def savage_dickey(
+    model: Any = None, idata: ArvizData = None, *, point: Mapping[str, Any], shared: Sequence[str] = (), **options: Any
+) -> BayesFactor:
+    """The Bayes factor of a point null over the full model: the posterior density there over the prior's.
+
+    Both densities are integrals over the other variables, so the ratio holds far into the tails,
+    where no draw falls. The null's prior is the full model's, conditioned on the point. After
+    `jeffreys` that is not the smaller model's own Jeffreys prior, and a warning says so.
+
+    Parameters
+    ----------
+    model, idata
+        The full model, as in `evidence`.
+    point
+        The null's values, by a free variable's name or by ArviZ's label for one entry, as in
+        ``{"beta[dose]": 0}``.
+    shared
+        Other variables whose priors may be improper, as in `compare`.
+    **options
+        Passed to `evidence`. `precision` is that of the log Bayes factor.
+
+    Examples
+    --------
+    >>> with pm.Model() as coin:
+    ...     _ = pm.Binomial("heads", 20, pm.Uniform("p"), observed=18)
+    >>> savage_dickey(coin, point={"p": 0.5}, random_seed=1).reading
+    'very strong evidence for the full model'
+    """
+    request = nested_job(model, idata, shared, options)
+    density = request.density
+    null = as_point(request.model, density, point)
+    with quietly():
+        transforms = pinning(density, null)
+        prior = integral_of(
+            request, prior_view(density, null, request.shared, transforms), "prior at the null", {}, null
+        )
+    if not np.isfinite(prior.log_value):
+        raise RazorError(
+            f"The prior density of {quoted(null)} is zero or infinite at this point, so the ratio is undefined. Move "
+            "the point inside the support, or write the null as a model for bayes_factor."
+        )
+    if density.record:
+        warnings.warn(
+            "This null keeps the full model's Jeffreys prior, conditioned on the point. That is not the smaller "
+            "model's own Jeffreys prior: for that, swap both models and call bayes_factor.",
+            UserWarning,
+            stacklevel=2,
+        )
+    outcome = run(request)
+    warn_about(outcome, "The full model's evidence")
+    whole = log_joint_mass(request, outcome)
+    with quietly():
+        view = density.view(density.sampling.coordinates.transforms | transforms)
+    there = integral_of(request, view, "posterior at the null", some_draws(outcome.values), null)
+    if not there.log_value < np.inf:
+        raise RazorError(f"The likelihood is undefined at this point. Write the null for {quoted(null)} as a model.")
+    log_bf = there.log_value - whole.log_value - prior.log_value + log_proper_mass(request).log_value
+    error = np.linalg.norm([there.error, whole.error, prior.error])
+    return reported(log_bf, float(error), outcome, [there, prior], ("the point null", "the full model"))

@@ -1,0 +1,1 @@
+"""How each PyTensor Op is evaluated on a batch."""

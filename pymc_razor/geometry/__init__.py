@@ -1,1 +1,0 @@
-"""The razor, and the cells of distributions that cannot be told apart."""

@@ -1,1 +1,0 @@
-"""Reading, rewriting and compiling PyMC models."""

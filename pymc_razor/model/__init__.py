@@ -1,0 +1,1 @@
+"""From a PyMC model to a posterior density that the numerical algorithms can integrate."""

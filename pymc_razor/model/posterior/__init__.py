@@ -1,0 +1,1 @@
+"""The `Posterior` that every estimator integrates, and the constants that normalise its prior."""

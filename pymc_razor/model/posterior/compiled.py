@@ -1,0 +1,194 @@
+"""A model's prior and likelihood, compiled in one set of coordinates."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from pymc_razor.array_types import Array, Tensor
+from pymc_razor.compat import is_kind
+from pymc_razor.compiler.rewrites.logarithms import in_logarithms
+from pymc_razor.compiler.surgery import frozen, stabilised, total
+from pymc_razor.model.audits.density import TOLERANCE, comparable, density_gap, gradient_holds
+from pymc_razor.model.coordinates.coordinates import Coordinates
+from pymc_razor.model.coordinates.density import CompiledDensity
+from pymc_razor.model.coordinates.prior_draws import PRIOR_DRAWS, Sampler, fit_search_density
+from pymc_razor.model.reading.refusals import has_own_formula, own_ops
+from pymc_razor.numerics.core.proposals import SearchDensity
+from pymc_razor.numerics.core.target import Budget, Target
+from pymc_razor.numerics.sampling.chains import is_moved
+from pymc_razor.numerics.search.clues import Clues, data_peaks
+from pymc_razor.numerics.search.modes import batched_bfgs
+from pymc_razor.numerics.search.scans import spikes
+
+AUDITED_DRAWS = 4096
+
+
+class CompiledPosterior:
+    """A prior and a likelihood, given as terms, in one set of coordinates. Each part is compiled on first use.
+
+    `is_drawable` says that PyMC's samplers are thought to follow the prior.
+    """
+
+    def __init__(
+        self, coordinates: Coordinates, prior: Sequence[Tensor], likelihood: Sequence[Tensor], is_drawable: bool = False
+    ) -> None:
+        self.coordinates, self.terms, self._is_drawable = coordinates, (prior, likelihood), is_drawable
+        self.prior_graph, self._likelihood_graph = self._graphs(prior, likelihood)
+        self.is_literal = False
+
+    def _graphs(self, prior: Sequence[Tensor], likelihood: Sequence[Tensor]) -> list[Tensor]:
+        terms = self.coordinates.express([*prior, *likelihood])
+        return [total([*terms[: len(prior)], *self.coordinates.log_jacobians.values()]), total(terms[len(prior) :])]
+
+    @cached_property
+    def _written(self) -> list[Tensor]:
+        terms = self.coordinates.model_graph.as_written([*self.terms[0], *self.terms[1]])
+        return self._graphs(terms[: len(self.terms[0])], terms[len(self.terms[0]) :])
+
+    @cached_property
+    def written(self) -> Tensor:
+        """The joint density from PyMC's own terms, with nothing rewritten."""
+        return self._written[0] + self._written[1]
+
+    def gap(self, x: Array) -> float:
+        """How far the compiled joint density is from PyMC's own at some points, beyond what rounding explains."""
+        values, again = self.joint.value(x), self.joint.value(x)
+        # A density that is random has no value to check, and its noise would pass for rounding.
+        noise = float(np.abs(values - again)[np.isfinite(values)].max(initial=0))
+        return noise if noise > TOLERANCE else density_gap(self.coordinates, self.written, x, values)
+
+    def most_rewritten(self, x: Array) -> Array:
+        """The row of `x` at which rewriting has changed the joint density most, which is the place to audit it."""
+        plain, values = self.sketch.value(x), self.joint.value(x)
+        change = np.abs(values - plain) / (1 + np.abs(plain))
+        return x[np.argmax(np.where(comparable(values, plain), np.nan_to_num(change, nan=np.inf), -1))]
+
+    def take_literally(self) -> None:
+        """From now on, leave PyMC's own terms to PyTensor's own compiler."""
+        self.is_literal = True
+        for name in ("_stable", "prior", "likelihood", "joint", "target"):
+            vars(self).pop(name, None)
+
+    @cached_property
+    def _stable(self) -> list[Tensor]:
+        if self.is_literal:
+            return frozen(self._written)
+        return stabilised(in_logarithms([self.prior_graph, self._likelihood_graph], self.coordinates.examples))
+
+    def _compiled(self, graph: Tensor) -> CompiledDensity:
+        return CompiledDensity(self.coordinates, graph, rewrite=False, batched=not self.is_literal)
+
+    @cached_property
+    def prior(self) -> CompiledDensity:
+        return self._compiled(self._stable[0])
+
+    @cached_property
+    def likelihood(self) -> CompiledDensity:
+        return self._compiled(self._stable[1])
+
+    @cached_property
+    def joint(self) -> CompiledDensity:
+        return self._compiled(self._stable[0] + self._stable[1])
+
+    @cached_property
+    def sketch(self) -> CompiledDensity:
+        """The joint density as it is written. It compiles sooner, and may overflow far out."""
+        return CompiledDensity(self.coordinates, self.prior_graph + self._likelihood_graph, rewrite=False)
+
+    @property
+    def _prior_values(self) -> Target:
+        return Target(self.coordinates.dim, lambda x: self.prior.value(x))
+
+    @cached_property
+    def _draws(self) -> Array:
+        model_graph, rng = self.coordinates.model_graph, np.random.default_rng(0)
+        names = [name for name in model_graph.free if name not in model_graph.missing]
+        with np.errstate(all="ignore"):
+            return self.coordinates.unconstrained(Sampler(model_graph, names, even=True)(PRIOR_DRAWS, rng), rng)
+
+    @cached_property
+    def search_density(self) -> SearchDensity:
+        with np.errstate(all="ignore"):
+            return fit_search_density(self.coordinates, self._prior_values, self._draws)
+
+    @cached_property
+    def clues(self) -> Clues:
+        coordinates, search_density = self.coordinates, self.search_density
+        # A variable that could not be drawn from has one value throughout.
+        usable = np.isfinite(self._draws) & (np.ptp(self._draws, axis=0) != 0)
+        draws = np.where(usable, self._draws, search_density.sample(PRIOR_DRAWS, np.random.default_rng(0)))
+        mixed, opaque = [], []
+        for variable in (v for v in coordinates.variables if not v.is_discrete):
+            ops = own_ops(variable.rv, coordinates.model_graph.rvs)
+            mixed += list(coordinates.axes[variable.name]) * any(is_kind(op, "_BaseMixtureRV") for op in ops)
+            opaque += list(coordinates.axes[variable.name]) * has_own_formula(ops)
+        found = None
+        if mixed or opaque:
+            with np.errstate(all="ignore"):
+                points = np.vstack([coordinates.initial, draws[:16]])
+                point = points[np.argmax(np.isfinite(self.prior.value(points)))]
+                found = spikes(self._prior_values, point, draws, np.union1d(mixed, opaque).astype(int), np.array(mixed))
+        return Clues(
+            draws,
+            found,
+            lambda: self.likelihood.target(gradient=self.target.gradient is not None) if self.terms[1] else None,
+            lambda: self.as_start() if self._is_drawable else None,
+        )
+
+    @cached_property
+    def starts(self) -> Array:
+        """Points from which to look for peaks: the prior's own draws, and the data's peak if it is far from them."""
+        with np.errstate(all="ignore"):
+            assert self.clues.draws is not None
+            likelihood = None if self.coordinates.discrete_axes else self.clues.likelihood()
+            targets = [Budget().metered(target) for target in (self.target, likelihood) if likelihood and target]
+            far = [data_peaks(targets[0], targets[1], self.coordinates.initial, self.search_density)] if targets else []
+            return np.vstack([self.clues.draws[:64], *far])
+
+    @cached_property
+    def target(self) -> Target:
+        """The prior times the likelihood, without its gradient if that fails its audit."""
+        target, rng = self.joint.target(), np.random.default_rng(0)
+        x = np.vstack([self.coordinates.initial, self.search_density.sample(15, rng)])
+        with np.errstate(all="ignore"):
+            holds = target.gradient is None or gradient_holds(target, x, self.search_density.scale, rng)
+        return target if holds else self.joint.target(gradient=False)
+
+    def as_start(self) -> "PriorStart | None":
+        """The prior as a start for tempering, if PyMC's draws pass a test of following its density."""
+        sampler, rng = Sampler(self.coordinates.model_graph, self.coordinates.inputs), np.random.default_rng(0)
+        start = PriorStart(self, sampler)
+        with np.errstate(all="ignore"):
+            x = start.sample(AUDITED_DRAWS, rng)
+            log_densities = start.value(x)
+            # Draws that underflow, as from Gamma(0.001, 0.001), are not the prior's.
+            if not sampler.is_complete or not np.isfinite(log_densities).all():
+                return None
+            return None if is_moved(start.target, x, log_densities, rng) else start
+
+    def high_point(self) -> Array:
+        """The best of a few climbs. It only sets up coordinates, so it has its own fixed seed."""
+        with np.errstate(all="ignore"):
+            starts = np.vstack([self.coordinates.initial, self.search_density.sample(7, np.random.default_rng(0))])
+            usable = np.isfinite(self.sketch.value(starts[:1])).all()
+            target = self.sketch.target() if usable else self.target
+            points, log_densities, _ = batched_bfgs(Budget().metered(target), starts, self.search_density.scale)
+        return points[np.argmax(log_densities)]
+
+
+class PriorStart:
+    """The prior as the start of tempering. Its sampler must be exact."""
+
+    def __init__(self, view: CompiledPosterior, sampler: Sampler) -> None:
+        self._view, self._sampler = view, sampler
+        self.target = Budget().metered(view.prior.target())
+
+    def sample(self, size: int, rng: np.random.Generator) -> Array:
+        return self._view.coordinates.unconstrained(self._sampler(size, rng), rng)
+
+    def value(self, x: Array) -> Array:
+        return self.target.value(x)
+
+    def gradient(self, x: Array) -> tuple[Array, Array]:
+        return self.target.gradient(x) if self.target.gradient else (self.value(x), np.zeros(x.shape))

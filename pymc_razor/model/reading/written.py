@@ -1,0 +1,49 @@
+"""A model's log density as PyMC writes it, before the library reads anything into it."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from pymc.logprob.basic import conditional_logp
+from pytensor.compile import SharedVariable
+from pytensor.graph.basic import Constant
+from pytensor.graph.traversal import ancestors
+from scipy import sparse
+
+from pymc_razor.array_types import Tensor
+from pymc_razor.compiler.surgery import substitute
+from pymc_razor.errors import UnsupportedModelError
+
+
+def written_terms(rvs: Sequence[Tensor], potentials: Sequence[Tensor]) -> list[Tensor]:
+    """The log density of each variable and the value of each Potential, as graphs of the model's own variables."""
+    values = [rv.type() for rv in rvs]
+    try:
+        logps = conditional_logp(dict(zip(rvs, values, strict=True)), warn_rvs=False) if rvs else {}
+    except (NotImplementedError, RuntimeError) as error:
+        raise UnsupportedModelError(
+            f"PyMC cannot derive this model's log density ({error}). Give each CustomDist a `logp`."
+        ) from error
+    return [*substitute([logps[value] for value in values], dict(zip(values, rvs, strict=True))), *potentials]
+
+
+def _contents(graphs: Sequence[Tensor]) -> Iterator[Any]:
+    for variable in ancestors(graphs):
+        if isinstance(variable, Constant | SharedVariable):
+            value = variable.data if isinstance(variable, Constant) else variable.get_value(borrow=True)
+            if sparse.issparse(value):
+                yield from (value.data, value.indices, value.indptr)
+            elif isinstance(value, np.ndarray | np.generic):
+                yield value
+        elif variable.owner and hasattr(variable.owner.op, "inner_outputs"):
+            yield from _contents(variable.owner.op.inner_outputs)
+
+
+def signature(graphs: Sequence[Tensor]) -> str:
+    """A digest of every number that the graphs read, whether from a container, a constant or an inner graph."""
+    digest = hashlib.sha256()
+    for array in _contents(graphs):
+        digest.update(repr(array.shape).encode())
+        digest.update(np.ascontiguousarray(array))
+    return digest.hexdigest()

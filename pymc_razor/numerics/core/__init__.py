@@ -1,0 +1,1 @@
+"""What all the algorithms share: target densities, budgets, proposals and small numerical tools."""

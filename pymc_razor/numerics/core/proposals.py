@@ -1,0 +1,136 @@
+"""Normalised densities that can be drawn from: where tempering starts, and what proposes moves."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+from scipy import special, stats
+
+from pymc_razor.array_types import Array
+from pymc_razor.numerics.core.target import log_sum_exp
+
+
+class Proposal(Protocol):
+    def sample(self, size: int, rng: np.random.Generator) -> Array: ...
+
+    def value(self, x: Array) -> Array: ...
+
+    def gradient(self, x: Array) -> tuple[Array, Array]: ...
+
+
+def _student_constant(dof: float, dim: int) -> float:
+    return special.gammaln((dof + dim) / 2) - special.gammaln(dof / 2) - dim / 2 * np.log(dof * np.pi)
+
+
+@dataclass(frozen=True)
+class SearchDensity:
+    """Independent heavy-tailed coordinates that cover everywhere the mass could be."""
+
+    centre: Array
+    scale: Array
+    dof: float = 8.0
+    """Heavier tails would reach the extremes where log densities are only rounding error."""
+
+    def sample(self, size: int, rng: np.random.Generator) -> Array:
+        return self.centre + self.scale * rng.standard_t(self.dof, (size, len(self.centre)))
+
+    def value(self, x: Array) -> Array:
+        z = (x - self.centre) / self.scale
+        constant = (_student_constant(self.dof, 1) - np.log(self.scale)).sum()
+        return constant - (self.dof + 1) / 2 * np.log1p(z * z / self.dof).sum(axis=1)
+
+    def gradient(self, x: Array) -> tuple[Array, Array]:
+        z = (x - self.centre) / self.scale
+        return self.value(x), -(self.dof + 1) * z / (self.dof + z * z) / self.scale
+
+
+@dataclass(frozen=True)
+class Student:
+    """A multivariate t whose scale matrix is `factor @ factor.T`."""
+
+    centre: Array
+    factor: Array
+    dof: float
+
+    @cached_property
+    def inverse(self) -> Array:
+        rows = np.linalg.norm(self.factor, axis=1)
+        return np.linalg.inv(self.factor / rows[:, None]) / rows
+
+    @cached_property
+    def log_det(self) -> float:
+        return float(np.linalg.slogdet(self.factor)[1])
+
+    def whiten(self, x: Array) -> Array:
+        return (x - self.centre) @ self.inverse.T
+
+    def squared_distance(self, x: Array) -> Array:
+        z = self.whiten(x)
+        return np.einsum("ij,ij->i", z, z)
+
+    def at_distance(self, squared: Array) -> Array:
+        dim = len(self.centre)
+        constant = _student_constant(self.dof, dim) - self.log_det
+        return constant - (self.dof + dim) / 2 * np.log1p(squared / self.dof)
+
+    def gradient(self, x: Array) -> tuple[Array, Array]:
+        z = self.whiten(x)
+        squared = np.einsum("ij,ij->i", z, z)
+        pull = (self.dof + len(self.centre)) / (self.dof + squared)
+        return self.at_distance(squared), -(z * pull[:, None]) @ self.inverse
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """A weighted sum of multivariate t densities."""
+
+    parts: tuple[Student, ...]
+    weights: Array
+
+    @staticmethod
+    def blend(mixtures: Sequence["Mixture"], shares: Sequence[float]) -> "Mixture":
+        weights = np.concatenate([m.weights * share for m, share in zip(mixtures, shares, strict=True)])
+        return Mixture(tuple(part for m in mixtures for part in m.parts), weights / weights.sum())
+
+    def defended(self) -> "Mixture":
+        """With a tenth of its mass in wider, heavier copies, which keep importance weights bounded."""
+        heavy = tuple(Student(part.centre, 2 * part.factor, 5.0) for part in self.parts)
+        return Mixture.blend([self, Mixture(heavy, self.weights)], [0.9, 0.1])
+
+    def _place(self, labels: Array, normals: Array, chi_squares: Array) -> Array:
+        x = np.empty(normals.shape)
+        for k, part in enumerate(self.parts):
+            rows = labels == k
+            x[rows] = part.centre + (normals[rows] * np.sqrt(part.dof / chi_squares[rows, None])) @ part.factor.T
+        return x
+
+    def _choose(self, uniforms: Array) -> tuple[Array, Array]:
+        labels = np.searchsorted(np.cumsum(self.weights)[:-1], uniforms)
+        return labels, np.array([part.dof for part in self.parts])[labels]
+
+    def sample(self, size: int, rng: np.random.Generator) -> Array:
+        labels, dofs = self._choose(rng.random(size))
+        return self._place(labels, rng.standard_normal((size, len(self.parts[0].centre))), rng.chisquare(dofs))
+
+    def sobol(self, size: int, rng: np.random.Generator) -> Array:
+        """Evenly spread points, each of which is a draw from the mixture."""
+        cube = stats.qmc.Sobol(len(self.parts[0].centre) + 2, rng=rng).random(size) + 2.0**-31
+        labels, dofs = self._choose(cube[:, 0])
+        return self._place(labels, special.ndtri(cube[:, 2:]), 2 * special.gammaincinv(dofs / 2, cube[:, 1]))
+
+    def value(self, x: Array) -> Array:
+        values = np.array([part.at_distance(part.squared_distance(x)) for part in self.parts])
+        return values[0] if len(values) == 1 else log_sum_exp(values + np.log(self.weights)[:, None], axis=0)
+
+    def gradient(self, x: Array) -> tuple[Array, Array]:
+        values, gradients = map(np.array, zip(*(part.gradient(x) for part in self.parts), strict=True))
+        values += np.log(self.weights)[:, None]
+        total = log_sum_exp(values, axis=0)
+        return total, np.einsum("kn,knd->nd", np.exp(values - total), gradients)
+
+    def typical_factor(self) -> Array:
+        """A factor of the parts' mean scale matrix: the shape of a local move."""
+        stacked = np.hstack([np.sqrt(w) * part.factor for w, part in zip(self.weights, self.parts, strict=True)])
+        return np.linalg.qr(stacked.T, mode="r").T

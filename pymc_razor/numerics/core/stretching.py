@@ -1,0 +1,76 @@
+"""Coordinates in which a spike and a slab have like widths, and a power-law tail falls exponentially."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pymc_razor.array_types import Array
+from pymc_razor.numerics.core.proposals import Proposal, SearchDensity
+from pymc_razor.numerics.core.target import Target
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """x = centre + scale sinh(z) along some axes, and x = z along the others."""
+
+    axes: Array
+    centre: Array
+    scale: Array
+
+    def forward(self, x: Array) -> Array:
+        z = np.array(x, float)
+        z[..., self.axes] = np.arcsinh((x[..., self.axes] - self.centre) / self.scale)
+        return z
+
+    def backward(self, z: Array) -> Array:
+        x = np.array(z, float)
+        x[..., self.axes] = self.centre + self.scale * np.sinh(z[..., self.axes])
+        return x
+
+    def restricted(self, axes: Array) -> "Stretch | None":
+        """For a density of `axes` alone."""
+        kept = np.isin(self.axes, axes)
+        return (
+            Stretch(np.searchsorted(axes, self.axes[kept]), self.centre[kept], self.scale[kept]) if kept.any() else None
+        )
+
+    def target(self, target: Target, *, jacobian: bool = True) -> Target:
+        """The same density in z, or with `jacobian` false the same function."""
+
+        def log_slope(z: Array) -> Array:
+            return jacobian * (np.logaddexp(z, -z) + np.log(self.scale / 2)).sum(axis=1)
+
+        def gradient(z: Array) -> tuple[Array, Array]:
+            assert target.gradient is not None
+            (values, gradients), part = target.gradient(self.backward(z)), z[:, self.axes]
+            gradients[:, self.axes] = gradients[:, self.axes] * self.scale * np.cosh(part) + jacobian * np.tanh(part)
+            return values + log_slope(part), gradients
+
+        def value(z: Array) -> Array:
+            return target.value(self.backward(z)) + log_slope(z[:, self.axes])
+
+        return replace(target, value=value, gradient=target.gradient and gradient)
+
+    def search_density(self, search_density: SearchDensity) -> SearchDensity:
+        low, high = self.forward(search_density.centre + np.array([[-1.0], [1.0]]) * search_density.scale)
+        centre, scale = search_density.centre.copy(), search_density.scale.copy()
+        centre[self.axes], scale[self.axes] = (low + high)[self.axes] / 2, (high - low)[self.axes] / 2
+        return SearchDensity(centre, scale)
+
+    def proposal(self, proposal: Proposal, dim: int) -> Proposal:
+        return _Stretched(self, proposal, self.target(Target(dim, proposal.value, proposal.gradient)))
+
+
+class _Stretched:
+    def __init__(self, stretch: Stretch, proposal: Proposal, density: Target) -> None:
+        self._stretch, self._proposal, self._density = stretch, proposal, density
+
+    def sample(self, size: int, rng: np.random.Generator) -> Array:
+        return self._stretch.forward(self._proposal.sample(size, rng))
+
+    def value(self, x: Array) -> Array:
+        return self._density.value(x)
+
+    def gradient(self, x: Array) -> tuple[Array, Array]:
+        assert self._density.gradient is not None
+        return self._density.gradient(x)

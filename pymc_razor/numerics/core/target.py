@@ -1,0 +1,148 @@
+"""What the algorithms integrate, what they return, and the account of their work."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from pymc_razor.array_types import Array
+from pymc_razor.diagnostics import Diagnostic
+
+# NaN points kept for a later look at their cause.
+NAN_POINTS_KEPT = 32
+
+
+@dataclass(frozen=True)
+class Target:
+    """An unnormalised log density on all of R^dim, evaluated on arrays of shape (points, dim)."""
+
+    dim: int
+    value: Callable[[Array], Array]
+    gradient: Callable[[Array], tuple[Array, Array]] | None = None
+    """Returns the values and their gradients."""
+    discrete_axes: tuple[int, ...] = ()
+    """Coordinates along which the density jumps, because they stand for discrete variables."""
+    lumpy: tuple[int, ...] = ()
+    """Smooth coordinates along which it has several lumps, which only jumps get between."""
+
+    def restricted(self, axes: Array, point: Array) -> "Target":
+        """The density along some coordinates, with the others held at `point`."""
+        full_gradient = self.gradient
+
+        def embed(x: Array) -> Array:
+            full = np.tile(point, (len(x), 1))
+            full[:, axes] = x
+            return full
+
+        def gradient(x: Array) -> tuple[Array, Array]:
+            assert full_gradient is not None
+            values, gradients = full_gradient(embed(x))
+            return values, gradients[:, axes]
+
+        discrete_axes = tuple(np.flatnonzero(np.isin(axes, self.discrete_axes)).tolist())
+        is_smooth = full_gradient is not None and not 0 < len(discrete_axes) == len(axes)
+        return Target(len(axes), lambda x: self.value(embed(x)), gradient if is_smooth else None, discrete_axes)
+
+    def mapped(self, origin: Array, basis: Array) -> "Target":
+        """The log density at origin + basis @ z, as a function of z."""
+        full_gradient = self.gradient
+
+        def gradient(z: Array) -> tuple[Array, Array]:
+            assert full_gradient is not None
+            values, gradients = full_gradient(origin + z @ basis.T)
+            return values, gradients @ basis
+
+        return Target(basis.shape[1], lambda z: self.value(origin + z @ basis.T), gradient if full_gradient else None)
+
+
+@dataclass(frozen=True)
+class Integral:
+    """An estimate of the logarithm of a target's integral."""
+
+    log_value: float
+    error: float
+    method: str
+    diagnostics: tuple[Diagnostic, ...] = ()
+    draws: Array | None = None
+    """From the normalised target, with shape (chain, draw, dim)."""
+    trace: Mapping[str, tuple[tuple[str, ...], Any]] = field(default_factory=dict)
+    """How the estimate came about, for plots: arrays with the names of their axes."""
+
+    def flagged(self, *diagnostics: Diagnostic) -> "Integral":
+        return replace(self, diagnostics=self.diagnostics + diagnostics)
+
+
+class BudgetSpent(Exception):
+    """The next batch would take a run past its budget."""
+
+
+@dataclass
+class Budget:
+    """Counts a run's evaluations, stops it at its budget, and holds its best answer so far."""
+
+    limit: float = np.inf
+    report: Callable[[str, float], None] = lambda stage, fraction: None
+    """Told the current stage and how much of it is done."""
+    spent: int = 0
+    best: Integral | None = None
+    nan_points: list[Array] = field(default_factory=list)
+
+    @property
+    def left(self) -> float:
+        return self.limit - self.spent
+
+    def _charge(self, x: Array) -> None:
+        if len(x) > self.left:
+            raise BudgetSpent
+        self.spent += len(x)
+
+    def _screen(self, x: Array, values: Array) -> Array:
+        undefined = ~(values < np.inf)
+        if not undefined.any():
+            return values
+        room = NAN_POINTS_KEPT - len(self.nan_points)
+        self.nan_points.extend(x[undefined & np.isfinite(x).all(axis=1)][: min(room, NAN_POINTS_KEPT // 4)])
+        return np.where(undefined, -np.inf, values)
+
+    def metered(self, target: Target) -> Target:
+        """The target as samplers see it: counted, and zero where it is undefined.
+
+        Undefined points go to `nan_points`, and the caller must judge them.
+        """
+        raw_gradient = target.gradient
+
+        def value(x: Array) -> Array:
+            self._charge(x)
+            return self._screen(x, target.value(x))
+
+        def gradient(x: Array) -> tuple[Array, Array]:
+            assert raw_gradient is not None
+            self._charge(x)
+            values, gradients = raw_gradient(x)
+            return self._screen(x, values), np.nan_to_num(gradients, nan=0.0, posinf=0.0, neginf=0.0)
+
+        return replace(target, value=value, gradient=gradient if raw_gradient else None)
+
+
+def log_sum_exp(values: Array, axis: int | None = None) -> Array:
+    """SciPy's function of this name costs more in checks than small arrays do in arithmetic."""
+    top = np.max(values, axis=axis, keepdims=True)
+    top = np.where(np.isfinite(top), top, 0.0)
+    return np.log(np.exp(values - top).sum(axis=axis)) + np.squeeze(top, axis=axis)
+
+
+def log_mean_exp(values: Array) -> float:
+    return float(log_sum_exp(values) - np.log(values.size))
+
+
+def normalised(log_weights: Array) -> Array:
+    """Weights that sum to one."""
+    weights = np.exp(log_weights - log_weights.max())
+    return weights / weights.sum()
+
+
+def resample(weights: Array, size: int, rng: np.random.Generator) -> Array:
+    """Indices by systematic resampling."""
+    total = np.cumsum(weights)
+    return np.searchsorted(total, (np.arange(size) + rng.random()) / size * total[-1])

@@ -1,0 +1,1 @@
+"""One integral at many sample sizes, as the razor needs it."""

@@ -1,0 +1,67 @@
+"""What the rules for a tempered family return: an integral, and points by which the caller can judge it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pymc_razor.array_types import Array
+from pymc_razor.numerics.core.proposals import Student
+from pymc_razor.numerics.core.target import log_sum_exp, normalised, resample
+
+DRAWS = 512
+UNDEFINED_KEPT = 16
+# Sample sizes within this ratio may share their points.
+SHARING_RATIO = 10.0
+
+
+@dataclass(frozen=True, eq=False)
+class Points:
+    """All are rows."""
+
+    draws: Array
+    """From the normalised integrand, in random order."""
+    undefined: Array
+    """Some at which it was NaN."""
+    fringe: tuple[Array, Array] | None = None
+    """Some that reach far into its tails, and the share of the mass that each stands for."""
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """The integral at one sample size."""
+
+    log_value: float
+    error: float
+    points: Points
+    """For this size, or for one a little larger."""
+
+
+def representatives(sizes: Array) -> Array:
+    """For each of the ascending `sizes`, the index of the one whose points it shares. The first has its own."""
+    bands = np.ceil(np.log(sizes / sizes[0]) / np.log(SHARING_RATIO))
+    return np.searchsorted(bands, bands, side="right") - 1
+
+
+def claimed(frames: Sequence[Student], x: Array) -> Array:
+    """The log of each frame's share of each point, in a smooth partition of unity."""
+    claims = np.array([frame.at_distance(frame.squared_distance(x)) for frame in frames])
+    return claims - log_sum_exp(claims, axis=0)
+
+
+def surveyed(log_masses: Array, place: Callable[[Array], Array]) -> Points:
+    """From the masses at a rule's nodes, which may be NaN, and the nodes' places by their indices."""
+    rng, is_undefined = np.random.default_rng(0), ~(log_masses < np.inf)
+    log_masses = np.where(is_undefined, -np.inf, log_masses)
+    live = np.flatnonzero(log_masses > log_masses.max() - 40)
+    shares, chances = normalised(log_masses[live]), normalised(log_masses[live] / 12)
+    far, undefined = resample(chances, DRAWS, rng), np.flatnonzero(is_undefined)
+    # Nodes that are neighbours in their order are neighbours in space.
+    beside = np.maximum(
+        log_masses[np.maximum(undefined - 1, 0)], log_masses[np.minimum(undefined + 1, len(log_masses) - 1)]
+    )
+    return Points(
+        place(live[rng.permutation(resample(shares, DRAWS, rng))]),
+        place(undefined[np.argsort(-beside, kind="stable")[:UNDEFINED_KEPT]]),
+        (place(live[far]), shares[far] / chances[far] / DRAWS),
+    )

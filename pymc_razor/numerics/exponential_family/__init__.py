@@ -1,0 +1,1 @@
+"""Partition functions of canonical families, and the densities of their statistics."""

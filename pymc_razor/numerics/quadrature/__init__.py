@@ -1,0 +1,1 @@
+"""Deterministic rules for integrals and expectations on a line."""

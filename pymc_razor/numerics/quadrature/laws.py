@@ -1,0 +1,250 @@
+"""Expectations of a log likelihood under independent scalar distributions, as sums over fixed outcomes.
+
+The razor multiplies such an expectation by the sample size, so it needs up to thirteen digits. Arrays
+have nodes on one axis and rows on the next.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Protocol, TypeAlias
+
+import numpy as np
+
+from pymc_razor.array_types import Array
+from pymc_razor.numerics.core.bisection import bisect
+from pymc_razor.numerics.quadrature.panels import NODES, Axis, Continuum, Lattice, adapted, finer
+
+# A support of no more integers than this is summed term by term.
+FEW_INTEGERS = 64
+ROUNDING = 2e-14
+_LADDER = 4.0 ** np.arange(-22, 26)
+_STEPS = np.r_[0, _LADDER, -_LADDER][:, None]
+MOST_MOVES = 40
+# Points at which a density is scanned for jumps, if there are few rows.
+SCANNED, MOST_JUMPS = 2**14, 2000
+
+LogDensity: TypeAlias = Callable[[Array], Array]
+Integrand: TypeAlias = Callable[[Array], Array]
+"""From nodes to the log likelihood there at each of some points, which make a new first axis."""
+
+
+@dataclass(frozen=True)
+class Rule:
+    """Outcomes, and the share of the truth's mass that each stands for."""
+
+    nodes: Array
+    weights: Array
+    entropy: float
+    """Summed over the rows."""
+    edges: Array | None = None
+    """If the first nodes are whole panels of a continuum, their edges."""
+
+    def divergence(self, values: Array) -> Array:
+        """The sum over the rows, from an integrand's values at the nodes."""
+        return -self.entropy - np.where(self.weights != 0, self.weights * values, 0).sum(axis=(-2, -1))
+
+    def taken(self, index: Array, factors: Array) -> "Rule":
+        rows = np.arange(self.weights.shape[1])
+        return Rule(self.nodes[index, rows], self.weights[index, rows] * factors, self.entropy)
+
+
+class Quadrature(Protocol):
+    crude: Rule
+    """Reaches as far as floating point does, with a few digits."""
+    extremes: Array
+    """Outcomes at the ends of the support."""
+
+    def rules(self, integrand: Integrand, kinks: Array, tolerance: Array) -> tuple[Rule, Rule]:
+        """A rule that meets each point's `tolerance` for each row, and a better one to check it by."""
+        ...
+
+
+@dataclass(frozen=True)
+class Law:
+    """A scalar distribution for each row."""
+
+    log_density: LogDensity
+    """At an atom, the log of its mass."""
+    lower: Array
+    upper: Array
+    is_discrete: bool
+    atoms: Array
+    """NaN in a row that has fewer."""
+    guesses: Array
+    """Places that may be near the bulk."""
+    humps: Sequence[LogDensity] = field(default_factory=list)
+    """The densities of the parts that are not atoms, each with one peak."""
+
+
+def _located(hump: LogDensity, law: Law) -> tuple[Array, Array]:
+    """Each row's highest point on the line, and the distance over which the density falls by e."""
+    rows = np.arange(len(law.lower))
+    line = Continuum(law.lower, law.upper, 0.0 * rows, 1.0 + 0 * rows)
+
+    def log_density(v: Array) -> Array:
+        if law.is_discrete:
+            values = np.where((v >= law.lower) & (v <= law.upper), hump(np.clip(np.round(v), -1e15, 1e15)), -np.inf)
+        else:
+            y = line.outcome(np.arcsinh(v))
+            values = np.where((y > law.lower) & (y < law.upper), hump(y) + np.log(line.slope(y)), -np.inf)
+        return np.where(values < np.inf, values, -np.inf)
+
+    starts = np.vstack([law.guesses, law.lower if law.is_discrete else line.real(law.guesses), 0 * rows])
+    starts = np.nan_to_num(starts, posinf=0.0, neginf=0.0)
+    centre = starts[log_density(starts).argmax(axis=0), rows]
+    for _ in range(MOST_MOVES):
+        log_densities = log_density(centre + _STEPS)
+        moves = log_densities.max(axis=0) > log_densities[0] + 0.05
+        if not moves.any():
+            break
+        centre = centre + moves * _STEPS[log_densities.argmax(axis=0), 0]
+    high = np.logical_and.accumulate((log_densities[1:] > log_densities[0] - 1).reshape(2, len(_LADDER), -1), axis=1)
+    width = _LADDER[np.maximum(high.any(axis=0).sum(axis=0) - 1, 0)]
+    # The ladder's rungs are a factor of four apart, and a normal density falls as the square.
+    fall = log_densities[0] - log_density(centre + np.array([[-1], [1]]) * width).max(axis=0)
+    return centre, width * np.clip(np.nan_to_num(np.maximum(fall, 1e-9) ** -0.5, nan=1.0), 1, 4)
+
+
+def _jumps(law: Law, axis: Continuum) -> Array:
+    """The places at which a density jumps, as a histogram's does. NaN in a row that has fewer.
+
+    Halving panels would take a round for each bit of each place, and miss one that lies close to an edge.
+    """
+    rows = len(law.lower)
+    y = axis.outcome(np.linspace(-8, 8, max(min(SCANNED, 8 * SCANNED // rows), 8))[:, None] + np.zeros(rows))
+    p = np.nan_to_num(np.exp(law.log_density(y)), posinf=0.0)
+    rises = np.diff(p, axis=0)
+    before, own, after = rises[:-4], rises[2:-2], rises[4:]
+    excess = np.abs(own - (before + after) / 2)
+    is_jump = (excess > 5 * np.abs(after - before) + 1e-6 * p[2:-3]) & (excess * np.diff(y, axis=0)[2:-2] > 1e-14)
+    index = 2 + np.argsort(~is_jump, axis=0, kind="stable")[: min(is_jump.sum(axis=0).max(), MOST_JUMPS)]
+    low, high, left, right = (np.take_along_axis(a, index + side, axis=0) for a in (y, p) for side in (0, 1))
+    if not index.size:
+        return low
+    found = bisect(lambda y: np.abs((p := np.exp(law.log_density(y))) - left) < np.abs(p - right), low, high)[1]
+    return np.where(np.take_along_axis(is_jump, index - 2, axis=0), found, np.nan)
+
+
+class Scalars:
+    """The quadrature for a `Law`."""
+
+    def __init__(self, law: Law) -> None:
+        self.law, self.axis, self.edges = law, None, None
+        self.atoms = law.atoms
+        if law.is_discrete and law.humps:
+            few = np.where(np.isfinite(law.lower), law.lower, 0) + np.arange(FEW_INTEGERS + 1)[:, None]
+            masses = self._masses(few, few <= law.upper)
+            is_few = bool(np.all(masses[-1] == 0) and np.all(np.abs(masses.sum(axis=0) - 1) < 1e-13))
+            is_few = is_few and not np.any(law.log_density(few[-1:]) > -np.inf)
+            self.atoms = few[(masses > 0).any(axis=1)] if is_few else few[:0]
+            self.axis, self.edges = (None, None) if is_few else self._first_panels()
+        elif law.humps:
+            self.axis, self.edges = self._first_panels()
+        self.crude = self._rule(self.edges)
+        self.extremes = self._extremes()
+
+    def _first_panels(self) -> tuple[Axis, Array]:
+        law = self.law
+        kind = Lattice if law.is_discrete else Continuum
+        axis, *others = (kind(law.lower, law.upper, *_located(hump, law)) for hump in law.humps)
+        edges = [axis.edges()]
+        for other in others:
+            own = other.edges()
+            edges.append(own if isinstance(other, Lattice) else axis.place(other.outcome(own[9:-9])))
+        edges += [axis.place(_jumps(law, axis))] if isinstance(axis, Continuum) else []
+        edges += [axis.place(law.atoms + step) for step in ((0, 1) if law.is_discrete else (0,))]
+        every = np.vstack(edges)
+        return axis, np.sort(np.where(np.isfinite(every), every, edges[0][0]), axis=0)
+
+    def _masses(self, nodes: Array, lengths: Array) -> Array:
+        masses = lengths * np.exp(self.law.log_density(np.nan_to_num(nodes, posinf=0.0, neginf=0.0)))
+        return np.where(np.isfinite(masses) & np.isfinite(nodes), masses, 0.0)
+
+    def _panels(self, low: Array, high: Array) -> tuple[Array, Array]:
+        """The nodes and weights of panels, one panel after another."""
+        assert self.axis is not None
+        nodes, lengths = (part.reshape(*low.shape[:-2], -1, low.shape[-1]) for part in self.axis.nodes(low, high))
+        return nodes, self._masses(nodes, lengths)
+
+    def _from(self, nodes: Array, weights: Array, edges: Array | None) -> Rule:
+        """Nodes without weight are moved to where the likelihood cannot fail for their sake."""
+        heaviest = np.take_along_axis(nodes, weights.argmax(axis=0)[None], axis=0)
+        nodes = np.where(weights != 0, nodes, np.nan_to_num(heaviest))
+        entropy = -np.where(weights != 0, weights * self.law.log_density(nodes), 0).sum()
+        return Rule(nodes, weights, float(entropy), edges)
+
+    def _rule(self, edges: Array | None) -> Rule:
+        # Two parts may have an atom at the same place.
+        atoms = np.sort(self.atoms, axis=0)
+        parts = [] if edges is None else [self._panels(edges[:-1], edges[1:])]
+        parts += [(atoms, self._masses(atoms, np.diff(atoms, axis=0, prepend=np.nan) != 0))] if len(atoms) else []
+        nodes, weights = map(np.vstack, zip(*parts, strict=True))
+        return self._from(nodes, weights, edges if isinstance(self.axis, Continuum) else None)
+
+    def _ends(self) -> Array:
+        law = self.law
+        ends = np.array([law.lower, law.upper], float)
+        return np.where(np.isfinite(ends), ends if law.is_discrete else np.nextafter(ends, ends[::-1]), np.nan)
+
+    def _extremes(self) -> Array:
+        far = [self._panels(self.edges[:-1], self.edges[1:])[0]] if self.edges is not None else []
+        places = np.vstack([self.crude.nodes, self._ends(), *far])
+        possible = (places >= self.law.lower) & (places <= self.law.upper) & np.isfinite(places)
+        possible &= np.isfinite(self.law.log_density(np.where(possible, places, self.crude.nodes[0])))
+        possible[len(self.crude.nodes) :] &= (
+            self.law.is_discrete | ((places > self.law.lower) & (places < self.law.upper))[len(self.crude.nodes) :]
+        )
+        return np.array([places.min(0, initial=np.inf, where=possible), places.max(0, initial=-np.inf, where=possible)])
+
+    def _with_lost_mass(self, rule: Rule) -> Rule:
+        """With the mass that lies closer to an end than floating point can, on the last number before it."""
+        ends, deficit = self._ends(), np.maximum(1 - rule.weights.sum(axis=0), 0)
+        signs = self._masses(ends, np.abs(ends - [self.law.lower, self.law.upper]))
+        if self.law.is_discrete or signs.max() < ROUNDING:
+            return rule
+        lost = np.where(signs >= ROUNDING, deficit * signs / signs.sum(axis=0), 0)
+        return self._from(np.vstack([rule.nodes, ends]), np.vstack([rule.weights, lost]), rule.edges)
+
+    def rules(self, integrand: Integrand, kinks: Array, tolerance: Array) -> tuple[Rule, Rule]:
+        """`kinks` has the places where each point's integrand is not smooth, which `split` deals with."""
+        axis, first = self.axis, self.edges
+        if axis is None or first is None:
+            return self.crude, self.crude
+        places = np.moveaxis(axis.place(kinks), 0, -1)[:, None]
+
+        def sums(low: Array, high: Array) -> tuple[Array, Array]:
+            nodes, weights = self._panels(low, high)
+            nodes = np.where(weights != 0, nodes, self.crude.nodes[self.crude.weights.argmax(axis=0), np.arange(rows)])
+            columns = np.concatenate([np.ones((1, *nodes.shape)), self.law.log_density(nodes)[None], integrand(nodes)])
+            terms = np.nan_to_num(columns * weights, posinf=0.0, neginf=0.0, copy=False)
+            exempt = ((places > low[..., None]) & (places < high[..., None])).any(axis=0)
+            totals = np.moveaxis(terms.reshape(len(columns), -1, NODES, rows).sum(axis=2), 0, -1)
+            return totals, np.concatenate([np.zeros((*low.shape, 2), bool), exempt], axis=-1)
+
+        rows = first.shape[1]
+        values = sums(first[:-1], first[1:])[0]
+        wanted = np.maximum(np.r_[[tolerance.min()] * 2, tolerance], ROUNDING * np.abs(values).sum(axis=0))
+        edges = adapted(axis, sums, first, values, wanted)
+        tails = np.where((first < edges[0]) | (first > edges[-1]), first, edges[0])
+        tails = tails[(tails != edges[0]).any(axis=1)]
+        check = self._rule(np.sort(np.vstack([finer(axis, edges), tails]), axis=0))
+        return self._rule(edges), self._with_lost_mass(check)
+
+    def split(self, rule: Rule, kinks: Array) -> Rule:
+        """The rule with its panels cut at `kinks`, of shape (points, kinks, rows). Its arrays gain that first axis."""
+        assert self.axis is not None and rule.edges is not None
+        edges, rows = rule.edges, np.arange(rule.edges.shape[1])
+        places = np.clip(np.nan_to_num(self.axis.place(kinks), nan=-np.inf), edges[0], edges[-1])
+        panel = np.clip((places[:, :, None] >= edges).sum(axis=2) - 1, 0, len(edges) - 2)
+        low, high = edges[panel, rows], edges[panel + 1, rows]
+        cuts = np.sort(np.concatenate([low, places, high], axis=1), axis=1)
+        middles = (cuts[:, :-1, None] + cuts[:, 1:, None]) / 2
+        is_inside = ((middles > low[:, None]) & (middles < high[:, None])).any(axis=2)
+        nodes, weights = self._panels(cuts[:, :-1], np.where(is_inside, cuts[:, 1:], cuts[:, :-1]))
+        nodes = np.where(weights != 0, nodes, rule.nodes[rule.weights.argmax(axis=0), rows])
+        is_cut = (np.arange(len(rule.nodes))[:, None] // NODES == panel[:, :, None]).any(axis=1)
+        return replace(
+            rule,
+            nodes=np.concatenate([np.broadcast_to(rule.nodes, is_cut.shape), nodes], axis=1),
+            weights=np.concatenate([rule.weights * ~is_cut, weights], axis=1),
+        )

@@ -1,0 +1,221 @@
+"""Quadrature rules for expectations under many univariate distributions, each row with its own panels.
+
+Arrays have panels or nodes on their first axis and rows on their second. All rows hold the same
+number of panels, and one that needs fewer has some of no width.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+from scipy import special
+
+from pymc_razor.array_types import Array
+
+NODES = 14
+_X, _W = np.polynomial.legendre.leggauss(NODES)
+# In t. The last is as far as the square of an outcome stays within floating point.
+_REACH = np.array([1.2, 2.2, 3.2, 5, 8, 13, 20, 32, 50, 80, 130, 220, 340])
+# Beyond this, floating point does not hold every integer.
+LARGEST_INTEGER = 2.0**52
+# A jump in a density takes one round for each bit of its place.
+MOST_ROUNDS = 50
+MOST_PANELS = 400
+# Errors below this share that halving spreads over both halves, without shrinking them, are rounding.
+NOISE = 1e-8
+# A panel in the tail is dropped if it holds less than this share of the tolerance.
+NEGLIGIBLE = 1e-2
+
+
+@dataclass(frozen=True)
+class Continuum:
+    """Each row's interval as a line t, which is mapped to the reals by v = centre + width sinh(t)."""
+
+    lower: Array
+    upper: Array
+    centre: Array
+    width: Array
+
+    def _by_ends(self, *cases: Callable[[], Array]) -> Array:
+        """The cases are: no end, a lower one, an upper one, and both."""
+        kind = np.isfinite(self.lower) + 2 * np.isfinite(self.upper)
+        result = cases[kind[0]]()
+        for other in set(kind) - {kind[0]}:
+            result = np.where(kind == other, cases[other](), result)
+        return result
+
+    def outcome(self, t: Array) -> Array:
+        v, a, b = self.centre + self.width * np.sinh(t), self.lower, self.upper
+        return self._by_ends(
+            lambda: v,
+            lambda: a + np.exp(v),
+            lambda: b - np.exp(-v),
+            lambda: np.where(v < 0, a + (b - a) * special.expit(v), b - (b - a) * special.expit(-v)),
+        )
+
+    def real(self, y: Array) -> Array:
+        a, b = self.lower, self.upper
+        return self._by_ends(
+            lambda: y, lambda: np.log(y - a), lambda: -np.log(b - y), lambda: np.log((y - a) / (b - y))
+        )
+
+    def slope(self, y: Array) -> Array:
+        """dy/dv, from y as it was rounded, which cancels the rounding in a density that is singular at an end."""
+        a, b = self.lower, self.upper
+        return self._by_ends(lambda: 1 + 0 * y, lambda: y - a, lambda: b - y, lambda: (y - a) * (b - y) / (b - a))
+
+    def place(self, y: Array) -> Array:
+        return np.arcsinh((self.real(y) - self.centre) / self.width)
+
+    def edges(self) -> Array:
+        return np.r_[-_REACH[::-1], 0, _REACH][:, None] + 0 * self.centre
+
+    def middle(self, low: Array, high: Array) -> Array:
+        return (low + high) / 2
+
+    def nodes(self, low: Array, high: Array) -> tuple[Array, Array]:
+        """Outcomes and the lengths that they stand for, with a new axis before that of the rows."""
+        half = (high - low)[..., None, :] / 2
+        t = low[..., None, :] + half * (1 + _X[:, None])
+        y = self.outcome(t)
+        return y, self.slope(y) * self.width * np.cosh(t) * half * _W[:, None]
+
+
+@dataclass(frozen=True)
+class Lattice:
+    """Each row's integers. A panel runs from its low edge to just below its high one."""
+
+    lower: Array
+    upper: Array
+    centre: Array
+    width: Array
+
+    def place(self, y: Array) -> Array:
+        return np.clip(
+            np.round(y), np.maximum(self.lower, -LARGEST_INTEGER), np.minimum(self.upper + 1, LARGEST_INTEGER)
+        )
+
+    def edges(self) -> Array:
+        t = np.r_[_REACH[:3], np.arange(4.5, 38, 1.5)]
+        edges = self.place(self.centre + np.maximum(self.width, NODES / 2) * np.sinh(np.r_[-t[::-1], 0, t])[:, None])
+        return np.where(self.upper - self.lower < NODES, np.where(edges > self.lower, self.upper + 1, edges), edges)
+
+    def middle(self, low: Array, high: Array) -> Array:
+        return np.floor((low + high) / 2)
+
+    def nodes(self, low: Array, high: Array) -> tuple[Array, Array]:
+        """Integers, with the weights that make the sum of any polynomial of degree below NODES exact."""
+        count, steps = (high - low)[..., None], np.arange(NODES)
+        offsets = steps + np.round(np.maximum(count - NODES, 0) * (1 + _X) / 2)
+        weights, long = (steps < count).astype(float), count[..., 0] > NODES
+        # Gram's polynomials are orthogonal over the panel's integers, so all but the first sum to zero.
+        size = count[long]
+        x = (2 * offsets[long] + 1) / size - 1
+        gram = [np.ones_like(x), x]
+        for k in range(1, NODES - 1):
+            gram.append(((2 * k + 1) * x * gram[k] - k * (1 - (k / size) ** 2) * gram[k - 1]) / (k + 1))
+        weights[long] = size * np.linalg.solve(np.stack(gram, axis=1), np.eye(NODES)[0])
+        return np.swapaxes(low[..., None] + offsets, -1, -2), np.swapaxes(weights, -1, -2)
+
+
+Axis: TypeAlias = Continuum | Lattice
+Sums: TypeAlias = Callable[[Array, Array], tuple[Array, Array]]
+"""From panels' edges to the integrals of some columns over each, on a last axis, and which of them are exempt
+from refinement."""
+
+
+@dataclass(frozen=True)
+class Panels:
+    low: Array
+    high: Array
+    values: Array
+    """The columns' integrals, in units of their tolerances."""
+    errors: Array
+
+    def taken(self, index: Array) -> "Panels":
+        rows = np.arange(self.low.shape[1])
+        return Panels(self.low[index, rows], self.high[index, rows], self.values[index, rows], self.errors[index, rows])
+
+    def only(self, kept: Array) -> "Panels":
+        """The `kept` panels of each row, in order."""
+        kept = kept & (self.high > self.low)
+        order = np.argsort(np.where(kept, self.low, np.inf), axis=0)[: max(kept.sum(axis=0).max(), 1)]
+        found, live = self.taken(order), np.take_along_axis(kept, order, axis=0)
+        end = np.where(live, found.high, found.low[:1]).max(axis=0)
+        edges = (np.where(live, edge, end) for edge in (found.low, found.high))
+        return Panels(*edges, np.where(live[..., None], found.values, 0), np.where(live, found.errors, 0))  # type: ignore[call-arg]
+
+
+def _joined(first: Panels, second: Panels) -> Panels:
+    return Panels(*(np.concatenate(pair) for pair in zip(vars(first).values(), vars(second).values(), strict=True)))
+
+
+def _measured(axis: Axis, sums: Sums, low: Array, high: Array, tolerance: Array) -> Panels:
+    middle = axis.middle(low, high)
+    values, exempt = sums(np.concatenate([low, low, middle]), np.concatenate([high, middle, high]))
+    whole, left, right = np.split(values / tolerance, 3)
+    errors = np.where(np.any(np.split(exempt, 3), axis=0), 0, np.abs(left + right - whole))
+    return Panels(low, high, whole, np.nan_to_num(errors, nan=0.0).max(axis=2))
+
+
+def _halved(axis: Axis, sums: Sums, panels: Panels, tolerance: Array) -> Panels:
+    noise = NOISE / tolerance[:, 0]
+    open_ = panels.errors > 1
+    for _ in range(MOST_ROUNDS):
+        count = min(int(open_.sum(axis=0).max()), MOST_PANELS - len(panels.low))
+        if count <= 0:
+            break
+        order = np.argsort(-panels.errors * open_, axis=0)
+        worst, rest = panels.taken(order[:count]), panels.taken(order[count:])
+        middle = axis.middle(worst.low, worst.high)
+        new = _measured(
+            axis, sums, np.concatenate([worst.low, middle]), np.concatenate([middle, worst.high]), tolerance
+        )
+        is_noise = (np.minimum(*np.split(new.errors, 2)) > worst.errors / 100) & (worst.errors < noise)
+        open_ = np.concatenate(
+            [np.take_along_axis(open_, order[count:], axis=0), (new.errors > 1) & ~np.tile(is_noise, (2, 1))]
+        )
+        panels = _joined(rest, new)
+    return panels.only(panels.high > panels.low)
+
+
+def _merged(axis: Axis, sums: Sums, panels: Panels, tolerance: Array) -> Panels:
+    """Join neighbours wherever one panel does as well as both, which undoes the cascade of halves at a kink."""
+    idle = 0
+    for round_ in range(MOST_ROUNDS):
+        left = np.arange(round_ % 2, len(panels.low) - 1, 2)
+        if idle == 2 or not left.size:
+            break
+        values, exempt = sums(panels.low[left], panels.high[left + 1])
+        both = panels.values[left] + panels.values[left + 1]
+        errors = np.nan_to_num(np.abs(values / tolerance - both), nan=np.inf).max(axis=2)
+        allowed = np.maximum(1, panels.errors[left] + panels.errors[left + 1])
+        joins = (errors <= allowed) & ~exempt.any(axis=2) & (panels.high[left + 1] > panels.low[left + 1])
+        idle = 0 if joins.any() else idle + 1
+        panels.high[left] = np.where(joins, panels.high[left + 1], panels.high[left])
+        panels.values[left] = np.where(joins[..., None], both, panels.values[left])
+        kept = np.ones(panels.low.shape, bool)
+        kept[left + 1] = ~joins
+        panels = panels.only(kept)
+    return panels
+
+
+def adapted(axis: Axis, sums: Sums, edges: Array, values: Array, tolerance: Array) -> Array:
+    """Edges between which every column's integral meets its `tolerance`, of shape (rows, columns).
+
+    `values` are the integrals between the first `edges`. The first column must be the mass.
+    """
+    holds = (np.abs(values) > NEGLIGIBLE * tolerance).any(axis=2)
+    inner = np.logical_or.accumulate(holds) & np.logical_or.accumulate(holds[::-1])[::-1]
+    # A density that ends within a panel may lie between its edge and its first node.
+    beside = np.pad(np.abs(values[..., 0]) > NOISE, ((1, 1), (0, 0)))
+    first = Panels(edges[:-1], edges[1:], values, np.zeros(holds.shape)).only(inner | beside[2:] | beside[:-2])
+    panels = _measured(axis, sums, first.low, first.high, tolerance)
+    panels = _merged(axis, sums, _halved(axis, sums, panels, tolerance), tolerance)
+    return np.concatenate([panels.low, panels.high[-1:]])
+
+
+def finer(axis: Axis, edges: Array) -> Array:
+    """With every panel halved."""
+    return np.sort(np.concatenate([edges, axis.middle(edges[:-1], edges[1:])]), axis=0)

@@ -1,0 +1,1 @@
+"""Finding where a density's mass is: its peaks, funnels and tails."""

@@ -1,0 +1,80 @@
+"""A cheap look for mass that a density fitted near the peaks leaves out."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from pymc_razor.array_types import Array
+from pymc_razor.numerics.core.proposals import Mixture, SearchDensity
+from pymc_razor.numerics.core.target import Target
+from pymc_razor.numerics.search.modes import Mode
+
+# Numbers in a trail: 32 MB.
+LONGEST_TRAIL = 4 * 10**6
+RANDOM_RAYS = 16
+# Beyond its draws the normalised target may exceed the fitted density by this factor. A shoulder, a slab or a
+# funnel that holds 0.1% of the mass exceeds it by far more, unless it is near enough to be sampled anyway.
+LARGEST_EXCESS = 10.0
+
+
+class Trail:
+    """The points at which a target has been evaluated. Climbs from afar leave theirs along every ridge."""
+
+    def __init__(self) -> None:
+        self.points: list[Array] = []
+        self.log_densities: list[Array] = []
+        self._room = LONGEST_TRAIL
+
+    def _keep(self, x: Array, log_densities: Array) -> Array:
+        self._room -= x.size
+        if self._room > 0:
+            self.points.append(x.copy())
+            self.log_densities.append(log_densities.copy())
+        return log_densities
+
+    def following(self, target: Target) -> Target:
+        def gradient(x: Array) -> tuple[Array, Array]:
+            assert target.gradient is not None
+            log_densities, gradients = target.gradient(x)
+            return self._keep(x, log_densities), gradients
+
+        return replace(target, value=lambda x: self._keep(x, target.value(x)), gradient=target.gradient and gradient)
+
+
+def _rays(mode: Mode, search_density: SearchDensity, rng: np.random.Generator) -> Array:
+    """Points at doubling distances from a peak, along the coordinates, its own axes and random directions."""
+    shape, dim = mode.shape, len(search_density.scale)
+    axes, lengths, _ = np.linalg.svd(shape.factor / search_density.scale[:, None])
+    spreads = np.linalg.norm(shape.factor, axis=1)
+    steps = np.vstack(
+        [
+            np.diag(1 / np.linalg.norm(shape.inverse, axis=0)),
+            # Each coordinate with the others at their conditional means.
+            shape.factor @ shape.factor.T / spreads[:, None],
+            (axes * lengths).T * search_density.scale,
+            rng.standard_normal((RANDOM_RAYS, dim)) @ shape.factor.T / np.sqrt(dim),
+        ]
+    )
+    offsets = np.concatenate([distance * steps for distance in 3 * 2.0 ** np.arange(40)])
+    offsets = offsets[np.abs(offsets / search_density.scale).max(axis=1) < 8]
+    return shape.centre + np.vstack([offsets, -offsets])
+
+
+def is_covered(
+    target: Target,
+    fitted: Mixture,
+    log_value: float,
+    draws: Array,
+    modes: Sequence[Mode],
+    search_density: SearchDensity,
+    trail: Trail,
+    rng: np.random.Generator,
+) -> bool:
+    """Whether `fitted` bounds the target, whose integral is roughly known, at every probe outside its draws."""
+    rays = np.vstack([_rays(mode, search_density, rng) for mode in modes])
+    points = np.vstack([rays, *trail.points])
+    log_densities = np.concatenate([target.value(rays), *trail.log_densities])
+    cover = fitted.value(points)
+    outside = cover < np.quantile(fitted.value(draws), 0.01)
+    return not np.any(log_densities[outside] - log_value - cover[outside] > np.log(LARGEST_EXCESS))

@@ -1,1 +1,0 @@
-"""Measures tilted by exp(multipliers . features): their cumulants, their draws and the densities of their sums."""

@@ -1,0 +1,55 @@
+"""The prior's normalising constant to the razor's own accuracy, where it could only be sampled."""
+
+import weakref
+from collections.abc import Iterator
+
+import numpy as np
+
+from pymc_razor.model.posterior.posterior import Posterior
+from pymc_razor.numerics.core.target import Target
+from pymc_razor.numerics.curves.cubature import MOST_DIMENSIONS
+from pymc_razor.numerics.curves.estimates import Estimate
+from pymc_razor.numerics.curves.family import Landscape, SampleSizeFamily
+from pymc_razor.numerics.curves.sweep import by_cubature
+from pymc_razor.numerics.curves.trapezoid import trapezoid
+from pymc_razor.priors.maxent.marginal import MatchedRV
+
+TOLERANCE = 2e-4
+# In standard errors. A grid that is further from the sampled constant has missed some mass.
+AGREEMENT = 4.0
+
+_known: weakref.WeakKeyDictionary[Posterior, tuple[float, float, bool]] = weakref.WeakKeyDictionary()
+
+
+def _by_grid(density: Posterior) -> tuple[float, float, bool] | None:
+    view, sizes, rng = density.own, np.ones(1), np.random.default_rng(0)
+    nothing = Target(view.coordinates.dim, lambda x: np.zeros(len(x)), lambda x: (np.zeros(len(x)), 0 * x))
+    family = SampleSizeFamily(view.prior.target(), [nothing], np.array([np.inf]))
+    landscape = Landscape(family, view.search_density, view.coordinates.initial[None], view.clues.draws, sizes, rng)
+    frames = list(landscape.shapes(1.0).values())
+
+    def estimates() -> Iterator[Estimate]:
+        yield from trapezoid(family, sizes, frames[:1], TOLERANCE, landscape.afar) or []
+        yield from by_cubature(landscape, sizes, TOLERANCE).values()
+
+    for found in estimates():
+        agrees = abs(found.log_value - density.log_prior_mass) < AGREEMENT * density.error + TOLERANCE
+        if agrees and found.error < max(density.error, TOLERANCE):
+            return found.log_value, found.error, True
+    return None
+
+
+def prior_mass(density: Posterior) -> tuple[float, float, bool]:
+    """The log of the prior's integral, its error, and whether that error is a bound."""
+    coordinates, record = density.own.coordinates, density.record
+    given = density.log_prior_mass, density.error, density.error < TOLERANCE / 4
+    # A grid mends a constant, and not an error that varies from place to place.
+    is_tabulated = any(isinstance(v.rv.owner.op, MatchedRV) for v in density.model_graph.free.values())
+    is_one_number = (record is None or not record.varies_with) and not is_tabulated
+    is_exact = given[2] and not density.prior_potentials
+    is_small = 0 < coordinates.dim <= MOST_DIMENSIONS and not coordinates.discrete_axes
+    if is_exact or not (is_one_number and is_small) or density.own.clues.spikes:
+        return given
+    if density not in _known:
+        _known[density] = _by_grid(density) or given
+    return _known[density]

@@ -1,0 +1,138 @@
+"""`crossover`: the sample sizes at which the preference between two models changes."""
+
+import numbers
+import warnings
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+
+from pymc_razor.arguments import Seed, as_generator, as_model, as_positive
+from pymc_razor.array_types import Array
+from pymc_razor.diagnostics import Diagnostic, failed
+from pymc_razor.errors import DataMismatchError, RazorError, ReliabilityWarning
+from pymc_razor.model.posterior.posterior import posterior_of
+from pymc_razor.numerics.core.quiet import quietly
+from pymc_razor.numerics.curves.crossings import crossings, first_points
+from pymc_razor.planning.curve import Curve
+from pymc_razor.planning.design import as_sizes, design_size
+from pymc_razor.planning.problem import RazorProblem
+from pymc_razor.planning.razor import warn_where_flagged
+
+# A sampled difference has a sure sign at this many standard errors. The cubature's errors are bounds.
+SURE = 3.5
+
+
+def _design_sizes(a: pm.Model, b: pm.Model) -> list[float]:
+    """Both models' numbers of observations, in the same unit. A model without a Jeffreys prior takes the other's."""
+    densities = [posterior_of(a), posterior_of(b)]
+    counts = [design_size(density.model_graph, density.record) for density in densities]
+    for own, other in ((0, 1), (1, 0)):
+        if densities[own].record is None and densities[other].record is not None:
+            counts[own] *= counts[other] / densities[other].model_graph.n_obs
+    first, second = (
+        sorted(seen.data.size / count for seen in density.model_graph.observed)
+        for density, count in zip(densities, counts, strict=True)
+    )
+    if len(first) != len(second) or not np.allclose(first, second):
+        raise DataMismatchError(
+            f"One observation is {np.round(first, 4).tolist()} entries of the first model's observed variables and "
+            f"{np.round(second, 4).tolist()} of the second's. Give both the same design, and the same `n_obs`."
+        )
+    return counts
+
+
+def crossover(
+    a: pm.Model,
+    b: pm.Model,
+    truth: Any,
+    *,
+    log_bf: float = 0,
+    n_max: float = 1e7,
+    precision: float = 0.05,
+    random_seed: Seed = None,
+) -> xr.DataArray:
+    """Every sample size from 1 to `n_max` at which ln R of `a` minus that of `b` crosses `log_bf`.
+
+    Parameters
+    ----------
+    a, b
+        Models of the same observations, as for `razor`.
+    truth
+        As for `razor`.
+    log_bf
+        The threshold. With ``np.log(10)`` it is a factor of ten in favour of `a`, and with
+        ``-np.log(10)`` in favour of `b`.
+    n_max
+        The largest sample size to look at.
+    precision, random_seed
+        For the razor of a model that is sampled.
+
+    Returns
+    -------
+    xarray.DataArray
+        The sizes in ascending order, not rounded; there may be none. Each has as coordinates its
+        `error`, whether it is `reliable`, and the model that it `favours` from there on, "a" or "b".
+        The scalar coordinate `complete` is false, with a `ReliabilityWarning`, if a crossing may be missing.
+
+    Examples
+    --------
+    >>> with pm.Model() as fair:
+    ...     _ = pm.Bernoulli("y", 0.5, observed=[0])
+    >>> with pm.Model() as biased:
+    ...     _ = pm.Bernoulli("y", pm.Uniform("p"), observed=[0])
+    >>> crossover(fair, jeffreys(biased), pm.Bernoulli.dist(0.6)).values.round()
+    array([133.])
+    """
+    models = as_model(a), as_model(b)
+    if isinstance(log_bf, bool) or not isinstance(log_bf, numbers.Real):
+        raise TypeError(f"`log_bf` must be a number, not {type(log_bf).__name__}.")
+    if not np.isfinite(float(log_bf)):
+        raise RazorError(f"`log_bf` must be finite, not {log_bf}.")
+    n_max = float(as_sizes("n_max", as_positive("n_max", n_max)))
+    if n_max <= 1:
+        raise RazorError(f"The search starts at one observation, so `n_max` must be larger than {n_max:g}.")
+    precision, rng = as_positive("precision", precision), as_generator(random_seed)
+    flags: dict[float, tuple[Diagnostic, ...]] = {}
+
+    def evaluate(sizes: Array) -> tuple[Array, Array, Array]:
+        pairs = list(zip(*(curve(sizes) for curve in curves), strict=True))
+        flags.update(
+            (n, first.diagnostics + second.diagnostics) for n, (first, second) in zip(sizes, pairs, strict=True)
+        )
+        values = np.array([[first.log_value - log_bf, second.log_value] for first, second in pairs]).T
+        errors = np.array([[value.error for value in pair] for pair in pairs])
+        factors = np.array([[1.0 if value.is_bounded else SURE for value in pair] for pair in pairs])
+        return (
+            values,
+            np.hypot(*errors.T),
+            np.where(factors.max(axis=1) > 1, np.hypot(*(errors * factors).T), errors.sum(axis=1)),
+        )
+
+    with quietly():
+        systems = [
+            RazorProblem(model, truth, n_max, count)
+            for model, count in zip(models, _design_sizes(*models), strict=True)
+        ]
+        breaks = np.cumsum(systems[0].lengths[:-1])
+        sizes = first_points(1.0, n_max, breaks)
+        curves = [Curve(problem, sizes, precision, rng) for problem in systems]
+        found, unresolved = crossings(evaluate, sizes, breaks)
+    warn_where_flagged("A razor behind the crossover", np.array(sorted(flags)), [flags[n] for n in sorted(flags)])
+    unresolved += [(*one.span, one.error) for one in found if not one.is_sharp and not unresolved]
+    if unresolved:
+        where = " and ".join(f"from n = {low:.4g} to {high:.4g}" for low, high, _ in unresolved[:4])
+        reason = failed("unresolved", max(doubt for *_, doubt in unresolved), 0)
+        warnings.warn(f"The crossover is not reliable {where}. {reason}", ReliabilityWarning, stacklevel=2)
+    reliable = [one.is_sharp and not any(flags[n] for n in flags if one.span[0] <= n <= one.span[1]) for one in found]
+    return xr.DataArray(
+        np.array([one.place for one in found], float),
+        dims="crossing",
+        name="n",
+        coords={
+            "error": ("crossing", np.array([one.error for one in found], float)),
+            "reliable": ("crossing", np.array(reliable, bool)),
+            "favours": ("crossing", np.array(["a" if one.is_rising else "b" for one in found], str)),
+        },
+    ).assign_coords(complete=not unresolved and not any(flags.values()))

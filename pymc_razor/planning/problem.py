@@ -1,0 +1,220 @@
+"""A model and a truth as a system with energy D(truth || theta) at temperature 1 / N."""
+
+import copy
+import itertools
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from scipy import stats
+
+from pymc_razor.array_types import Array, Tensor
+from pymc_razor.compiler.program import evaluate
+from pymc_razor.compiler.surgery import depends, total
+from pymc_razor.errors import DataMismatchError, quoted
+from pymc_razor.model.audits.density import density_gap, gradient_holds
+from pymc_razor.model.coordinates.density import CompiledDensity
+from pymc_razor.model.posterior.compiled import CompiledPosterior
+from pymc_razor.model.posterior.posterior import Posterior, posterior_of
+from pymc_razor.numerics.core.target import Target
+from pymc_razor.numerics.curves.family import SampleSizeFamily, loads_of
+from pymc_razor.planning.centring import centring
+from pymc_razor.planning.design import design_size, refuse_data_in_prior, refuse_soft_potentials
+from pymc_razor.planning.divergence import Divergence
+from pymc_razor.planning.truths import as_stages
+
+CANDIDATES = 256
+# The error in N D that the rule for the truth aims at.
+TOLERANCE = 1e-5
+# In nats for each effect: four standard errors.
+NEEDED = 8.0
+
+
+def _target(compiled: CompiledDensity, x: Array) -> Target:
+    """Without its gradient, if that fails its audit at the points `x`."""
+    target = compiled.target()
+    scale = np.maximum(x.std(axis=0), 1e-6)
+    holds = target.gradient is None or gradient_holds(target, x, scale, np.random.default_rng(0))
+    return target if holds else compiled.target(gradient=False)
+
+
+class _Joint(CompiledDensity):
+    """The prior times exp(-N D), from parts that are compiled already."""
+
+    def __init__(self, problem: "RazorProblem", n: float) -> None:
+        self._parts, self._target = [problem.view.prior, *problem.compiled(problem.view)], problem.family.at(n)
+
+    def value(self, x: Array) -> Array:
+        return self._target.value(x)
+
+    def overflows(self, point: Array) -> bool:
+        return any(part.overflows(point) for part in self._parts)
+
+
+class RazorProblem:
+    """The razor's integrand for every sample size up to `largest`. Points are in the coordinates of `view`.
+
+    Attributes
+    ----------
+    count
+        The number of observations in the design.
+    lengths
+        How many observations each stage of the truth lasts. Stages that are never reached are left out.
+    """
+
+    def __init__(self, model: pm.Model, truth: Any, largest: float, count: float | None = None) -> None:
+        self.density = density = posterior_of(model)
+        model_graph, self.view = density.model_graph, density.own
+        self.coordinates, self.dim = self.view.coordinates, self.view.coordinates.dim
+        self.count = count or design_size(model_graph, density.record)
+        stages, lengths = as_stages(truth, [seen.name for seen in model_graph.observed])
+        self.lengths = lengths[loads_of(lengths, largest) > 0]
+        self._x, self._is_literal = self.coordinates.initial[None], False
+        if self.dim:
+            self._x = np.vstack([self._x, self.view.search_density.sample(CANDIDATES, np.random.default_rng(0))])
+        refuse_data_in_prior(density)
+        refuse_soft_potentials(density, self._x)
+        self._cuts = [
+            model_graph.terms[name] for name in model_graph.potentials if name not in density.prior_potentials
+        ]
+        if self._cuts:
+            self.view = CompiledPosterior(self.coordinates, [*density.prior_terms.values(), *self._cuts], [])
+        is_allowed = np.isfinite(self.view.prior.value(self._x))
+        self._x = self._x[is_allowed] if is_allowed.any() else self._x
+        self.divergences = [
+            Divergence(model_graph, density.names, stage, self.count, self.raveled(self._x), TOLERANCE / largest)
+            for stage in stages[: len(self.lengths)]
+        ]
+        self._build()
+
+    def _build(self) -> None:
+        self._graphs = [-divergence.graph() for divergence in self.divergences]
+        self._compiled: dict[CompiledPosterior, list[CompiledDensity]] = {}
+        self.family = SampleSizeFamily(_target(self.view.prior, self._x[:16]), self.fits(self.view), self.lengths)
+
+    def compiled(self, view: CompiledPosterior) -> list[CompiledDensity]:
+        if view not in self._compiled:
+            graphs = view.coordinates.express(self._graphs)
+            self._compiled[view] = [
+                CompiledDensity(view.coordinates, graph, batched=not self._is_literal) for graph in graphs
+            ]
+        return self._compiled[view]
+
+    def fits(self, view: CompiledPosterior) -> list[Target]:
+        """Minus the divergence for each observation, in each stage."""
+        x = self._x[:16]
+        if view is not self.view:
+            x = view.coordinates.unconstrained(self.coordinates.natural(x), np.random.default_rng(0))
+        return [_target(compiled, x) for compiled in self.compiled(view)]
+
+    def raveled(self, x: Array) -> Array:
+        """The natural values, as rows."""
+        values = self.coordinates.natural(x).values() if self.dim else []
+        return np.hstack([np.zeros((len(x), 0)), *(value.reshape(len(x), -1) for value in values)])
+
+    @cached_property
+    def _written_prior(self) -> Tensor:
+        return CompiledPosterior(self.coordinates, self.view.terms[0], []).written
+
+    def view_at(self, n: float) -> CompiledPosterior:
+        """For judging points at which the integrand is undefined."""
+        view = copy.copy(self.view)
+        view.joint = _Joint(self, n)
+        loads = zip(self.family.loads(n), self.coordinates.express(self._graphs), strict=True)
+        view.written = total([self._written_prior, *(load * graph for load, graph in loads if load)])
+        return view
+
+    def density_at(self, n: float, peak: Array | None) -> Posterior:
+        """The model with -N D as its log likelihood, which the evidence's machinery can take. It compiles afresh.
+
+        `peak` is the top of a bent ridge, if there is one.
+        """
+        density, model_graph = copy.copy(self.density), copy.copy(self.density.model_graph)
+        energy = total([load * graph for load, graph in zip(self.family.loads(n), self._graphs, strict=True) if load])
+        observed = [seen.name for seen in model_graph.observed]
+        model_graph.terms = {name: term for name, term in model_graph.terms.items() if name not in observed}
+        model_graph.terms[observed[0]] = energy
+        density.model_graph, density.likelihood_terms = model_graph, [energy, *self._cuts]
+        vars(density).pop("sampling", None)
+        transforms = {}
+        if peak is not None:
+            found = centring(self.coordinates, energy, self._x[:16])
+            transforms = {name: steps for name, steps in found.items() if self._is_needed(name, n, peak)}
+        # A transform can read only the variables that come before its own.
+        model_graph.in_order = sorted(model_graph.in_order, key=lambda variable: variable.name in transforms)
+        density.own = density.view(transforms)
+        if transforms:
+            density.sampling = density.own
+        return density
+
+    def _is_needed(self, name: str, n: float, peak: Array) -> bool:
+        """Whether the fit at `peak` is far worse without these effects. If not, centring them would make a funnel."""
+        axes, x = self.coordinates.axes[name], np.tile(peak, (2, 1))
+        x[1, axes] = 0
+        with_them, without = self.family.loads(n) @ self.family.parts(x)[1]
+        return bool(with_them - without > NEEDED * len(axes))
+
+    def gap(self, x: Array) -> float:
+        """How far the compiled prior and divergences are from PyTensor's own values at these points."""
+        if not self.dim:
+            return 0.0
+        graphs = [self._written_prior, *self.coordinates.express(self._graphs)]
+        pairs = zip(graphs, [self.family.prior, *self.family.fits], strict=True)
+        return max(density_gap(self.coordinates, graph, x, target.value(x)) for graph, target in pairs)
+
+    def take_literally(self) -> bool:
+        """Leave the graphs to PyTensor's own compiler from now on. Returns whether that is a change."""
+        if is_new := not self._is_literal:
+            self._is_literal = True
+            self.view.take_literally()
+            self._build()
+        return is_new
+
+    def errors(self, x: Array) -> Array:
+        """The error of each stage's divergence, on a last axis, at each point."""
+        points = self.raveled(x)
+        return np.column_stack([divergence.errors(points) for divergence in self.divergences])
+
+    def refine(self, x: Array, sizes: Array) -> bool:
+        """Make N D exact at these points, each with its sample size. Returns whether anything had to change."""
+        loads = self.family.loads(sizes)
+        excess = np.where(loads > 0, self.errors(x) * loads, 0) / TOLERANCE
+        for divergence, load, over in zip(self.divergences, loads.T, excess.T, strict=True):
+            if worst := [i for i in np.argsort(-over)[:12] if not over[i] <= 10]:
+                divergence.refine(self.raveled(x[worst]), TOLERANCE / load[worst])
+        if is_changed := not np.all(excess <= 10):
+            self._build()
+        return is_changed
+
+    def branches(self, most: int) -> list[tuple[SampleSizeFamily, Array, float]] | None:
+        """For each value of the discrete variables, the others' family, a point with that value and a log weight.
+
+        None if there are more than `most`, or if a range is endless or not fixed.
+        """
+        coordinates, model_graph, counts = self.coordinates, self.density.model_graph, []
+        if not coordinates.discrete_axes:
+            return [(self.family, coordinates.initial, 0.0)]
+        for variable in (v for v in coordinates.variables if v.is_discrete):
+            count = coordinates.transforms[variable.name].count
+            if count is None or depends(count := model_graph.bind([count])[0], model_graph.examples):
+                return None
+            counts += list(np.broadcast_to(evaluate([count])[0].astype(float), variable.initial.shape).ravel())
+        if np.prod(counts, dtype=float) > most:
+            return None
+        smooth, found = np.setdiff1d(np.arange(self.dim), coordinates.discrete_axes), []
+        for cell in itertools.product(*(range(int(count)) for count in counts)):
+            point = coordinates.initial.copy()
+            point[list(coordinates.discrete_axes)] = z = stats.norm.ppf((np.array(cell) + 0.5) / counts)
+            # Each value's mass is spread over its share of a standard normal.
+            spread = float(np.sum(np.log(counts) + stats.norm.logpdf(z)))
+            found.append((self.family.restricted(smooth, point), point, -spread))
+        return found
+
+
+def nowhere(problem: RazorProblem) -> DataMismatchError:
+    return DataMismatchError(
+        "No point was found that the prior allows and at which the divergence from the truth is finite. Check that "
+        f"the supports of {quoted(seen.name for seen in problem.density.model_graph.observed)} can cover the "
+        "truth's within the bounds and constraints."
+    )

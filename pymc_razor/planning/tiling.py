@@ -1,0 +1,122 @@
+"""Cells spread evenly over a two-parameter family, as many as it holds."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+import pymc as pm
+
+from pymc_razor.array_types import Array
+from pymc_razor.errors import RazorError, UnsupportedModelError
+from pymc_razor.model.coordinates.prior_draws import Sampler
+from pymc_razor.model.reading.model_graph import ModelGraph
+from pymc_razor.model.swapping.swapped import record_of
+from pymc_razor.numerics.core.quiet import quietly
+from pymc_razor.planning.cells import count_distinguishable, metric_of
+from pymc_razor.planning.design import entry_names
+
+MOST_CELLS = 1000
+DRAWS_PER_CELL = 100
+FEWEST_DRAWS = 4000
+# More would draw the cells away from equal shares, since the metric varies across each.
+ROUNDS = 2
+
+Metric: TypeAlias = Callable[[Array], Array]
+
+
+@dataclass(frozen=True)
+class Tiling:
+    labels: list[str]
+    count: float
+    centres: Array
+    radii: Array
+    """For each cell, the matrix that maps the unit circle to its edge."""
+    lower: Array
+    upper: Array
+    """The family's bounds, or a little beyond the centres where it has none."""
+
+
+def _squared_distances(x: Array, centre: Array, metric: Array) -> Array:
+    u, v = (x - centre).T
+    return metric[0, 0] * u * u + 2 * metric[0, 1] * u * v + metric[1, 1] * v * v
+
+
+def _middle(x: Array, metric: Metric) -> Array:
+    """One of the points, since their median may be outside the family."""
+    return x[_squared_distances(x, np.median(x, axis=0), metric(x[0])).argmin()]
+
+
+def _equal_parts(x: Array, count: int, metric: Metric) -> list[Array]:
+    """The middles of `count` parts with equally many points, from cuts across the longest direction."""
+    middle = _middle(x, metric)
+    if count == 1:
+        return [middle]
+    values, vectors = np.linalg.eigh(metric(middle))
+    z = (x - middle) @ vectors * np.sqrt(np.abs(values))
+    # Far points are drawn in, since the metric holds only nearby.
+    near = z / np.sqrt(np.linalg.norm(z, axis=1, keepdims=True) + 1e-300)
+    order, half = np.argsort(z @ np.linalg.eigh(near.T @ near)[1][:, -1]), count // 2
+    first, second = np.split(x[order], [len(x) * half // count])
+    return _equal_parts(first, half, metric) + _equal_parts(second, count - half, metric)
+
+
+def _spread(x: Array, count: int, metric: Metric) -> tuple[Array, Array]:
+    """Some of the points `x` that share the rest out evenly, and the metric at each. Lloyd's method tidies them."""
+    centres = np.array(_equal_parts(x, count, metric))
+    for _ in range(ROUNDS):
+        nearest, owner = np.full(len(x), np.inf), np.zeros(len(x), int)
+        for cell, centre in enumerate(centres):
+            distances = _squared_distances(x, centre, metric(centre))
+            owner, nearest = np.where(distances < nearest, cell, owner), np.fmin(distances, nearest)
+        for cell in np.unique(owner):
+            centres[cell] = _middle(x[owner == cell], metric)
+    return centres, np.array([metric(centre) for centre in centres])
+
+
+def tiling(model: pm.Model, n: float, kappa: float) -> Tiling:
+    count, record = count_distinguishable(model, n, kappa), record_of(model)
+    assert record is not None
+    if record.dim != 2:
+        raise UnsupportedModelError(
+            f"Cells are drawn over two parameters, and this family has {record.dim}. Fix the others in the model."
+        )
+    if count > MOST_CELLS:
+        raise RazorError(
+            f"The family holds {count:,.0f} cells, and no more than {MOST_CELLS:,} can be drawn. Use n = "
+            f"{n * MOST_CELLS / count:.3g} or less, a larger `kappa`, or narrower bounds."
+        )
+    model_graph, supports, information = ModelGraph(model), record.supports, metric_of(model)
+    kept = {name: free.initial for name, free in model_graph.free.items() if name not in supports}
+
+    def flat(values: dict[str, Array]) -> Array:
+        parts = [values[name][..., :-1] if support.simplex else values[name] for name, support in supports.items()]
+        return np.hstack([part.reshape(len(part), -1) for part in parts])
+
+    def metric(point: Array) -> Array:
+        values = dict(kept)
+        for (name, support), part in zip(supports.items(), np.split(point, ends[:-1]), strict=True):
+            part = part.reshape(support.free_shape)
+            values[name] = np.append(part, 1 - part.sum(axis=-1, keepdims=True), axis=-1) if support.simplex else part
+        return information(values)
+
+    cells, ends = max(round(count), 1), np.cumsum([support.size for support in supports.values()])
+    with quietly():
+        draws = Sampler(model_graph, model_graph.free)(
+            max(DRAWS_PER_CELL * cells, FEWEST_DRAWS), np.random.default_rng(0)
+        )
+        centres, metrics = _spread(flat(draws), cells, metric)
+        values, vectors = np.linalg.eigh(metrics)
+        radii = vectors * np.sqrt(2 * kappa / n / np.abs(values))[:, None]
+    lower, upper = (
+        flat({name: getattr(s, end)[None] for name, s in supports.items()})[0] for end in ("lower", "upper")
+    )
+    margin = 0.1 * np.ptp(centres, axis=0) + np.median(np.linalg.norm(radii, axis=2), axis=0)
+    return Tiling(
+        [label for name, support in supports.items() for label in entry_names(name, support.free_shape)],
+        count,
+        centres,
+        radii,
+        np.where(np.isfinite(lower), lower, centres.min(axis=0) - margin),
+        np.where(np.isfinite(upper), upper, centres.max(axis=0) + margin),
+    )

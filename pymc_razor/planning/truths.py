@@ -1,0 +1,232 @@
+"""Reading `truth`: SciPy's and PyMC's distributions as laws of arrays."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.graph.traversal import ancestors
+from scipy import stats
+
+from pymc_razor.arguments import as_names, as_positive
+from pymc_razor.array_types import Array, Tensor
+from pymc_razor.compat import is_kind, scipy_kind
+from pymc_razor.compiler.program import Program, evaluate
+from pymc_razor.compiler.rewrites.widening import widened
+from pymc_razor.compiler.surgery import frozen, stabilised
+from pymc_razor.errors import DataMismatchError, RazorError, UnsupportedModelError, quoted
+from pymc_razor.information.rows import NotRowwise, Row, anatomy
+from pymc_razor.model.reading.model_graph import ModelGraph
+from pymc_razor.numerics.quadrature import vector_laws
+from pymc_razor.numerics.quadrature.laws import Law, LogDensity
+from pymc_razor.numerics.quadrature.vector_laws import Vectors
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class ScalarTruth:
+    shape: Shape
+    """As the user gave it."""
+    varies: Shape
+    """The same, with 1 along the axes where all rows are known to be alike."""
+    law: Callable[[Shape], Law]
+    """For rows of a shape to which `varies` broadcasts, raveled."""
+
+
+@dataclass(frozen=True)
+class VectorTruth:
+    shape: Shape
+    varies: Shape
+    """Without the last axis of `shape`, which is that of one outcome."""
+    is_discrete: bool
+    quadrature: Callable[[Shape], Vectors]
+
+
+Truth = ScalarTruth | VectorTruth
+
+
+def _raveled(values: Any, shape: Shape, core: Shape = ()) -> Array:
+    return np.broadcast_to(np.asarray(values, float), shape + core).reshape(-1, *core)
+
+
+def _stacked(arrays: Sequence[Any], shape: Shape) -> Array:
+    return np.array([_raveled(array, shape) for array in arrays]).reshape(len(arrays), int(np.prod(shape)))
+
+
+def _invalid() -> RazorError:
+    return RazorError("The truth's parameters are not valid: its density is NaN or zero everywhere. Correct them.")
+
+
+def _from_scipy(dist: Any) -> ScalarTruth:
+    family = getattr(dist, "dist", dist)
+    is_discrete = isinstance(family, stats.rv_discrete) or scipy_kind(dist, "DiscreteDistribution")
+    lower, upper, median = np.broadcast_arrays(*dist.support(), dist.median())
+    if np.isnan(lower + median).any():
+        raise _invalid()
+    if isinstance(family, type(stats.vonmises)) and np.isinf(lower).all():
+        # SciPy repeats this density along the whole line. One turn, as PyMC places it, holds its mass.
+        lower, upper = np.full(median.shape, -np.pi), np.full(median.shape, np.pi)
+    table = [x + lower - family.xk[0] for x in family.xk] if hasattr(family, "xk") else []
+
+    def law(shape: Shape) -> Law:
+        def density(part: Any) -> LogDensity:
+            function = part.logpmf if is_discrete else part.logpdf
+            return lambda y: np.reshape(function(y.reshape(y.shape[:-1] + shape)), y.shape)
+
+        parts = [] if table else getattr(dist, "components", [dist])
+        guesses = _stacked([median, *(part.median() for part in parts[1:])], shape)
+        ends, humps = _stacked([lower, upper], shape), [density(part) for part in parts]
+        return Law(density(dist), ends[0], ends[1], is_discrete, _stacked(table, shape), guesses, humps)
+
+    return ScalarTruth(median.shape, median.shape, law)
+
+
+def _is_random(graph: Tensor) -> bool:
+    return any(v.owner and is_kind(v.owner.op, "RandomVariable", "SymbolicRandomVariable") for v in ancestors([graph]))
+
+
+def _compound() -> UnsupportedModelError:
+    return UnsupportedModelError(
+        "The truth depends on another random variable, or PyMC cannot derive its density. Give one distribution "
+        "with numbers as its parameters, such as pm.Normal.dist(0, 1)."
+    )
+
+
+def _from_pymc(rv: Tensor) -> ScalarTruth:
+    row, y = Row(ModelGraph(pm.Model(model=None))), pt.dscalar()
+    try:
+        scalar = row.of(rv)
+        parts = anatomy(scalar)
+        dists = [scalar, *(parts.humps if parts.humps != [scalar] else [])]
+        graphs = [pm.logp(dist, y.astype(dist.dtype), warn_rvs=False) for dist in dists]
+    except (NotRowwise, NotImplementedError) as error:
+        raise _compound() from error
+    if any(map(_is_random, graphs)):
+        raise _compound()
+    columns = np.broadcast_arrays(*evaluate(row.values)) if row.values else []
+    examples = {symbol: column.flat[0] for symbol, column in zip(row.symbols, columns, strict=True)}
+    programs = [Program(examples | {y: 0.0}, stabilised(widened(frozen([graph])))) for graph in graphs]
+    is_discrete = not any(part.dtype.startswith("float") for part in parts.humps or [scalar])
+    lower = parts.lower if parts.is_known else pt.constant(-np.inf)
+    constants = [v for v in ancestors([scalar]) if v.owner is None and v.type == y.type and v not in examples]
+    places = [v.astype("float64") for v in (lower, parts.upper, *parts.points, *row.symbols, *constants)]
+    layout = Program(examples, places)
+
+    def law(shape: Shape) -> Law:
+        table = _stacked(columns, shape)
+
+        def density(program: Program) -> LogDensity:
+            return lambda y: program(*(np.broadcast_to(a, y.shape).ravel() for a in (*table, y)))[0].reshape(y.shape)
+
+        found, count = np.array(layout(*table, size=table.shape[1])), 2 + len(parts.points)
+        humps = [density(program) for program in programs[1:] or programs[: len(parts.humps)]]
+        return Law(density(programs[0]), found[0], found[1], is_discrete, found[2:count], found[count:], humps)
+
+    return ScalarTruth(_shape_of(rv), columns[0].shape if columns else (), law)
+
+
+def _shape_of(rv: Tensor) -> Shape:
+    known = rv.type.shape
+    return tuple(map(int, rv.shape.eval(mode="FAST_COMPILE") if None in known else known))
+
+
+def _elliptical(mean: Any, scale: Any, dof: Any = np.inf) -> VectorTruth:
+    size, varies = np.shape(scale)[-1], np.broadcast_shapes(np.shape(mean)[:-1], np.shape(scale)[:-2])
+    if not (np.isfinite(mean).all() and np.isfinite(scale).all() and np.all(np.linalg.eigvalsh(scale) > 0)):
+        raise _invalid()
+    if np.ptp(np.nan_to_num(dof)) or not np.all(dof > 0):
+        raise UnsupportedModelError("A multivariate t truth needs the same positive degrees of freedom in all rows.")
+
+    def quadrature(shape: Shape) -> Vectors:
+        means, scales = _raveled(mean, shape, (size,)), _raveled(scale, shape, (size, size))
+        return vector_laws.elliptical(means, scales, float(np.max(dof)))
+
+    return VectorTruth((*varies, size), varies, False, quadrature)
+
+
+def _multinomial(total: Any, p: Any) -> VectorTruth:
+    size, varies = np.shape(p)[-1], np.broadcast_shapes(np.shape(total), np.shape(p)[:-1])
+    if not (np.all(p >= 0) and np.all(total >= 0) and np.allclose(p.sum(axis=-1), 1)):
+        raise _invalid()
+    p = p / p.sum(axis=-1, keepdims=True)
+    return VectorTruth(
+        (*varies, size), varies, True, lambda s: vector_laws.multinomial(_raveled(total, s), _raveled(p, s, (size,)))
+    )
+
+
+def _dirichlet(alpha: Array) -> VectorTruth:
+    if not np.all(alpha > 0):
+        raise _invalid()
+    core = alpha.shape[-1:]
+    return VectorTruth(alpha.shape, alpha.shape[:-1], False, lambda s: vector_laws.dirichlet(_raveled(alpha, s, core)))
+
+
+_PYMC_VECTORS: dict[str, Callable[..., VectorTruth]] = {
+    "MvNormalRV": _elliptical,
+    "MvStudentTRV": lambda dof, mean, scale: _elliptical(mean, scale, dof),
+    "MultinomialRV": _multinomial,
+    "DirichletRV": _dirichlet,
+}
+_SCIPY_VECTORS: dict[str, Callable[[Any], VectorTruth]] = {
+    "multivariate_normal_frozen": lambda dist: _elliptical(dist.mean, dist.cov),
+    "multivariate_t_frozen": lambda dist: _elliptical(dist.loc, dist.shape, dist.df),
+    "multinomial_frozen": lambda dist: _multinomial(dist.n, dist.p),
+    "dirichlet_frozen": lambda dist: _dirichlet(dist.alpha),
+}
+
+
+def as_truth(dist: Any) -> Truth:
+    """One distribution, of either library."""
+    op = getattr(getattr(dist, "owner", None), "op", None)
+    for kind, make in _PYMC_VECTORS.items():
+        if is_kind(op, kind):
+            parameters = list(dist.owner.op.dist_params(dist.owner))
+            if any(map(_is_random, parameters)):
+                raise _compound()
+            found = make(*evaluate(parameters))
+            return VectorTruth(_shape_of(dist), found.varies, found.is_discrete, found.quadrature)
+    for kind, make in _SCIPY_VECTORS.items():
+        if scipy_kind(dist, kind):
+            return make(dist)
+    if getattr(op, "ndim_supp", 0) or scipy_kind(dist, "multi_rv_frozen"):
+        raise UnsupportedModelError(
+            "A multivariate truth must be a normal, a t, a multinomial or a Dirichlet distribution. Write this one "
+            "as one of those, or as independent entries."
+        )
+    if op is not None and _is_random(dist):
+        return _from_pymc(dist)
+    if scipy_kind(dist, "rv_frozen", "_ProbabilityDistribution") or getattr(dist, "numargs", None) == 0:
+        return _from_scipy(dist)
+    raise TypeError(
+        "`truth` must be a frozen SciPy distribution such as stats.gamma(2), an unnamed PyMC one such as "
+        f"pm.Gamma.dist(2, 1), a dict of them, or a list of (distribution, count) pairs, not {type(dist).__name__}."
+    )
+
+
+def _by_name(truth: Any, names: Sequence[str]) -> dict[str, Truth]:
+    if not isinstance(truth, Mapping):
+        if len(names) > 1:
+            as_truth(truth)
+            raise DataMismatchError(
+                f"The model observes {quoted(names)}, and `truth` is one distribution. Give a dict with one for each."
+            )
+        return {names[0]: as_truth(truth)}
+    as_names("truth", truth, names, "an observed variable")
+    if missing := [name for name in names if name not in truth]:
+        raise DataMismatchError(f"`truth` has no distribution for the observed {quoted(missing)}. Give one for each.")
+    return {name: as_truth(truth[name]) for name in names}
+
+
+def as_stages(truth: Any, names: Sequence[str]) -> tuple[list[dict[str, Truth]], Array]:
+    """A truth for each observed variable in each stage, and how long each stage lasts. The last never ends."""
+    if not isinstance(truth, list | tuple):
+        return [_by_name(truth, names)], np.array([np.inf])
+    if not truth or not all(isinstance(stage, list | tuple) and len(stage) == 2 for stage in truth):
+        raise TypeError("A `truth` that changes must be a list of (distribution, count) pairs, with at least one.")
+    counts = [count for _, count in truth]
+    ended = counts[:-1] if counts[-1] is None or counts[-1] == np.inf else counts
+    lengths = [as_positive("count", count) for count in ended]
+    return [_by_name(dist, names) for dist, _ in truth], np.array([*lengths[: len(counts) - 1], np.inf])

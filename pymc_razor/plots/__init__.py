@@ -1,0 +1,1 @@
+"""Every picture. Matplotlib is imported only when one is drawn."""

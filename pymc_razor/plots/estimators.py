@@ -1,0 +1,72 @@
+"""`plot_diagnostics`: how an estimate came about."""
+
+import numpy as np
+import xarray as xr
+
+from pymc_razor.array_types import ArvizData
+from pymc_razor.compat import arviz_groups
+from pymc_razor.plots.canvas import Axes, canvas
+from pymc_razor.results import TRACE_GROUP, Evidence, with_error
+
+
+def _runs(ax: Axes, trace: xr.Dataset) -> None:
+    courses, stages = trace["log_integral"].values, np.arange(trace.sizes["stage"] + 1)
+    gaps = np.pad(courses - courses.mean(axis=0), ((0, 0), (1, 0)))
+    ax.plot(stages, gaps.T, color="C0", alpha=0.6, marker=".", linewidth=1)
+    ticks = np.unique(np.linspace(0, stages[-1], 6).round().astype(int))
+    ax.set_xticks(ticks, [f"{beta:.2g}" for beta in np.r_[0, trace["beta"]][ticks]])
+    ax.set(xlabel="inverse temperature, stage by stage", ylabel="ln Z of each run, less their mean")
+
+
+def _overlap(ax: Axes, trace: xr.Dataset) -> None:
+    sides = {"posterior draws": trace["on_draws"].values, "proposals": trace["on_proposals"].values}
+    pooled = np.concatenate(list(sides.values()))
+    edges = np.histogram_bin_edges(np.quantile(pooled[np.isfinite(pooled)], [0.01, 0.99]), 50)
+    for label, ratios in sides.items():
+        ax.hist(np.clip(ratios, edges[0], edges[-1]), edges, alpha=0.6, label=label)
+    ax.set(xlabel="ln (posterior / proposal)", ylabel="points")
+    ax.locator_params(axis="x", nbins=5)
+    ax.legend()
+
+
+def _sizes(ax: Axes, result: Evidence, trace: xr.Dataset) -> None:
+    ax.barh(list(result.terms), np.abs(list(result.terms.values())), color="C0")
+    if "remainder" in trace:
+        ax.barh("remainder", abs(float(trace["remainder"])), color="C1")
+        ax.axvline(float(trace["remainder_error"]), color="grey", linestyle="--", label="error of the check")
+        ax.legend(loc="lower right")
+    ax.set(xscale="log", xlabel="size in nats")
+    ax.invert_yaxis()
+
+
+def plot_diagnostics(result: Evidence | ArvizData, *, ax: Axes | None = None) -> Axes:
+    """How an estimate came about. The title gives it, and any checks that failed.
+
+    For SMC it shows how independent runs part as they are tempered: a sudden fan marks a hard
+    temperature. For the bridge it shows the density ratio on both kinds of points, which must
+    overlap. For the series it shows each term's size, and the remainder that an independent
+    estimate finds.
+
+    Parameters
+    ----------
+    result
+        An `Evidence`, or ArviZ data that hold one.
+    ax
+        The matplotlib axes to draw on and return. By default, new ones.
+    """
+    result = result if isinstance(result, Evidence) else Evidence.from_idata(result)
+    trace = (arviz_groups(result.idata) or {}).get(TRACE_GROUP, xr.Dataset())
+    ax = canvas(ax, figsize=(7, 4))
+    if result.log_evidence == -np.inf and result.reliable:
+        ax.text(0.5, 0.5, "the data refute this model", ha="center", transform=ax.transAxes)
+    elif "log_integral" in trace and result.method == "smc":
+        _runs(ax, trace)
+    elif "on_draws" in trace and result.method == "bridge":
+        _overlap(ax, trace)
+    elif result.terms:
+        _sizes(ax, result, trace)
+    else:
+        ax.text(0.5, 0.5, "no samples to show", ha="center", transform=ax.transAxes)
+    flags = "" if result.reliable else "\nflagged: " + ", ".join(diagnostic.name for diagnostic in result.diagnostics)
+    ax.set_title(f"{result.method}: ln Z = {with_error(result.log_evidence, result.error).replace('+/-', '±')}{flags}")
+    return ax

@@ -1,0 +1,1 @@
+"""Swapping a model's flat priors for Jeffreys' prior, and measuring its volume."""

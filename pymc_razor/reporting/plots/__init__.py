@@ -1,1 +1,0 @@
-"""Pictures of results. They follow the active matplotlib style, take `ax=` and return the axes."""
