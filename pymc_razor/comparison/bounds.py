@@ -84,7 +84,7 @@ def bounds_sensitivity(
     check_data: bool = True,
     **options: Any,
 ) -> pd.DataFrame:
-    """How each evidence and Bayes factor changes as each bound moves.
+    """Show how each evidence and Bayes factor changes as each bound of a Jeffreys prior moves.
 
     A bound is one finite end of a swapped variable. It moves in every model that has it: in ratio for
     a positive variable, and otherwise so that the width changes by the factor. Each model is fitted
@@ -92,12 +92,14 @@ def bounds_sensitivity(
 
     Parameters
     ----------
-    models
-        From a name to a model or a ``(model, idata)`` pair.
-    factors
+    models : dict
+        From a name to a model or a ``(model, idata)`` pair. At least one model must come from `jeffreys`.
+    factors : sequence of float, default (0.1, 1, 10)
         Above 1 widens and below 1 narrows. A factor that would leave nothing of a support is skipped.
-    check_data, **options
-        As in `compare`.
+    check_data : bool, default True
+        Whether to refuse models whose evidences are not of the same data.
+    **options : dict
+        Passed to `evidence`. Each model gets its own stream from `random_seed`.
 
     Returns
     -------
@@ -105,6 +107,15 @@ def bounds_sensitivity(
         A row for each ``variable``, ``side``, ``factor`` and ``model``, with the columns
         ``log_evidence``, ``error``, ``log_bf`` (against the highest evidence under the same bounds)
         and ``warning``.
+
+    Examples
+    --------
+    >>> with pm.Model() as counts:
+    ...     _ = pm.Poisson("y", pm.HalfFlat("rate"), observed=[2, 0, 3, 1])
+    >>> swapped = jeffreys(counts, bounds={"rate": (0, 25)})
+    >>> table = bounds_sensitivity({"poisson": swapped}, factors=[1, 100], random_seed=1)
+    >>> round(float(table["log_evidence"].diff().iloc[-1]), 1)  # the volume grows tenfold
+    -2.3
     """
     if isinstance(factors, str) or not hasattr(factors, "__iter__"):
         raise TypeError(f"`factors` must be a list of positive numbers, not {type(factors).__name__}.")

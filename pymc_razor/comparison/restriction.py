@@ -85,25 +85,38 @@ def restriction_bayes_factor(
     shared: Sequence[str] = (),
     **options: Any,
 ) -> BayesFactor:
-    """The Bayes factor for an order or an interval: the region's posterior probability over its prior one.
+    """Compute the Bayes factor of an order or an interval among a model's parameters.
 
-    The restricted model's prior is the full model's, cut to the region (Klugkist and Hoijtink 2007).
-    Where too few draws fall on one side, that side is integrated instead of counted.
+    It is the region's posterior probability, divided by its prior probability. The restricted model's
+    prior is the full model's, cut to the region. Where too few draws fall on one side, that side is
+    integrated instead of counted.
 
     Parameters
     ----------
-    model, idata
-        The full model, as in `evidence`.
-    restriction
+    model : pymc.Model or bambi.Model, optional
+        The full model. By default, the model in context.
+    idata : xarray.DataTree or arviz.InferenceData, optional
+        Posterior draws of the full model, as in `evidence`.
+    restriction : callable or TensorVariable
         A function from the PyMC model to a comparison of its variables or Deterministics, such as
         ``lambda m: abs(m["effect"]) < 0.1``, or such a comparison itself. With a list or an array of
         comparisons, all must hold.
-    against
-        The full model, or the one that is cut to the rest of the space.
-    shared
+    against : {"full", "complement"}, default "full"
+        The rival: the full model, or the one that is cut to the rest of the space.
+    shared : sequence of str, optional
         Other variables whose priors may be improper, as in `compare`.
-    **options
+    **options : dict
         Passed to `evidence`. `precision` is that of the log Bayes factor.
+
+    Returns
+    -------
+    BayesFactor
+        A positive ``log_bf`` favours the restriction.
+
+    References
+    ----------
+    Klugkist, I. and Hoijtink, H. (2007). The Bayes factor for inequality and about equality constrained
+    models. *Computational Statistics & Data Analysis* 51, 6367-6379.
 
     Examples
     --------

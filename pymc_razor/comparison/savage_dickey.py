@@ -19,23 +19,36 @@ from pymc_razor.results import BayesFactor
 def savage_dickey(
     model: Any = None, idata: ArvizData = None, *, point: Mapping[str, Any], shared: Sequence[str] = (), **options: Any
 ) -> BayesFactor:
-    """The Bayes factor of a point null over the full model: the posterior density there over the prior's.
+    """Compute the Bayes factor of a point null over the full model.
 
-    Both densities are integrals over the other variables, so the ratio holds far into the tails,
-    where no draw falls. The null's prior is the full model's, conditioned on the point. After
-    `jeffreys` that is not the smaller model's own Jeffreys prior, and a warning says so.
+    It is the posterior density at the point, divided by the prior density there. Both densities are
+    integrals over the other variables, so the ratio holds far into the tails, where no draw falls. The
+    null's prior is the full model's, conditioned on the point. After `jeffreys` that is not the smaller
+    model's own Jeffreys prior, and a warning says so.
 
     Parameters
     ----------
-    model, idata
-        The full model, as in `evidence`.
-    point
+    model : pymc.Model or bambi.Model, optional
+        The full model. By default, the model in context.
+    idata : xarray.DataTree or arviz.InferenceData, optional
+        Posterior draws of the full model, as in `evidence`.
+    point : dict of str to array_like
         The null's values, by a free variable's name or by ArviZ's label for one entry, as in
         ``{"beta[dose]": 0}``.
-    shared
+    shared : sequence of str, optional
         Other variables whose priors may be improper, as in `compare`.
-    **options
+    **options : dict
         Passed to `evidence`. `precision` is that of the log Bayes factor.
+
+    Returns
+    -------
+    BayesFactor
+        A positive ``log_bf`` favours the null.
+
+    References
+    ----------
+    Dickey, J. M. (1971). The weighted likelihood ratio, linear hypotheses on normal location parameters.
+    *Annals of Mathematical Statistics* 42, 204-223.
 
     Examples
     --------
