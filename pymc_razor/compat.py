@@ -41,6 +41,18 @@ register_vectorize = _vectorize_node.register
 DISPATCHERS = (_logprob, _logcdf, _logccdf, _icdf, _support_point, _change_dist_size, _default_transform, _truncated)
 """Where PyMC keeps what it knows of each class of distribution."""
 
+# The private classes that `is_kind` and `scipy_kind` are asked about.
+MIXTURE_RV = "_BaseMixtureRV"
+HURDLE_RV = "_HurdleRV"
+LKJ_CHOLESKY_RV = "_LKJCholeskyCovRV"
+SCIPY_DISTRIBUTION = "_ProbabilityDistribution"
+
+MOVES = (
+    *("DimShuffle", "Alloc", "Subtensor", "AdvancedSubtensor", "AdvancedSubtensor1"),
+    *("Join", "MakeVector", "Split", "ExtractDiag", "Repeat"),
+)
+"""The kinds of Op whose outputs are copies of their inputs' entries."""
+
 
 class PullbackOp(Op):
     """An Op that defines `pullback`, which PyTensor 2 calls by another name."""
@@ -121,7 +133,7 @@ def run_in_python(op_type: type) -> None:
             return generate_fallback_impl(op, node, **options)
 
 
-def inlined(node: Any) -> list[Tensor]:
+def inner_graph(node: Any) -> list[Tensor]:
     """The outputs of an OpFromGraph's node, as its inner graph applied to the node's inputs."""
     if PYMC_5:
         inputs = dict(zip(node.op.inner_inputs, node.inputs, strict=True))

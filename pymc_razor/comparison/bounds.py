@@ -9,12 +9,12 @@ import pandas as pd
 from pymc_razor.arguments import as_positive
 from pymc_razor.comparison.entries import Entry, prepared
 from pymc_razor.comparison.ranking import refuse_all_refuted
-from pymc_razor.compiler.program import threads
 from pymc_razor.errors import RazorError, UnsupportedModelError, quoted
 from pymc_razor.estimators.estimate import run
 from pymc_razor.estimators.integrate import integrate_view
 from pymc_razor.estimators.request import EvidenceRequest
 from pymc_razor.estimators.run import EvidenceRun, warn_about
+from pymc_razor.execution.threads import threads
 from pymc_razor.model.posterior.posterior import Posterior
 from pymc_razor.model.posterior.rebounding import SIDES, moved, pressure, view_within, volume_within
 from pymc_razor.model.posterior.renormalising import with_parents

@@ -10,13 +10,13 @@ import numpy as np
 from pymc_razor.array_types import Array, ArvizData
 from pymc_razor.comparison.bayes_factor import reading
 from pymc_razor.comparison.entries import refuse_unknown
-from pymc_razor.compiler.program import threads
 from pymc_razor.diagnostics import Diagnostic
 from pymc_razor.errors import RazorError, ReliabilityWarning
 from pymc_razor.estimators.integrate import integrate_view
 from pymc_razor.estimators.request import EvidenceRequest, prepare
 from pymc_razor.estimators.run import EvidenceRun
 from pymc_razor.execution.progress import progress
+from pymc_razor.execution.threads import threads
 from pymc_razor.model.posterior.compiled import CompiledPosterior
 from pymc_razor.model.posterior.marginal import held
 from pymc_razor.numerics.core.quiet import quietly

@@ -2,10 +2,7 @@
 
 import logging
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -21,28 +18,13 @@ from pymc_razor.compiler.rules.rule import Slot, Step, Unbatchable, rule
 from pymc_razor.compiler.surgery import substitute
 from pymc_razor.compiler.tape import Record, constant, with_batch_axis
 from pymc_razor.compiler.tracing import Tracer
+from pymc_razor.execution.threads import map_in_threads
 
 _log = logging.getLogger("pymc_razor")
 
 # A batch is cut so that its largest array has about this many entries. Larger ones leave the cache, and with
 # smaller ones threads spend their time waiting for the interpreter.
 CHUNK_ENTRIES = 2**17
-
-
-_pool: ContextVar[ThreadPoolExecutor | None] = ContextVar("pool", default=None)
-
-
-@contextmanager
-def threads(count: int) -> Iterator[None]:
-    """Share each batch's chunks between threads. The chunks stay the same, and so do the results."""
-    pool = ThreadPoolExecutor(count) if count > 1 else None
-    token = _pool.set(pool)
-    try:
-        yield
-    finally:
-        _pool.reset(token)
-        if pool:
-            pool.shutdown(cancel_futures=True)
 
 
 class Program:
@@ -140,8 +122,8 @@ class Program:
             with np.errstate(all="ignore"):
                 return self._run(min(self._chunk, size - start), [a[start : start + self._chunk] for a in arrays])
 
-        starts, pool = range(0, size, self._chunk), _pool.get()
-        chunks = pool.map(chunk, starts) if pool and self._is_pure and len(starts) > 1 else map(chunk, starts)
+        starts = range(0, size, self._chunk)
+        chunks = map_in_threads(chunk, starts) if self._is_pure else map(chunk, starts)
         return [np.concatenate(parts) for parts in zip(*chunks, strict=True)]
 
     def overflows(self, *arrays: Array) -> bool:

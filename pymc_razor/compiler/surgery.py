@@ -31,7 +31,7 @@ def data_in(outputs: Sequence[Tensor], blockers: Collection[Tensor] = ()) -> lis
     return [v for v in found if isinstance(v, SharedVariable) and not isinstance(v.type, RandomType)]
 
 
-def frozen(outputs: Sequence[Tensor]) -> list[Tensor]:
+def freeze_data(outputs: Sequence[Tensor]) -> list[Tensor]:
     """The graphs with the present contents of their data containers as constants."""
     return substitute(outputs, {v: v.type.make_constant(v.get_value(), name=v.name) for v in data_in(outputs)})
 
@@ -59,7 +59,7 @@ def total(terms: Sequence[Tensor]) -> Tensor:
     return sum((pt.as_tensor(term).sum().astype("float64") for term in terms), start=pt.constant(np.float64(0)))
 
 
-def stabilised(outputs: Sequence[Tensor]) -> list[Tensor]:
+def stabilise(outputs: Sequence[Tensor]) -> list[Tensor]:
     """The graphs after PyTensor's simplifying and stabilising rewrites, on the same inputs."""
     inputs = [v for v in graph_inputs(outputs) if not isinstance(v, Constant)]
     clones = clone_get_equiv(inputs, outputs, copy_inputs=False, copy_orphans=False)

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from pymc_razor.array_types import Array
-from pymc_razor.compiler.program import threads
 from pymc_razor.diagnostics import Diagnostic, failed
 from pymc_razor.errors import ImproperPriorError, quoted
 from pymc_razor.estimators.integrate import integrate_view
@@ -14,6 +13,7 @@ from pymc_razor.estimators.request import EvidenceRequest, refuse_undefined
 from pymc_razor.estimators.run import EvidenceRun, outcome_of, thinned
 from pymc_razor.estimators.series import series
 from pymc_razor.execution.progress import progress
+from pymc_razor.execution.threads import threads
 from pymc_razor.model.data.draws import divergent_share
 from pymc_razor.numerics.core.quiet import quietly
 from pymc_razor.numerics.core.target import Budget, Integral

@@ -16,7 +16,7 @@ from pymc_razor.compiler.interpreter import UNDEFINED, Interpreter
 from pymc_razor.errors import DataMismatchError, RazorError, first_line, quoted
 from pymc_razor.estimators.series import refuse_unexpandable
 from pymc_razor.model.audits.density import interpreted
-from pymc_razor.model.data.bambi import Convention, unwrapped
+from pymc_razor.model.data.bambi import Convention, unwrap_model
 from pymc_razor.model.data.draws import points_of
 from pymc_razor.model.data.fingerprint import fingerprint
 from pymc_razor.model.posterior.posterior import Posterior, default_prior_potentials, posterior_of
@@ -114,7 +114,7 @@ def prepare(
     shared: Sequence[str] = (),
 ) -> EvidenceRequest:
     """Everything that can refuse a call of `evidence`, before any long work."""
-    model, convention = unwrapped(model)
+    model, convention = unwrap_model(model)
     if method not in METHODS:
         raise RazorError(f"`method` must be one of {quoted(METHODS)}, not {method!r}.")
     precision, budget = as_positive("precision", precision), max(as_positive("budget", budget), 1)

@@ -9,7 +9,7 @@ from pytensor.graph.basic import Apply
 from pytensor.graph.traversal import toposort
 
 from pymc_razor.array_types import Array, Tensor
-from pymc_razor.compat import inlined, is_kind, pushforward
+from pymc_razor.compat import inner_graph, is_kind, pushforward
 from pymc_razor.compiler.program import evaluate, fold
 from pymc_razor.compiler.rules.elementwise import reduced_axes
 from pymc_razor.compiler.surgery import depends, substitute
@@ -55,7 +55,7 @@ def plain(x: Tensor, examples: Mapping[Tensor, Array]) -> Tensor:
             both = pt.concatenate([part.ravel() for part in node.inputs[:2]])
             new = {node.outputs[0]: both[sources.ravel()].reshape(old.shape).astype(node.outputs[0].dtype)}
         elif is_kind(node.op, "Einsum", "KroneckerProduct"):
-            new = dict(zip(node.outputs, inlined(node), strict=True))
+            new = dict(zip(node.outputs, inner_graph(node), strict=True))
         elif is_kind(node.op, "Prod") and node.outputs[0].dtype.startswith("float"):
             new = {node.outputs[0]: _multiplied_out(node, examples)}
         else:

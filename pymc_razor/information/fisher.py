@@ -9,11 +9,11 @@ import pymc as pm
 from pymc_razor.arguments import as_names
 from pymc_razor.array_types import Array
 from pymc_razor.compiler.program import Program
-from pymc_razor.compiler.surgery import depends, stabilised
+from pymc_razor.compiler.surgery import depends, stabilise
 from pymc_razor.errors import RazorError
 from pymc_razor.information.parameters import chosen_names, flat_names, is_simplex
 from pymc_razor.information.structure import structure
-from pymc_razor.model.data.bambi import unwrapped
+from pymc_razor.model.data.bambi import unwrap_model
 from pymc_razor.model.reading.model_graph import Free, ModelGraph
 
 
@@ -60,14 +60,14 @@ def fisher_information(
     >>> fisher_information(coin)({"p": 0.5})
     array([[80.]])
     """
-    model_graph = ModelGraph(unwrapped(model)[0])
+    model_graph = ModelGraph(unwrap_model(model)[0])
     hidden = as_names("latent", latent, list(model_graph.free), "a free variable")
     others = [n for n, v in model_graph.free.items() if not (v.is_discrete or n.endswith("_unobserved") or n in hidden)]
     names = (flat_names(model_graph) or others) if var_names is None else chosen_names(model_graph, var_names)
     if not names:
         raise RazorError("The model has no continuous free variable, so there is no information to compute.")
     found = structure(model_graph, names, latent)
-    graphs = stabilised([found.information.matrix(names), found.is_valid])
+    graphs = stabilise([found.information.matrix(names), found.is_valid])
     needed = [v for v in model_graph.free.values() if any(depends(graph, {v.symbol}) for graph in graphs)]
     program = Program({v.symbol: v.initial for v in needed}, graphs)
 

@@ -12,7 +12,7 @@ from pytensor.graph.traversal import ancestors
 from pymc_razor.array_types import Array, Tensor
 from pymc_razor.compat import is_kind, kind_names, real_valued_logp
 from pymc_razor.compiler.program import Program, evaluate
-from pymc_razor.compiler.surgery import depends, frozen, stabilised
+from pymc_razor.compiler.surgery import depends, freeze_data, stabilise
 from pymc_razor.errors import UnsupportedModelError, quoted
 from pymc_razor.information.derivatives import STEPS, derivative, difference, is_contradicted
 from pymc_razor.information.elementwise import as_elementwise
@@ -55,9 +55,9 @@ def _logp(rv: Tensor, y: Tensor) -> Tensor:
 
 def _graphs(logp: Callable[[Tensor], Tensor], shape: tuple[int, ...], score: Callable[..., list[Tensor]]) -> Graphs:
     y = pt.tensor(dtype="float64", shape=(None,) * len(shape))
-    (value,) = stabilised(frozen([logp(y)]))
+    (value,) = stabilise(freeze_data([logp(y)]))
     scores = score(value, {y: np.zeros(shape)})
-    return Graphs(y, shape, stabilised([value, *scores]) if scores else [value])
+    return Graphs(y, shape, stabilise([value, *scores]) if scores else [value])
 
 
 def _layout(parts: Anatomy, rv: Tensor, symbols: Sequence[Tensor]) -> list[Tensor]:
@@ -225,7 +225,7 @@ class _Rows:
         outcomes[0], outcomes[1] = data, outcomes[1] + (data == 0) * (not is_count) * rng.random(data.shape)
         outcomes = outcomes.astype(rv.dtype)
         whole, y = pt.tensor(dtype=rv.dtype, shape=data.shape), pt.dvector()
-        own, rows = probes.log_density(rv, whole, outcomes[0]), frozen([_logp(self.scalar, y)])[0]
+        own, rows = probes.log_density(rv, whole, outcomes[0]), freeze_data([_logp(self.scalar, y)])[0]
         if depends(rows, probes.model_graph.rvs):
             raise FailedAudit("its `logp` reads a variable that is not one of its parameters")
         if latent:
@@ -256,7 +256,7 @@ class _Rows:
             allowed = np.where(exact > -20, 1e-5, 0.05) * (1 + np.abs(exact))
             return bool(np.any((np.abs(found - exact) > allowed) & np.isfinite(found)))
 
-        if differs(own, rows) and differs(*stabilised([own, rows])):
+        if differs(own, rows) and differs(*stabilise([own, rows])):
             raise FailedAudit("its `logp` does not treat each observation on its own")
         some = rng.permutation(np.flatnonzero(np.isfinite(table[:, self.varying]).all(axis=1)))[:INTEGRATED_ROWS]
         return table[some, :-1], tried[some]

@@ -10,7 +10,7 @@ from pytensor.graph.traversal import ancestors
 from pymc_razor.array_types import Array, Tensor
 from pymc_razor.compat import is_kind
 from pymc_razor.compiler.program import fold
-from pymc_razor.compiler.surgery import depends, stabilised, substitute, total
+from pymc_razor.compiler.surgery import depends, stabilise, substitute, total
 from pymc_razor.information.derivatives import derivative
 from pymc_razor.information.probes import FailedAudit, Probes
 from pymc_razor.information.terms import argument_of, is_selection
@@ -46,7 +46,7 @@ class Layer:
         (change,) = fold([derivative(x, self.noise, tangent, examples)], examples | {tangent: self.zeros})
         if depends(change, {self.noise}):
             # The derivative of a sum of sums reads the noise for its shape alone.
-            (change,) = fold(stabilised([change]), examples | {tangent: self.zeros})
+            (change,) = fold(stabilise([change]), examples | {tangent: self.zeros})
         if depends(change, {self.noise}) or has_steps(x, self.noise):
             raise NotThisLayer("they do not enter the predictor linearly")
         return fold(substitute([x], {self.noise: pt.constant(self.zeros)}), examples)[0], change, tangent
@@ -70,7 +70,7 @@ class Layer:
                 return bool(np.any((np.abs(joint - factorised) > allowed) & np.isfinite(factorised)))
 
         # PyMC's density may lose its digits in a tail until it is rewritten, which takes longer.
-        if differ(graphs) and differ(stabilised(_with_softplus(graphs))):
+        if differ(graphs) and differ(stabilise(_with_softplus(graphs))):
             raise FailedAudit("the joint density is not that of independent groups with linear normal effects")
 
 

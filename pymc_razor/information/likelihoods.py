@@ -9,9 +9,9 @@ import pytensor.tensor as pt
 from pytensor.graph.traversal import ancestors
 
 from pymc_razor.array_types import Array, Tensor
-from pymc_razor.compat import is_kind, kind_names
+from pymc_razor.compat import HURDLE_RV, MIXTURE_RV, is_kind, kind_names
 from pymc_razor.compiler.program import evaluate
-from pymc_razor.compiler.surgery import depends, stabilised, substitute
+from pymc_razor.compiler.surgery import depends, stabilise, substitute
 from pymc_razor.errors import UnsupportedModelError, quoted
 from pymc_razor.information.censoring import censored_terms
 from pymc_razor.information.families import bernoulli
@@ -30,7 +30,7 @@ def _closed(model_graph: ModelGraph, rv: Tensor) -> list[Term] | None:
     if closed_form.dispatch(type(op)) is closed_form.dispatch(object):
         if is_kind(op, "CensoredRV"):
             return censored_terms(model_graph, rv)
-        return _altered_at_zero(model_graph, rv) if is_kind(op, "_BaseMixtureRV") else None
+        return _altered_at_zero(model_graph, rv) if is_kind(op, MIXTURE_RV) else None
     return closed_form(op, *(p.astype("float64") for p in model_graph.bind(op.dist_params(rv.owner))))
 
 
@@ -43,7 +43,7 @@ def _altered_at_zero(model_graph: ModelGraph, rv: Tensor) -> list[Term] | None:
     _, weights, zero, *others = rv.owner.inputs
     if len(others) != 1 or not is_kind(zero.owner.op, "DiracDeltaRV") or rv.owner.op.ndim_supp:
         return None
-    base, is_hurdle, is_discrete = others[0], is_kind(rv.owner.op, "_HurdleRV"), rv.dtype.startswith("int")
+    base, is_hurdle, is_discrete = others[0], is_kind(rv.owner.op, HURDLE_RV), rv.dtype.startswith("int")
     place, psi = model_graph.bind([zero.owner.inputs[-1], weights[..., 1].astype("float64")])
     if is_hurdle and is_discrete and is_kind(base.owner.op, "TruncatedRV"):
         base = base_of(base)
@@ -54,7 +54,7 @@ def _altered_at_zero(model_graph: ModelGraph, rv: Tensor) -> list[Term] | None:
     if not is_discrete:
         return bernoulli(None, psi) + scaled(psi, terms)
     unsized = base.owner.op.make_node(base.owner.inputs[0], None, *base.owner.inputs[2:]).default_output()
-    (log_zero,) = stabilised(model_graph.bind([pm.logp(unsized, 0)]))
+    (log_zero,) = stabilise(model_graph.bind([pm.logp(unsized, 0)]))
     nonzero = -pt.expm1(log_zero)
     given_nonzero = [*terms, Term(-over(pt.exp(log_zero), nonzero), log_zero)]
     if is_hurdle:

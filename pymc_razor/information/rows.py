@@ -12,7 +12,7 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
 
 from pymc_razor.array_types import Tensor
-from pymc_razor.compat import default_transform, inlined, is_kind
+from pymc_razor.compat import MIXTURE_RV, default_transform, inner_graph, is_kind
 from pymc_razor.compiler.program import evaluate
 from pymc_razor.compiler.surgery import depends, substitute
 from pymc_razor.model.coordinates.coordinates import image
@@ -123,7 +123,7 @@ class Row:
             return self.of(node.inputs[0], pick)
         if getattr(op, "ndim_supp", None) != 0:
             raise NotRowwise
-        if is_kind(op, "_BaseMixtureRV"):
+        if is_kind(op, MIXTURE_RV):
             return self._mixture(node, pick)
         if is_kind(op, "CensoredRV"):
             return pm.Censored.dist(
@@ -133,7 +133,7 @@ class Row:
             ends = [self._parameter(v, 0, pick) for v in node.inputs[-2:]]
             return type(op).rv_op(self._part(base_of(rv), pick), *ends, op.max_n_steps)
         if is_kind(op, "CustomSymbolicDistRV") and op.inline_logprob:
-            return self.of(inlined(node)[rv.index], pick)
+            return self.of(inner_graph(node)[rv.index], pick)
         given = op.dist_params(node)
         parameters = [self._parameter(v, core, pick) for v, core in zip(given, op.ndims_params, strict=True)]
         if isinstance(op, RandomVariable):
@@ -177,7 +177,7 @@ def anatomy(rv: Tensor) -> Anatomy:
             pt.switch(inputs[2] < base.upper, inputs[2], np.nan),
         ]
         return Anatomy(*ends, base.body, base.humps, base.points + points, base.is_known)
-    if is_kind(op, "_BaseMixtureRV"):
+    if is_kind(op, MIXTURE_RV):
         parts = [anatomy(component) for component in inputs[2:]]
         lower, upper = pt.min([p.lower for p in parts]), pt.max([p.upper for p in parts])
         humps, points = [h for p in parts for h in p.humps], [x for p in parts for x in p.points]

@@ -10,7 +10,7 @@ import numpy as np
 import pytensor.tensor as pt
 
 from pymc_razor.array_types import Array, Tensor
-from pymc_razor.compiler.rules.rule import Unbatchable
+from pymc_razor.compiler.instructions import Unbatchable
 from pymc_razor.information.matrix import Information
 from pymc_razor.information.probes import Probes
 

@@ -11,7 +11,7 @@ from pymc_razor.compiler.program import Program
 from pymc_razor.compiler.surgery import total
 from pymc_razor.errors import UnsupportedModelError
 from pymc_razor.model.coordinates.coordinates import Coordinates
-from pymc_razor.model.coordinates.prior_draws import Sampler
+from pymc_razor.model.coordinates.prior_draws import PriorSampler
 from pymc_razor.model.reading.model_graph import ModelGraph
 from pymc_razor.model.swapping.swapped import JeffreysRecord
 from pymc_razor.numerics.core.target import Target
@@ -35,7 +35,7 @@ class Members:
         self, model_graph: ModelGraph, record: JeffreysRecord, metric: Callable[[Mapping[str, Any]], Array]
     ) -> None:
         self.model_graph, self.record, self.rng = model_graph, record, np.random.default_rng(0)
-        self.values = Sampler(model_graph, model_graph.free)(MEMBERS * STARTS, self.rng)
+        self.values = PriorSampler(model_graph, model_graph.free)(MEMBERS * STARTS, self.rng)
         names = [name for name in model_graph.free if name not in record.latent]
         self.metrics = np.array([metric({name: self.values[name][i] for name in names}) for i in range(CELLS)])
 

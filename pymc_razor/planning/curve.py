@@ -12,7 +12,7 @@ from pymc_razor.estimators.integrate import integrate_view
 from pymc_razor.estimators.request import BUDGET
 from pymc_razor.estimators.undefined import judge_range, judge_undefined
 from pymc_razor.model.audits.density import TOLERANCE as GAP
-from pymc_razor.model.coordinates.prior_draws import Sampler
+from pymc_razor.model.coordinates.prior_draws import PriorSampler
 from pymc_razor.numerics.core.proposals import SearchDensity
 from pymc_razor.numerics.core.stretching import Stretch
 from pymc_razor.numerics.core.target import Budget, log_sum_exp, normalised, resample
@@ -161,7 +161,7 @@ class Curve:
     def _from_prior(self) -> Array:
         """The fits at draws of the prior itself, if there are any."""
         problem, rng = self.problem, np.random.default_rng(0)
-        sampler = Sampler(problem.density.model_graph, problem.density.names)
+        sampler = PriorSampler(problem.density.model_graph, problem.density.names)
         x = problem.coordinates.unconstrained(sampler(AUDITED, rng), rng) if self._smooth.size else np.empty((0, 0))
         if not sampler.is_complete or not len(x := x[np.isfinite(x).all(axis=1)]):
             return np.empty((len(problem.lengths), 0))

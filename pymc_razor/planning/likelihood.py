@@ -15,8 +15,8 @@ from pymc_razor.array_types import Array, Tensor
 from pymc_razor.compat import is_kind
 from pymc_razor.compiler.program import Program, evaluate, fold
 from pymc_razor.compiler.rewrites.logarithms import in_logarithms
-from pymc_razor.compiler.rewrites.widening import widened
-from pymc_razor.compiler.surgery import depends, frozen, stabilised, substitute, with_safe_powers
+from pymc_razor.compiler.rewrites.widening import widen_dtypes
+from pymc_razor.compiler.surgery import depends, freeze_data, stabilise, substitute, with_safe_powers
 from pymc_razor.errors import UnsupportedModelError, quoted
 from pymc_razor.information.rows import NotRowwise, Row, anatomy, base_of
 from pymc_razor.model.reading.model_graph import ModelGraph, Observed
@@ -113,7 +113,7 @@ class Likelihood:
         self.copies = int(np.prod(design)) // int(np.prod(self.rows))
         # Folding makes shapes constant, which they must be before a graph is vectorised over the outcomes.
         examples, outside = model_graph.examples | {self.y: self._example(self.rows)}, _outside_support(self._raw)
-        (self.logp,) = fold(stabilised(in_logarithms([pt.broadcast_to(self._raw, self.rows)], examples)), examples)
+        (self.logp,) = fold(stabilise(in_logarithms([pt.broadcast_to(self._raw, self.rows)], examples)), examples)
         self._outside = None if outside is None else fold([outside], examples)[0]
         self._walls = set() if outside is None else set(ancestors([outside]))
         self._program = self._compiled(self.logp)
@@ -126,14 +126,14 @@ class Likelihood:
         y = pt.tensor(dtype=seen.rv.dtype, shape=rows + self.core)
         others = {other: other.rv.type() for other in model_graph.observed if other is not seen}
         known = {free.rv: free.symbol for free in model_graph.free.values()} | {o.rv: v for o, v in others.items()}
-        (rv,) = frozen(substitute([seen.rv], known))
+        (rv,) = freeze_data(substitute([seen.rv], known))
         if rows + self.core != seen.data.shape:
             rv = change_dist_size(rv, rows)
         # Unlike pm.logp, this leaves no random variable behind for the sake of its shape.
         value = rv.type()
         (logp,) = substitute(list(conditional_logp({rv: value}, warn_rvs=False).values()), {value: y})
         examples = model_graph.examples | {y: self._example(rows)} | {v: other.data for other, v in others.items()}
-        (logp,) = fold(with_safe_powers(widened(frozen([logp]))), examples)
+        (logp,) = fold(with_safe_powers(widen_dtypes(freeze_data([logp]))), examples)
         if parents := [other.name for other, value in others.items() if depends(logp, {value})]:
             raise UnsupportedModelError(
                 f"The likelihood of {seen.name!r} depends on the observed {quoted(parents)}, and a truth gives each "

@@ -9,7 +9,7 @@ import pymc as pm
 
 from pymc_razor.array_types import Array
 from pymc_razor.errors import RazorError, UnsupportedModelError
-from pymc_razor.model.coordinates.prior_draws import Sampler
+from pymc_razor.model.coordinates.prior_draws import PriorSampler
 from pymc_razor.model.reading.model_graph import ModelGraph
 from pymc_razor.model.swapping.swapped import record_of
 from pymc_razor.numerics.core.quiet import quietly
@@ -102,7 +102,7 @@ def tiling(model: pm.Model, n: float, kappa: float) -> Tiling:
 
     cells, ends = max(round(count), 1), np.cumsum([support.size for support in supports.values()])
     with quietly():
-        draws = Sampler(model_graph, model_graph.free)(
+        draws = PriorSampler(model_graph, model_graph.free)(
             max(DRAWS_PER_CELL * cells, FEWEST_DRAWS), np.random.default_rng(0)
         )
         centres, metrics = _spread(flat(draws), cells, metric)

@@ -12,10 +12,10 @@ from scipy import stats
 
 from pymc_razor.arguments import as_names, as_positive
 from pymc_razor.array_types import Array, Tensor
-from pymc_razor.compat import is_kind, scipy_kind
+from pymc_razor.compat import SCIPY_DISTRIBUTION, is_kind, scipy_kind
 from pymc_razor.compiler.program import Program, evaluate
-from pymc_razor.compiler.rewrites.widening import widened
-from pymc_razor.compiler.surgery import frozen, stabilised
+from pymc_razor.compiler.rewrites.widening import widen_dtypes
+from pymc_razor.compiler.surgery import freeze_data, stabilise
 from pymc_razor.errors import DataMismatchError, RazorError, UnsupportedModelError, quoted
 from pymc_razor.information.rows import NotRowwise, Row, anatomy
 from pymc_razor.model.reading.model_graph import ModelGraph
@@ -108,7 +108,7 @@ def _from_pymc(rv: Tensor) -> ScalarTruth:
         raise _compound()
     columns = np.broadcast_arrays(*evaluate(row.values)) if row.values else []
     examples = {symbol: column.flat[0] for symbol, column in zip(row.symbols, columns, strict=True)}
-    programs = [Program(examples | {y: 0.0}, stabilised(widened(frozen([graph])))) for graph in graphs]
+    programs = [Program(examples | {y: 0.0}, stabilise(widen_dtypes(freeze_data([graph])))) for graph in graphs]
     is_discrete = not any(part.dtype.startswith("float") for part in parts.humps or [scalar])
     lower = parts.lower if parts.is_known else pt.constant(-np.inf)
     constants = [v for v in ancestors([scalar]) if v.owner is None and v.type == y.type and v not in examples]
@@ -198,7 +198,7 @@ def as_truth(dist: Any) -> Truth:
         )
     if op is not None and _is_random(dist):
         return _from_pymc(dist)
-    if scipy_kind(dist, "rv_frozen", "_ProbabilityDistribution") or getattr(dist, "numargs", None) == 0:
+    if scipy_kind(dist, "rv_frozen", SCIPY_DISTRIBUTION) or getattr(dist, "numargs", None) == 0:
         return _from_scipy(dist)
     raise TypeError(
         "`truth` must be a frozen SciPy distribution such as stats.gamma(2), an unnamed PyMC one such as "

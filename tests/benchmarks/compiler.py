@@ -11,7 +11,7 @@ import numpy as np
 import pytensor
 import pytensor.tensor as pt
 
-from pymc_razor.compiler.surgery import stabilised, substitute
+from pymc_razor.compiler.surgery import stabilise, substitute
 from pymc_razor.model.posterior.posterior import posterior_of
 from pymc_razor.numerics.core.quiet import quietly
 from tests import cases
@@ -31,7 +31,7 @@ def with_numba(view):
         coordinates.inputs[name]: x[axes[0] : axes[-1] + 1].reshape(coordinates.shapes[name])
         for name, axes in coordinates.axes.items()
     }
-    (graph,) = stabilised(substitute([view.joint._graph], parts))
+    (graph,) = stabilise(substitute([view.joint._graph], parts))
     point = pytensor.function([x], pt.concatenate([graph[None], pt.grad(graph, x)]), mode="NUMBA").vm.jit_fn
 
     @numba.njit

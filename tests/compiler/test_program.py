@@ -6,8 +6,9 @@ import pytensor.tensor as pt
 import pytest
 from pytensor.graph.replace import vectorize_graph
 
-from pymc_razor.compiler.program import Program, threads
+from pymc_razor.compiler.program import Program
 from pymc_razor.compiler.rewrites.logarithms import in_logarithms
+from pymc_razor.execution.threads import threads
 
 x, m, k = pt.dvector("x"), pt.dmatrix("m"), pt.lscalar("k")
 DESIGN = np.random.default_rng(0).normal(size=(6, 4))

@@ -22,8 +22,8 @@ from pymc_razor.compat import kind_names
 from pymc_razor.compiler.interpreter import Interpreter
 from pymc_razor.compiler.program import Program, fold
 from pymc_razor.compiler.rewrites.logarithms import in_logarithms
-from pymc_razor.compiler.rewrites.widening import widened
-from pymc_razor.compiler.surgery import stabilised, with_safe_powers
+from pymc_razor.compiler.rewrites.widening import widen_dtypes
+from pymc_razor.compiler.surgery import stabilise, with_safe_powers
 
 DTYPES = ["float64", "float64", "float32", "int64", "int32", "int8", "uint8", "bool", "complex128"]
 SHAPES = [(), (1,), (3,), (4,), (3, 4), (4, 4), (1, 4), (3, 1), (2, 3, 4), (40,), (40, 4), (0,)]
@@ -209,10 +209,10 @@ def check(seed):
     (expected,) = reference(builder, [graph])
     tolerance = {"rtol": 2e-3, "atol": 2e-3} if is_single else {"rtol": 1e-7, "atol": 1e-7}
     reals = {v: examples[v] for v in builder.reals}
-    read = fold(with_safe_powers(widened([graph])), examples)
+    read = fold(with_safe_powers(widen_dtypes([graph])), examples)
     found = {
         "value": Program(examples, [graph])(*arrays)[0],
-        "rewritten": Program(examples, stabilised(in_logarithms(read, examples)))(*arrays)[0],
+        "rewritten": Program(examples, stabilise(in_logarithms(read, examples)))(*arrays)[0],
     }
     failures = [name for name, value in found.items() if not np.allclose(value, expected, **tolerance)]
     try:

@@ -6,7 +6,7 @@ from scipy import stats
 
 import pymc_razor as pmr
 from pymc_razor.compat import arviz_groups
-from pymc_razor.model.data.bambi import unwrapped
+from pymc_razor.model.data.bambi import unwrap_model
 from tests.judging import QUIET, assert_right, log_integral
 
 RNG = np.random.default_rng(0)
@@ -63,7 +63,7 @@ def test_without_a_fit_the_draws_are_ones_that_bambi_can_predict_from(noncentere
 def test_the_intercepts_of_a_categorical_response_are_uncentred_one_by_one():
     model = bmb.Model("kind ~ x + y", DATA, family="categorical")
     posterior = arviz_groups(pmr.evidence(model, **QUIET).idata)["posterior"]
-    sampled = unwrapped(model)[1].as_sampled(posterior)
+    sampled = unwrap_model(model)[1].as_sampled(posterior)
     expected = posterior["Intercept"] + DATA["x"].mean() * posterior["x"] + DATA["y"].mean() * posterior["y"]
     np.testing.assert_allclose(sampled["Intercept"], expected, atol=1e-9)
     assert float(sampled["Intercept"].std()) < 1 < float(posterior["Intercept"].std())

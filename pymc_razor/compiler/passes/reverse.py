@@ -14,11 +14,11 @@ from pytensor.graph.basic import Apply, Constant
 from scipy import sparse
 
 from pymc_razor.array_types import Array, Tensor
-from pymc_razor.compat import is_kind
+from pymc_razor.compat import MOVES, is_kind
 from pymc_razor.compiler.passes.algebra import apply, filled, padded, reshaped, summed, times
 from pymc_razor.compiler.rules.elementwise import reduced_axes
 from pymc_razor.compiler.rules.linalg import SPARSE_PRODUCTS, product, sparse_product
-from pymc_razor.compiler.rules.rule import MOVES, Slot
+from pymc_razor.compiler.rules.rule import Slot
 from pymc_razor.compiler.tape import Record, constant, with_batch_axis
 from pymc_razor.compiler.tracing import Tracer
 

@@ -10,7 +10,8 @@ from typing import TypeAlias
 import numpy as np
 
 from pymc_razor.array_types import Array
-from pymc_razor.compiler.rules.rule import MOVES, Slot, spread
+from pymc_razor.compat import MOVES
+from pymc_razor.compiler.rules.rule import Slot, spread
 from pymc_razor.compiler.tape import Tape, constant, with_batch_axis
 
 FEWEST_ROWS = 32

@@ -55,6 +55,6 @@ def _in_double(outputs: Sequence[Tensor]) -> list[Tensor]:
     return [new.get(variable, variable) for variable in outputs]
 
 
-def widened(outputs: Sequence[Tensor]) -> list[Tensor]:
+def widen_dtypes(outputs: Sequence[Tensor]) -> list[Tensor]:
     """The graphs in 64-bit arithmetic."""
     return _in_double(without_overflow(outputs))

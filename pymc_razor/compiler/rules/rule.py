@@ -12,6 +12,7 @@ import numpy as np
 
 from pymc_razor.array_types import Array
 from pymc_razor.compat import kind_names
+from pymc_razor.compiler.instructions import Unbatchable
 from pymc_razor.compiler.interpreter import UNDEFINED, perform
 
 
@@ -22,17 +23,6 @@ class Slot:
     example: Any
     """The constant, or the value at one point. It has no batch axis."""
     varies: bool
-
-
-MOVES = (
-    *("DimShuffle", "Alloc", "Subtensor", "AdvancedSubtensor", "AdvancedSubtensor1"),
-    *("Join", "MakeVector", "Split", "ExtractDiag", "Repeat"),
-)
-"""The Ops whose outputs are copies of their inputs' entries."""
-
-
-class Unbatchable(Exception):
-    """The graph has a loop, or a shape that changes from point to point."""
 
 
 Step: TypeAlias = Callable[..., Any]

@@ -10,11 +10,10 @@ import numpy as np
 from pytensor.graph.traversal import toposort
 
 from pymc_razor.array_types import Array, Tensor
-from pymc_razor.compat import is_kind, kind_names
+from pymc_razor.compat import MOVES, is_kind, kind_names
 from pymc_razor.compiler.interpreter import Interpreter
 from pymc_razor.compiler.program import evaluate
-from pymc_razor.compiler.rules.rule import MOVES
-from pymc_razor.model.coordinates.coordinates import Cells, image, is_elementwise, steps_of
+from pymc_razor.model.coordinates.coordinates import Dequantisation, image, is_elementwise, steps_of
 from pymc_razor.model.reading.model_graph import Free, ModelGraph
 
 Range: TypeAlias = tuple[Any, Any]
@@ -29,7 +28,7 @@ _MONOTONIC = {
 def _support(model_graph: ModelGraph, variable: Free, known: dict[Tensor, Range]) -> Range:
     shape, steps = variable.initial.shape, steps_of(variable.transform)
     if variable.is_discrete:
-        cells = Cells(variable.rv)
+        cells = Dequantisation(variable.rv)
         ends = [] if cells.count is None else [cells.lowest + 0 * cells.count, cells.lowest + cells.count - 1]
     else:
         is_box = not variable.rv.owner.op.ndim_supp and all(is_elementwise(step, variable.rv) for step in steps)

@@ -18,7 +18,7 @@ from pymc_razor.model.reading.model_graph import Free, ModelGraph
 WINDOW_EDGE = 0.15
 
 
-class Cells(Transform):
+class Dequantisation(Transform):
     """Spreads each value of a discrete variable over an interval, so that a sum becomes an integral.
 
     A finite range is cut from a standard normal in equal shares, which leaves no walls to hit.
@@ -114,7 +114,7 @@ class Coordinates:
     ) -> None:
         self.model_graph, self._window_centre = model_graph, window_centre
         self.variables = [model_graph.free[name] for name in names]
-        self.transforms = {v.name: Cells(v.rv) if v.is_discrete else v.transform for v in self.variables}
+        self.transforms = {v.name: Dequantisation(v.rv) if v.is_discrete else v.transform for v in self.variables}
         self.transforms |= transforms or {}
         self._forward = {v.name: self._forward_graph(v) for v in self.variables}
         given = {

@@ -6,7 +6,7 @@ import numpy as np
 
 from pymc_razor.array_types import Array, Tensor
 from pymc_razor.compiler.program import Program
-from pymc_razor.compiler.surgery import stabilised
+from pymc_razor.compiler.surgery import stabilise
 from pymc_razor.model.coordinates.coordinates import Coordinates
 from pymc_razor.numerics.core.target import Target
 
@@ -16,12 +16,15 @@ def _spoilt(values: Array, gradients: Array) -> Array:
 
 
 class CompiledDensity:
-    """A log density on batches of points. Each program is compiled when it is first needed."""
+    """A log density and its gradient, as functions of points that are the rows of an array.
+
+    Nothing is compiled until it is first called, so a density whose gradient is never asked for does not pay for one.
+    """
 
     def __init__(self, coordinates: Coordinates, graph: Tensor, *, rewrite: bool = True, batched: bool = True) -> None:
-        """`graph` is a function of the coordinates' inputs. Rewriting it takes longer than all the rest."""
+        """`graph` is a scalar of the coordinates' inputs. `rewrite` stabilises it, which is the slowest part."""
         self.coordinates, self._batched = coordinates, batched
-        self._graph = stabilised([graph])[0] if rewrite else graph
+        self._graph = stabilise([graph])[0] if rewrite else graph
 
     @cached_property
     def program(self) -> Program:
@@ -33,7 +36,7 @@ class CompiledDensity:
 
     @cached_property
     def _quick(self) -> Program | None:
-        """None if the graph has no gradient."""
+        """The program that is tried first for a gradient, or None if the graph has no gradient."""
         examples = self.coordinates.examples
         try:
             program = Program(examples, [self._graph], gradient="quick", batched=self._batched)

@@ -5,10 +5,10 @@ from collections.abc import Collection, Mapping
 import numpy as np
 
 from pymc_razor.array_types import Array
-from pymc_razor.compat import is_kind
+from pymc_razor.compat import MIXTURE_RV, is_kind
+from pymc_razor.compiler.instructions import Unbatchable
 from pymc_razor.compiler.interpreter import UNDEFINED
 from pymc_razor.compiler.program import Program, evaluate
-from pymc_razor.compiler.rules.rule import Unbatchable
 from pymc_razor.compiler.surgery import substitute
 from pymc_razor.model.coordinates.coordinates import Coordinates, steps_of
 from pymc_razor.model.reading.model_graph import Free, ModelGraph
@@ -20,7 +20,7 @@ PRIOR_DRAWS = 512
 WIDEST_RECENTRED = 30.0
 
 
-class Sampler:
+class PriorSampler:
     """Draws of some free variables on the natural scale, each given its parents.
 
     A variable that cannot be drawn from stays at its initial value, and `is_complete` turns false. With `even`,
@@ -39,7 +39,7 @@ class Sampler:
         try:
             if variable.name not in self._programs:
                 values = {v.rv: v.symbol for v in others} | {seen.rv: seen.data for seen in self.model_graph.observed}
-                if self._even and is_kind(variable.rv.owner.op, "_BaseMixtureRV"):
+                if self._even and is_kind(variable.rv.owner.op, MIXTURE_RV):
                     weights = variable.rv.owner.inputs[1]
                     shape = evaluate(self.model_graph.bind([weights]), self.model_graph.examples)[0].shape
                     values[weights] = np.full(shape, 1 / shape[-1], weights.dtype)
@@ -75,7 +75,7 @@ class Sampler:
 
 def prior_draws(model_graph: ModelGraph, size: int, rng: np.random.Generator) -> dict[str, Array]:
     """Rough draws of all free variables."""
-    return Sampler(model_graph, model_graph.free)(size, rng)
+    return PriorSampler(model_graph, model_graph.free)(size, rng)
 
 
 def fit_search_density(coordinates: Coordinates, prior: Target, x: Array) -> SearchDensity:

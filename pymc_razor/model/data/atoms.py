@@ -10,7 +10,7 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.type import RandomType
 
 from pymc_razor.array_types import Array, Tensor
-from pymc_razor.compat import inlined, is_kind, kind_names
+from pymc_razor.compat import MIXTURE_RV, inner_graph, is_kind, kind_names
 from pymc_razor.compiler.program import Program, evaluate
 from pymc_razor.compiler.surgery import depends
 from pymc_razor.model.coordinates.prior_draws import prior_draws
@@ -100,7 +100,7 @@ def _atoms(model_graph: ModelGraph, rv: Tensor, values: Array | None) -> Any:
         return _hits(model_graph, node.inputs[-1:], values)
     if is_kind(op, "CensoredRV"):
         return _atoms(model_graph, node.inputs[0], values) | _hits(model_graph, node.inputs[1:], values)
-    if is_kind(op, "_BaseMixtureRV"):
+    if is_kind(op, MIXTURE_RV):
         return _of_mixture(model_graph, node.inputs[1], node.inputs[2:], values)
     if is_kind(op, "TruncatedRV"):
         base = op.base_rv_op
@@ -112,7 +112,7 @@ def _atoms(model_graph: ModelGraph, rv: Tensor, values: Array | None) -> Any:
         whole[~missing] = values
         return np.broadcast_to(_atoms(model_graph, node.inputs[0], whole), whole.shape)[~missing]
     if is_kind(op, "CustomSymbolicDistRV") and op.inline_logprob:
-        return _atoms(model_graph, inlined(node)[rv.index], values)
+        return _atoms(model_graph, inner_graph(node)[rv.index], values)
     if is_kind(op, "CustomDistRV", "CustomSymbolicDistRV") or not kind_names(op):
         return _by_summing(model_graph, rv, values)
     if is_kind(op, *_TIED) and values is not None:

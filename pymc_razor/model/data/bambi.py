@@ -18,7 +18,7 @@ from pytensor.graph.traversal import ancestors
 
 from pymc_razor.arguments import as_model
 from pymc_razor.array_types import Array
-from pymc_razor.model.data.fingerprint import hashed
+from pymc_razor.model.data.fingerprint import short_hash
 
 
 def is_bambi(model: object) -> bool:
@@ -84,15 +84,15 @@ def _rows(spec: Any) -> tuple[str, ...]:
     response = spec.backend.distributional_components[spec.family.likelihood.parent].component.design.response
     outcome = spec.data[sorted(response.term.var_names & set(spec.data))]
     is_kept = spec.data[response.data.columns].notna().all(axis=1).to_numpy()
-    found = [f"{hashed(pd.util.hash_pandas_object(outcome, index=False).to_numpy())}={hashed(is_kept)}"]
+    found = [f"{short_hash(pd.util.hash_pandas_object(outcome, index=False).to_numpy())}={short_hash(is_kept)}"]
     # Rows that the user dropped leave gaps in the numbering. Outcomes that mostly differ identify the rows better.
     numbers, is_tied = response.data.index.to_numpy(), outcome.duplicated().mean() >= 0.5
     if is_tied and numbers.dtype.kind == "i" and numbers.max(initial=0) >= len(numbers):
-        found.append(f"index={hashed(np.sort(numbers).astype('<i8'))}")
+        found.append(f"index={short_hash(np.sort(numbers).astype('<i8'))}")
     return tuple(found)
 
 
-def unwrapped(model: Any) -> tuple[pm.Model, Convention]:
+def unwrap_model(model: Any) -> tuple[pm.Model, Convention]:
     """The PyMC model that was given, that is in context, or that stands behind a Bambi model."""
     if not is_bambi(model):
         return as_model(model), Convention({}, {})

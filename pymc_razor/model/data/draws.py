@@ -14,10 +14,10 @@ from pytensor.tensor.random.type import RandomType
 
 from pymc_razor.array_types import Array, Tensor
 from pymc_razor.compiler.program import Program, evaluate
-from pymc_razor.compiler.surgery import data_in, depends, stabilised, total
+from pymc_razor.compiler.surgery import data_in, depends, stabilise, total
 from pymc_razor.errors import DataMismatchError, RazorError
 from pymc_razor.model.coordinates.coordinates import Coordinates
-from pymc_razor.model.coordinates.prior_draws import Sampler
+from pymc_razor.model.coordinates.prior_draws import PriorSampler
 from pymc_razor.model.data.fingerprint import checksum, fingerprint
 from pymc_razor.model.reading.model_graph import Free, ModelGraph
 from pymc_razor.netcdf import plain_labels, plain_name
@@ -113,7 +113,7 @@ def posterior_group(model: pm.Model, coordinates: Coordinates, x: Array, rng: np
     values = coordinates.natural(x.reshape(size, -1)) if coordinates.inputs else {}
     reason = f"they may hold {MOST_NUMBERS:,} numbers in all"
     if size * sum(free.initial.size for free in model_graph.free.values()) <= MOST_NUMBERS:
-        imputer, reason = Sampler(model_graph, model_graph.missing), "its distribution cannot be drawn from"
+        imputer, reason = PriorSampler(model_graph, model_graph.missing), "its distribution cannot be drawn from"
         imputed = imputer(size, rng, values)
         values = imputed if imputer.is_complete else values
     room = (MOST_NUMBERS - sum(array.size for array in values.values())) // size
@@ -188,7 +188,7 @@ def _refuse_other_density(
     rows = rows[np.linspace(0, len(rows) - 1, DRAWS_CHECKED).astype(int)]
     transforms = {rv.name: model.rvs_to_transforms[rv] for rv in model.free_RVs}
     own = Coordinates(model_graph, list(model_graph.free), transforms)
-    graphs = stabilised([total(own.express(list(model_graph.terms.values()))), total(list(own.log_jacobians.values()))])
+    graphs = stabilise([total(own.express(list(model_graph.terms.values()))), total(list(own.log_jacobians.values()))])
     program = Program(own.examples, graphs)
 
     def misfit(late: Collection[str]) -> float:

@@ -34,7 +34,7 @@ def _single(values: Array) -> Array:
     return np.ldexp(mantissas.astype("float32").astype(float), exponents)
 
 
-def hashed(*parts: Array | str) -> str:
+def short_hash(*parts: Array | str) -> str:
     content = b"|".join(part.encode() if isinstance(part, str) else part.tobytes() for part in parts)
     return hashlib.sha256(content).hexdigest()[:16]
 
@@ -42,7 +42,7 @@ def hashed(*parts: Array | str) -> str:
 def fingerprint(arrays: Iterable[Array]) -> str:
     """Identifies a collection of values in any order and grouping, to single precision. Files hold it for good."""
     values = _single(np.sort(_pooled(arrays)))
-    return f"{len(values)}:{hashed(values.astype('<f8'))}"
+    return f"{len(values)}:{short_hash(values.astype('<f8'))}"
 
 
 def checksum(arrays: Sequence[Array]) -> Checksum:
@@ -87,7 +87,7 @@ def _in_potential(model_graph: ModelGraph, potential: Tensor) -> set[str]:
     if not seen and not model_graph.observed:
         # The observations are single numbers or indices, which only the same formula is sure to use alike.
         formula = sorted({type(getattr(node.op, "scalar_op", node.op)).__name__ for node in nodes})
-        return {hashed(fingerprint(a for a, _ in read), *formula)}
+        return {short_hash(fingerprint(a for a, _ in read), *formula)}
 
     def is_residual(node: Apply) -> bool:
         if not _is(node, "Sub") or node.outputs[0] not in inner:
@@ -119,8 +119,8 @@ def _pairings(model_graph: ModelGraph, seen: Observed) -> Iterable[str]:
         for column in _mixed(_single(array.reshape(count, -1).T)):
             if (levels := len(pd.unique(column))) > 1:
                 # Two factors can have the same levels equally often, so a factor is known by their order.
-                key = hashed(rows.sum(), column.sum() if levels > count / 2 else column)
-                yield f"{key}={hashed(_mixed(column + _mixed(rows)).sum())}"
+                key = short_hash(rows.sum(), column.sum() if levels > count / 2 else column)
+                yield f"{key}={short_hash(_mixed(column + _mixed(rows)).sum())}"
 
 
 def observations_of(model_graph: ModelGraph, prior_potentials: Sequence[str], rows: Sequence[str]) -> Observations:
@@ -130,8 +130,8 @@ def observations_of(model_graph: ModelGraph, prior_potentials: Sequence[str], ro
     return Observations(
         checksum=checksum(arrays),
         counted="" if counted is None else fingerprint(counted),
-        potentials=hashed(*parts) if parts else "none",
-        order=hashed(*sorted(hashed(_single(_pooled([array])).astype("<f8")) for array in arrays)),
+        potentials=short_hash(*parts) if parts else "none",
+        order=short_hash(*sorted(short_hash(_single(_pooled([array])).astype("<f8")) for array in arrays)),
         pairings=tuple(sorted({pairing for seen in model_graph.observed for pairing in _pairings(model_graph, seen)})),
         rows=tuple(rows),
     )

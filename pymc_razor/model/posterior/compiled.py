@@ -6,13 +6,13 @@ from functools import cached_property
 import numpy as np
 
 from pymc_razor.array_types import Array, Tensor
-from pymc_razor.compat import is_kind
+from pymc_razor.compat import MIXTURE_RV, is_kind
 from pymc_razor.compiler.rewrites.logarithms import in_logarithms
-from pymc_razor.compiler.surgery import frozen, stabilised, total
+from pymc_razor.compiler.surgery import freeze_data, stabilise, total
 from pymc_razor.model.audits.density import TOLERANCE, comparable, density_gap, gradient_holds
 from pymc_razor.model.coordinates.coordinates import Coordinates
 from pymc_razor.model.coordinates.density import CompiledDensity
-from pymc_razor.model.coordinates.prior_draws import PRIOR_DRAWS, Sampler, fit_search_density
+from pymc_razor.model.coordinates.prior_draws import PRIOR_DRAWS, PriorSampler, fit_search_density
 from pymc_razor.model.reading.refusals import has_own_formula, own_ops
 from pymc_razor.numerics.core.proposals import SearchDensity
 from pymc_razor.numerics.core.target import Budget, Target
@@ -73,8 +73,8 @@ class CompiledPosterior:
     @cached_property
     def _stable(self) -> list[Tensor]:
         if self.is_literal:
-            return frozen(self._written)
-        return stabilised(in_logarithms([self.prior_graph, self._likelihood_graph], self.coordinates.examples))
+            return freeze_data(self._written)
+        return stabilise(in_logarithms([self.prior_graph, self._likelihood_graph], self.coordinates.examples))
 
     def _compiled(self, graph: Tensor) -> CompiledDensity:
         return CompiledDensity(self.coordinates, graph, rewrite=False, batched=not self.is_literal)
@@ -105,7 +105,7 @@ class CompiledPosterior:
         model_graph, rng = self.coordinates.model_graph, np.random.default_rng(0)
         names = [name for name in model_graph.free if name not in model_graph.missing]
         with np.errstate(all="ignore"):
-            return self.coordinates.unconstrained(Sampler(model_graph, names, even=True)(PRIOR_DRAWS, rng), rng)
+            return self.coordinates.unconstrained(PriorSampler(model_graph, names, even=True)(PRIOR_DRAWS, rng), rng)
 
     @cached_property
     def search_density(self) -> SearchDensity:
@@ -121,7 +121,7 @@ class CompiledPosterior:
         mixed, opaque = [], []
         for variable in (v for v in coordinates.variables if not v.is_discrete):
             ops = own_ops(variable.rv, coordinates.model_graph.rvs)
-            mixed += list(coordinates.axes[variable.name]) * any(is_kind(op, "_BaseMixtureRV") for op in ops)
+            mixed += list(coordinates.axes[variable.name]) * any(is_kind(op, MIXTURE_RV) for op in ops)
             opaque += list(coordinates.axes[variable.name]) * has_own_formula(ops)
         found = None
         if mixed or opaque:
@@ -157,7 +157,7 @@ class CompiledPosterior:
 
     def as_start(self) -> "PriorStart | None":
         """The prior as a start for tempering, if PyMC's draws pass a test of following its density."""
-        sampler, rng = Sampler(self.coordinates.model_graph, self.coordinates.inputs), np.random.default_rng(0)
+        sampler, rng = PriorSampler(self.coordinates.model_graph, self.coordinates.inputs), np.random.default_rng(0)
         start = PriorStart(self, sampler)
         with np.errstate(all="ignore"):
             x = start.sample(AUDITED_DRAWS, rng)
@@ -180,7 +180,7 @@ class CompiledPosterior:
 class PriorStart:
     """The prior as the start of tempering. Its sampler must be exact."""
 
-    def __init__(self, view: CompiledPosterior, sampler: Sampler) -> None:
+    def __init__(self, view: CompiledPosterior, sampler: PriorSampler) -> None:
         self._view, self._sampler = view, sampler
         self.target = Budget().metered(view.prior.target())
 

@@ -10,7 +10,7 @@ from pytensor.graph.basic import equal_computations
 from scipy import special
 
 from pymc_razor.array_types import Tensor
-from pymc_razor.compat import default_transform, is_kind, lkj_correction
+from pymc_razor.compat import HURDLE_RV, LKJ_CHOLESKY_RV, MIXTURE_RV, default_transform, is_kind, lkj_correction
 from pymc_razor.compiler.program import evaluate
 from pymc_razor.compiler.surgery import total
 from pymc_razor.errors import ImproperPriorError, UnsupportedModelError, quoted
@@ -22,7 +22,7 @@ from pymc_razor.model.swapping.swapped import JeffreysRV
 
 # The mass of a prior with up to so many entries is checked against its own draws.
 MOST_AUDITED = 30
-_UNNORMALISED = ("_LKJCholeskyCovRV", "LKJCorrRV", "CARRV", "ICARRV")
+_UNNORMALISED = (LKJ_CHOLESKY_RV, "LKJCorrRV", "CARRV", "ICARRV")
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def refuse_improper(model_graph: ModelGraph, made_proper: Sequence[str]) -> None
         if model_graph.free[rv.name].is_discrete:
             continue
         clips = any(is_kind(getattr(op, "scalar_op", None), "Clip") for op in ops)
-        if any(is_kind(op, "CensoredRV", "_HurdleRV", "DiracDeltaRV") for op in ops) or (
+        if any(is_kind(op, "CensoredRV", HURDLE_RV, "DiracDeltaRV") for op in ops) or (
             clips and is_kind(rv.owner.op, "CustomSymbolicDistRV")
         ):
             raise UnsupportedModelError(
@@ -90,7 +90,7 @@ def _added_steps(variable: Free) -> list[object]:
 def _is_exchangeable(model_graph: ModelGraph, variable: Free) -> bool:
     """Whether the entries along the last axis are independent with one distribution."""
     op, node = variable.rv.owner.op, variable.rv.owner
-    if op.ndim_supp != 0 or is_kind(op, "_BaseMixtureRV", "CustomSymbolicDistRV"):
+    if op.ndim_supp != 0 or is_kind(op, MIXTURE_RV, "CustomSymbolicDistRV"):
         return False
     inputs = [v for v in node.inputs if isinstance(v.type, pt.TensorType) and v.ndim]
     if getattr(op, "signature", None):
@@ -118,12 +118,12 @@ def _unnamed(rv: Tensor) -> Tensor:
 
 def _lkj(model_graph: ModelGraph, rv: Tensor) -> Tensor:
     op, inputs = rv.owner.op, rv.owner.inputs
-    n, eta = inputs[1:3] if is_kind(op, "_LKJCholeskyCovRV") else inputs[2:4]
+    n, eta = inputs[1:3] if is_kind(op, LKJ_CHOLESKY_RV) else inputs[2:4]
     n, eta = model_graph.bind([n, eta.astype("float64").squeeze()])
     order = int(evaluate([n], model_graph.examples)[0].flat[0])
     eta = eta if eta.owner else float(eta.data)
     result = lkj_correction(eta, order, rv if is_kind(op, "LKJCorrRV") else None)
-    if is_kind(op, "_LKJCholeskyCovRV") and not is_kind(default_transform(inputs[3]), "LogTransform"):
+    if is_kind(op, LKJ_CHOLESKY_RV) and not is_kind(default_transform(inputs[3]), "LogTransform"):
         result -= _log_mass_between(inputs[3], pt.zeros(order), pt.full(order, np.inf), model_graph).sum()
     return result
 

@@ -12,7 +12,7 @@ from pymc_razor.array_types import Array
 from pymc_razor.compiler.program import Program
 from pymc_razor.compiler.surgery import substitute, total
 from pymc_razor.model.coordinates.coordinates import Coordinates
-from pymc_razor.model.data.fingerprint import hashed
+from pymc_razor.model.data.fingerprint import short_hash
 from pymc_razor.model.posterior.posterior import Posterior
 from pymc_razor.model.posterior.rebounding import SIDES, continued, is_pressed, moved, volume_within
 from pymc_razor.model.swapping.support import Support
@@ -165,9 +165,8 @@ _growths: weakref.WeakKeyDictionary[object, dict[tuple[str, str], float]] = weak
 def _value(support: Support, side: str) -> str:
     """The same for bounds that are the same and widen in the same way, whatever their shapes."""
     ends = np.unique(getattr(support, side))
-    return (
-        f"{'ratio' if np.all(support.lower >= 0) else 'width'} {f'{ends[0]:.7g}' if len(ends) == 1 else hashed(ends)}"
-    )
+    value = f"{ends[0]:.7g}" if len(ends) == 1 else short_hash(ends)
+    return f"{'ratio' if np.all(support.lower >= 0) else 'width'} {value}"
 
 
 def bounds_of(density: Posterior, values: Mapping[str, Array]) -> tuple[Bound, ...]:

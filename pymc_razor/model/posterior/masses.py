@@ -7,7 +7,7 @@ from pymc_razor.compiler.surgery import substitute
 from pymc_razor.errors import ImproperPriorError, UnsupportedModelError, quoted
 from pymc_razor.model.coordinates.coordinates import Coordinates
 from pymc_razor.model.coordinates.density import CompiledDensity
-from pymc_razor.model.coordinates.prior_draws import Sampler, prior_draws
+from pymc_razor.model.coordinates.prior_draws import PriorSampler, prior_draws
 from pymc_razor.model.posterior.compiled import CompiledPosterior
 from pymc_razor.model.reading.model_graph import Free, ModelGraph
 from pymc_razor.numerics.core.target import Budget
@@ -80,7 +80,7 @@ def measured_constant(model_graph: ModelGraph, variable: Free, term: Tensor) -> 
 def has_mass_one(model_graph: ModelGraph, variable: Free, term: Tensor) -> bool:
     """False if a bridge from the variable's own draws shows that `term` is not their normalised density."""
     (view,), rng = _alone(model_graph, variable, term, 1), np.random.default_rng(0)
-    sampler = Sampler(view.coordinates.model_graph, [variable.name])
+    sampler = PriorSampler(view.coordinates.model_graph, [variable.name])
     with np.errstate(all="ignore"):
         x = view.coordinates.unconstrained(sampler(AUDITED_DRAWS, rng), rng)
         target = Budget().metered(view.sketch.target(gradient=False))

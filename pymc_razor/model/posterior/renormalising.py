@@ -10,7 +10,7 @@ from pymc_razor.compiler.program import Program
 from pymc_razor.compiler.surgery import total
 from pymc_razor.errors import ImproperPriorError, quoted
 from pymc_razor.model.coordinates.coordinates import Coordinates
-from pymc_razor.model.coordinates.prior_draws import Sampler
+from pymc_razor.model.coordinates.prior_draws import PriorSampler
 from pymc_razor.model.coordinates.recentring import non_centring
 from pymc_razor.model.posterior.compiled import CompiledPosterior
 from pymc_razor.model.posterior.masses import mass
@@ -66,7 +66,7 @@ def prior_mass(
         return float(view.prior.value(np.empty((1, 0)))[0]), 0.0
     if not countable or CompiledPosterior(coordinates, list(priors.values()), []).as_start() is None:
         return _integrated(view, potentials, precision)
-    sampler, rng = Sampler(model_graph, names), np.random.default_rng(0)
+    sampler, rng = PriorSampler(model_graph, names), np.random.default_rng(0)
     program = Program({model_graph.free[name].symbol: model_graph.free[name].initial for name in names}, [total(cuts)])
 
     def allowed() -> int:

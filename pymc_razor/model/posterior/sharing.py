@@ -7,7 +7,7 @@ import numpy as np
 
 from pymc_razor.array_types import Array, Tensor
 from pymc_razor.compiler.program import Program, evaluate
-from pymc_razor.compiler.surgery import stabilised, substitute, total
+from pymc_razor.compiler.surgery import stabilise, substitute, total
 from pymc_razor.errors import ImproperPriorError, UnsupportedModelError, quoted
 from pymc_razor.model.coordinates.coordinates import Coordinates, image, is_elementwise, steps_of
 from pymc_razor.model.coordinates.density import CompiledDensity
@@ -76,7 +76,7 @@ def shared_prior(model_graph: ModelGraph, record: JeffreysRecord | None, shared:
     points = coordinates.natural(x)
     fixed = {model_graph.free[name].symbol: model_graph.free[name].initial for name in others}
     examples = {model_graph.free[name].symbol: model_graph.free[name].initial for name in shared}
-    (log_densities,) = Program(examples, stabilised(substitute([graph], fixed)))(*points.values())
+    (log_densities,) = Program(examples, stabilise(substitute([graph], fixed)))(*points.values())
     if not others:
         return SharedPrior(supports, log_densities - log_densities[0], float(log_densities[0]), 0.0)
     _refuse_entangled(model_graph, graph, shared, others)

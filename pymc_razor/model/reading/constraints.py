@@ -8,8 +8,7 @@ from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import ancestors, toposort
 
 from pymc_razor.array_types import Tensor
-from pymc_razor.compat import is_kind
-from pymc_razor.compiler.rules.rule import MOVES
+from pymc_razor.compat import MOVES, is_kind
 from pymc_razor.compiler.surgery import data_in
 
 MOST_VALUES = 8

@@ -16,11 +16,11 @@ from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import ancestors, toposort
 
 from pymc_razor.array_types import Array, Tensor
-from pymc_razor.compat import default_transform, inlined, is_kind
+from pymc_razor.compat import MIXTURE_RV, default_transform, inner_graph, is_kind
 from pymc_razor.compiler.interpreter import Interpreter
 from pymc_razor.compiler.program import evaluate, fold
-from pymc_razor.compiler.rewrites.widening import widened, without_overflow
-from pymc_razor.compiler.surgery import depends, frozen, substitute, with_safe_powers
+from pymc_razor.compiler.rewrites.widening import widen_dtypes, without_overflow
+from pymc_razor.compiler.surgery import depends, freeze_data, substitute, with_safe_powers
 from pymc_razor.errors import RazorError, UnsupportedModelError, first_line
 from pymc_razor.model.reading.refusals import refuse_unreadable
 from pymc_razor.model.reading.written import written_terms
@@ -37,8 +37,8 @@ def takes_whole_values(variable: Tensor) -> bool:
     if is_kind(op, "TruncatedRV"):
         return str(getattr(op.base_rv_op, "dtype", "")).startswith("int")
     if is_kind(op, "CustomSymbolicDistRV") and op.inline_logprob:
-        return takes_whole_values(inlined(variable.owner)[variable.index])
-    if is_kind(op, "_BaseMixtureRV"):
+        return takes_whole_values(inner_graph(variable.owner)[variable.index])
+    if is_kind(op, MIXTURE_RV):
         return all(map(takes_whole_values, inputs[2:]))  # After the generator and the weights.
     if is_kind(scalar, "Switch"):
         return all(map(takes_whole_values, inputs[1:]))
@@ -53,15 +53,15 @@ def takes_whole_values(variable: Tensor) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Free:
-    """A free variable."""
+    """A free variable of a model, with the input that stands for its value."""
 
     name: str
     rv: Tensor
     symbol: Tensor
-    """Stands for its value in every graph of the reading."""
+    """The input that stands for its value in every graph of the `ModelGraph`."""
     initial: Array
     transform: Any
-    """The model's own, or PyMC's default where the model has none."""
+    """The transform that the model gives it, or PyMC's default where the model gives none."""
 
     @cached_property
     def is_discrete(self) -> bool:
@@ -70,7 +70,7 @@ class Free:
 
 @dataclass(frozen=True, eq=False)
 class Observed:
-    """An observed variable."""
+    """An observed variable of a model, with the data that it had when the model was read."""
 
     name: str
     rv: Tensor
@@ -78,7 +78,7 @@ class Observed:
 
     @property
     def count(self) -> int:
-        """Entries, or rows for a multivariate likelihood."""
+        """The number of observations: entries, or rows if the distribution is multivariate."""
         core = getattr(self.rv.owner.op, "ndim_supp", None) or 0
         if is_kind(self.rv.owner.op, "RandomWalkRV", "AutoRegressiveRV", "GARCH11RV", "EulerMaruyamaRV"):
             core -= 1
@@ -86,11 +86,13 @@ class Observed:
 
 
 def digest(value: Any) -> str:
+    """A hash of the shape and the values of a dense or sparse array."""
     array = np.ascontiguousarray(value.toarray() if hasattr(value, "toarray") else value, dtype=float)
     return hashlib.sha256(repr(array.shape).encode() + array.tobytes()).hexdigest()
 
 
 def observations(model: pm.Model) -> list[Observed]:
+    """The model's observed variables. A model that cannot be read, or whose data are not finite, is refused."""
     refuse_unreadable(model)
     arrays = evaluate([model.rvs_to_values[rv] for rv in model.observed_RVs])
     for rv, array in zip(model.observed_RVs, arrays, strict=True):
@@ -111,7 +113,11 @@ def _initial_values(model: pm.Model) -> list[Array]:
 
 
 class ModelGraph:
-    """What a model says, as graphs whose only inputs are the symbols of its free variables."""
+    """A snapshot of a PyMC model: its variables, its data and the terms of its log density.
+
+    Each free variable has a *symbol*, an input that stands for its value on the natural scale. The graphs here have no
+    other inputs, so changing the model's data later does not change them. `examples` gives each symbol a value.
+    """
 
     def __init__(self, model: pm.Model, written: Sequence[Tensor] | None = None) -> None:
         """`written` is the model's `written_terms`, if the caller has them already."""
@@ -134,8 +140,11 @@ class ModelGraph:
         }
 
     def bind(self, graphs: Sequence[Tensor], others: Mapping[Tensor, Any] | None = None) -> list[Tensor]:
-        """Graphs of the model as graphs of the symbols, and of the inputs that have examples in `others`."""
-        closed = with_safe_powers(widened(frozen(substitute(graphs, self._values))))
+        """Turn graphs of the model's variables into graphs of the symbols, with the data as constants.
+
+        `others` gives an example for each further input that the graphs have.
+        """
+        closed = with_safe_powers(widen_dtypes(freeze_data(substitute(graphs, self._values))))
         return fold(closed, self.examples | dict(others or {}))
 
     @cached_property
@@ -148,7 +157,7 @@ class ModelGraph:
     @cached_property
     def terms(self) -> dict[str, Tensor]:
         """The log density of each variable given its parents, and the value of each potential."""
-        rvs, names, graphs = list(self._values), list(self.written), frozen(list(self.written.values()))
+        rvs, names, graphs = list(self._values), list(self.written), freeze_data(list(self.written.values()))
         for name, graph in zip(names, graphs, strict=True):
             if any(v.owner and is_kind(v.owner.op, "RandomVariable") for v in ancestors([graph])):
                 raise UnsupportedModelError(
@@ -162,7 +171,7 @@ class ModelGraph:
                 graphs[i : i + 1] = substitute(
                     [graphs[i]], {twin: self.examples[twin]} if twin in self.examples else {}
                 )
-        terms = fold(with_safe_powers(widened(graphs)), self.examples)
+        terms = fold(with_safe_powers(widen_dtypes(graphs)), self.examples)
         self._names.update(zip(terms, names, strict=True))
         return dict(zip(names, terms, strict=True))
 
@@ -174,7 +183,7 @@ class ModelGraph:
         return substitute(graphs, {term: graph.astype(term.dtype) for term, graph in zip(used, written, strict=True)})
 
     def given(self, values: Mapping[str, Array]) -> "ModelGraph":
-        """A reading in whose coordinates and draws some free variables are constants. Its `terms` are unchanged."""
+        """A copy in which `bind` and prior draws hold some free variables at these values. `terms` is unchanged."""
         result = copy.copy(self)
         result.fixed = self.fixed | {name: np.asarray(value) for name, value in values.items()}
         rvs = {self.free[name].rv: value for name, value in values.items()}

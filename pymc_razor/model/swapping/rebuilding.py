@@ -20,7 +20,7 @@ def _own_copy(shared: Tensor) -> Tensor:
     return copy
 
 
-def rebuilt(
+def rebuild_model(
     model: pm.Model,
     replace: Callable[[Mapping[str, Tensor]], Mapping[str, Tensor]],
     transforms: Mapping[str, Any],

@@ -6,7 +6,7 @@ import numpy as np
 
 from pymc_razor.array_types import Array, Tensor
 from pymc_razor.compiler.program import Program
-from pymc_razor.compiler.surgery import depends, stabilised, substitute, total
+from pymc_razor.compiler.surgery import depends, stabilise, substitute, total
 from pymc_razor.errors import RazorError, SingularFisherError, quoted
 from pymc_razor.information.matrix import ILL_CONDITIONED, Information, correlation_spectrum
 from pymc_razor.model.coordinates.coordinates import Coordinates
@@ -89,7 +89,7 @@ class Chart:
         self.coordinates = Coordinates(model_graph, [*supports, *self.kept], transforms)
         self.own = sum(support.size for support in supports.values())
         self.kept_draws = self._kept_draws()
-        self._program = Program(self.coordinates.examples, stabilised(self.coordinates.express([matrix, allowed])))
+        self._program = Program(self.coordinates.examples, stabilise(self.coordinates.express([matrix, allowed])))
         self.centre = self._regular_point()
         self.scale = np.ones(self.coordinates.dim)
 

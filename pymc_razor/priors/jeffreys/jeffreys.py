@@ -19,10 +19,10 @@ from pymc_razor.errors import ImproperPriorError, RazorError, UnsupportedModelEr
 from pymc_razor.information.parameters import chosen_names, flat_names, refuse_unfit
 from pymc_razor.information.structure import structure
 from pymc_razor.model.coordinates.coordinates import steps_of
-from pymc_razor.model.data.bambi import unwrapped
+from pymc_razor.model.data.bambi import unwrap_model
 from pymc_razor.model.reading.constraints import constraints_of
 from pymc_razor.model.reading.model_graph import ModelGraph, digest
-from pymc_razor.model.swapping.rebuilding import rebuilt
+from pymc_razor.model.swapping.rebuilding import rebuild_model
 from pymc_razor.model.swapping.staleness import containers_of, describe_divergence
 from pymc_razor.model.swapping.swapped import JeffreysRecord, member, record_of
 from pymc_razor.numerics.core.quiet import quietly
@@ -95,14 +95,14 @@ def _assemble(model: pm.Model, chart: Chart, record: JeffreysRecord, blocks: Seq
         return made
 
     transforms = {name: support.transform() for name, support in record.supports.items()}
-    result = rebuilt(model, members, transforms, keep_initvals=False)
+    result = rebuild_model(model, members, transforms, keep_initvals=False)
     # PyMC cannot copy a model that has an initval, so the kept variables keep theirs only if they must.
     if any(model.rvs_to_initial_values[rv] is not None for rv in model.free_RVs if rv.name not in transforms):
         model_graph = ModelGraph(result)
         ordered = [v for v in model_graph.free.values() if any(is_kind(s, "Ordered") for s in steps_of(v.transform))]
         tied = any(np.any(np.diff(v.initial) == 0) for v in ordered)
         if tied or model_graph.explain_impossible({}):
-            return rebuilt(model, members, transforms, keep_initvals=True)
+            return rebuild_model(model, members, transforms, keep_initvals=True)
     return result
 
 
@@ -170,7 +170,7 @@ def jeffreys(
     >>> round(float(np.exp(volume(swapped).log_volume)), 6)  # 2 sqrt(25)
     10.0
     """
-    model, _ = unwrapped(model)
+    model, _ = unwrap_model(model)
     if record_of(model) is not None:
         raise RazorError("This model already has a Jeffreys prior. Call jeffreys on the original model instead.")
     rng, model_graph = as_generator(random_seed), ModelGraph(model)

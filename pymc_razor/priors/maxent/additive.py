@@ -16,8 +16,8 @@ from pytensor.tensor.elemwise import Elemwise
 
 from pymc_razor.array_types import Array, Tensor
 from pymc_razor.compat import is_kind
+from pymc_razor.compiler.interpreter import perform
 from pymc_razor.compiler.program import evaluate
-from pymc_razor.compiler.rules.rule import perform
 from pymc_razor.priors.maxent.functions import Function, Law
 from pymc_razor.priors.maxent.sampling import base_draws
 

@@ -10,7 +10,7 @@ import pytensor.tensor as pt
 
 from pymc_razor.array_types import Array, Tensor
 from pymc_razor.compiler.program import evaluate
-from pymc_razor.compiler.surgery import frozen
+from pymc_razor.compiler.surgery import freeze_data
 from pymc_razor.errors import RazorError, UnsupportedModelError
 from pymc_razor.model.swapping.support import Support
 from pymc_razor.numerics.core.quiet import quietly
@@ -143,7 +143,7 @@ class Family:
     def checked(self, kind: Parameter, given: Any) -> Tensor:
         """The parameters as a tensor. Numbers that no distribution has are refused."""
         rows = as_rows(kind, given, self.count)
-        if is_fixed(known := frozen([rows])):
+        if is_fixed(known := freeze_data([rows])):
             values = np.array(evaluate(known)[0], float).reshape(-1, self.count)
             if (lacking := self.lacks(kind, values)).any():
                 with quietly():

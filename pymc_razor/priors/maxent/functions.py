@@ -15,10 +15,10 @@ from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.traversal import ancestors, graph_inputs
 
 from pymc_razor.array_types import Array, Tensor
-from pymc_razor.compat import default_transform, inlined, is_kind
+from pymc_razor.compat import HURDLE_RV, default_transform, inner_graph, is_kind
 from pymc_razor.compiler.program import Program, evaluate, fold
-from pymc_razor.compiler.rewrites.widening import widened
-from pymc_razor.compiler.surgery import frozen, stabilised, substitute
+from pymc_razor.compiler.rewrites.widening import widen_dtypes
+from pymc_razor.compiler.surgery import freeze_data, stabilise, substitute
 from pymc_razor.errors import RazorError, UnsupportedModelError
 from pymc_razor.model.reading.model_graph import takes_whole_values
 from pymc_razor.model.reading.refusals import own_ops
@@ -59,7 +59,7 @@ class Function:
 
     @cached_property
     def _program(self) -> Program:
-        return Program({self.x: np.zeros(self.x.type.shape)}, stabilised(self.graphs))
+        return Program({self.x: np.zeros(self.x.type.shape)}, stabilise(self.graphs))
 
     def __call__(self, outcomes: Array) -> Array:
         """A row for each outcome, and a column for each graph, or for each entry of one that is a vector."""
@@ -114,10 +114,10 @@ class Law:
 
 
 def _has_atoms(rv: Tensor) -> bool:
-    if any(is_kind(op, "CensoredRV", "_HurdleRV", "DiracDeltaRV") for op in own_ops(rv, [])):
+    if any(is_kind(op, "CensoredRV", HURDLE_RV, "DiracDeltaRV") for op in own_ops(rv, [])):
         return True
     for node in (v.owner for v in ancestors([rv]) if v.owner):
-        if is_kind(node.op, "CustomSymbolicDistRV") and node.op.inline_logprob and _has_atoms(inlined(node)[0]):
+        if is_kind(node.op, "CustomSymbolicDistRV") and node.op.inline_logprob and _has_atoms(inner_graph(node)[0]):
             return True
         if is_kind(getattr(node.op, "scalar_op", None), "Clip") and not is_fixed(node.inputs[:1]):
             return True
@@ -130,7 +130,7 @@ def read_law(option: str, given: Any) -> Law:
         raise TypeError(f"`{option}` must be a PyMC distribution such as pm.Uniform.dist(0, 1), not {given!r}.")
     if given.name is not None:
         raise RazorError(f"`{option}` is the model's variable {given.name!r}. Pass an unnamed one, made by `.dist`.")
-    (rv,) = frozen([given])
+    (rv,) = freeze_data([given])
     shape = tuple(int(length) for length in constant_fold(tuple(rv.shape)))
     if not 0 < np.prod(shape) <= MOST_ENTRIES:
         raise UnsupportedModelError(f"`{option}` has shape {shape}. It must have from 1 to {MOST_ENTRIES:,} entries.")
@@ -158,7 +158,7 @@ def read_law(option: str, given: Any) -> Law:
             f"The parameters of `{option}` depend on other variables. Give it fixed ones, and put what varies in "
             "the means or the multipliers."
         )
-    (log_densities,) = fold(widened([log_densities]), {x: np.zeros(shape)})
+    (log_densities,) = fold(widen_dtypes([log_densities]), {x: np.zeros(shape)})
     return Law(rv, x, log_densities.astype("float64"), is_discrete, transform is not None)
 
 
@@ -168,7 +168,7 @@ def on_array(function: Callable[[Any], Any], value: Array) -> Array | None:
         with warnings.catch_warnings(action="ignore"):
             result = function(value.copy())
             parts = result if isinstance(result, list | tuple) else [result]
-            tensors = frozen([pt.as_tensor(part) for part in parts]) if any(map(_is_tensor, parts)) else []
+            tensors = freeze_data([pt.as_tensor(part) for part in parts]) if any(map(_is_tensor, parts)) else []
             if result is None or not is_fixed(tensors):
                 return None
             return np.concatenate([np.ravel(part).astype(float) for part in (evaluate(tensors) if tensors else parts)])
@@ -183,8 +183,8 @@ def _is_tensor(given: Any) -> bool:
 def _agrees_on_arrays(function: Callable[[Any], Any], x: Tensor, parts: Sequence[Tensor]) -> bool:
     """NumPy's functions take a tensor for a single object, and some then return nonsense without a complaint."""
     rng, symbol = np.random.default_rng(0), x.type()
-    graphs = frozen(substitute(parts, {x: symbol}))
-    shape = constant_fold(tuple(frozen([x])[0].shape), raise_not_constant=False)
+    graphs = freeze_data(substitute(parts, {x: symbol}))
+    shape = constant_fold(tuple(freeze_data([x])[0].shape), raise_not_constant=False)
     if not is_fixed(graphs, symbol) or any(map(_is_tensor, shape)):
         return True
     for i in range(EXAMPLES):
@@ -214,7 +214,7 @@ def scalars(option: str, function: Callable[[Tensor], Any], x: Tensor) -> list[T
     if not _agrees_on_arrays(function, x, parts):
         raise NotForTensors(f"`{option}` gives other values for a tensor than for an array. {remedy}")
     graphs = []
-    for part in frozen(parts):
+    for part in freeze_data(parts):
         (size,) = constant_fold([part.size]) if part.ndim else (1,)
         graphs += [part.ravel()[i] for i in range(int(size))] if part.ndim else [part]
     return [graph.astype("float64") for graph in graphs]
@@ -234,4 +234,4 @@ def read_function(option: str, function: Callable[[Tensor], Any], law: Law) -> l
             f"`{option}` reads a variable other than its argument. Make it a fixed function, and put what varies in "
             "the means or the multipliers."
         )
-    return fold(widened(graphs), {law.x: np.zeros(law.shape)})
+    return fold(widen_dtypes(graphs), {law.x: np.zeros(law.shape)})

@@ -15,7 +15,14 @@ from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.random.type import RandomType
 
 from pymc_razor.array_types import Array, Tensor
-from pymc_razor.compat import is_kind, register_default_transform, register_logp, register_support_point
+from pymc_razor.compat import (
+    LKJ_CHOLESKY_RV,
+    MIXTURE_RV,
+    is_kind,
+    register_default_transform,
+    register_logp,
+    register_support_point,
+)
 from pymc_razor.compiler.surgery import substitute
 from pymc_razor.errors import ImproperPriorError, RazorError, UnsupportedModelError
 from pymc_razor.model.swapping.support import Support
@@ -29,7 +36,7 @@ from pymc_razor.priors.maxent.functions import is_random
 from pymc_razor.priors.maxent.transforms import transform_for
 
 # The distributions among these Ops' inputs are their parts, and not their parameters.
-_COMPOUNDS = ("_BaseMixtureRV", "CensoredRV", "RandomWalkRV", "AutoRegressiveRV", "_LKJCholeskyCovRV")
+_COMPOUNDS = (MIXTURE_RV, "CensoredRV", "RandomWalkRV", "AutoRegressiveRV", LKJ_CHOLESKY_RV)
 # The corners of `bounds` are tried this share of its width inside, since an end itself may be open.
 INSET = 1e-3
 

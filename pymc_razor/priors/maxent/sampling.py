@@ -9,8 +9,8 @@ from pytensor.graph.traversal import ancestors
 
 from pymc_razor.array_types import Array, Tensor
 from pymc_razor.compat import is_kind
+from pymc_razor.compiler.instructions import Unbatchable
 from pymc_razor.compiler.program import Program
-from pymc_razor.compiler.rules.rule import Unbatchable
 from pymc_razor.priors.maxent.functions import Law
 
 
