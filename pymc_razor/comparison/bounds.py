@@ -17,7 +17,6 @@ from pymc_razor.estimators.run import EvidenceRun, warn_about
 from pymc_razor.execution.threads import threads
 from pymc_razor.model.posterior.posterior import Posterior
 from pymc_razor.model.posterior.rebounding import SIDES, moved, pressure, view_within, volume_within
-from pymc_razor.model.posterior.renormalising import with_parents
 from pymc_razor.model.swapping.support import Support
 from pymc_razor.numerics.core.quiet import quietly
 from pymc_razor.numerics.core.statistics import effective_size
@@ -74,7 +73,7 @@ def _is_tied(density: Posterior) -> bool:
         return False
     swapped = density.record.supports
     cut = [name for term in density.prior_potentials for name in density.model_graph.parents(term)]
-    return bool(density.record.given) or not with_parents(density.model_graph, cut, swapped).isdisjoint(swapped)
+    return bool(density.record.given) or not density.model_graph.with_parents(cut, swapped).isdisjoint(swapped)
 
 
 def bounds_sensitivity(

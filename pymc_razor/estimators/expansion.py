@@ -13,10 +13,11 @@ from pymc_razor.model.coordinates.density import CompiledDensity
 from pymc_razor.model.posterior.compiled import CompiledPosterior
 from pymc_razor.model.posterior.posterior import Posterior
 from pymc_razor.model.posterior.rebounding import continued
+from pymc_razor.numerics.core.differences import quadratic_at
 from pymc_razor.numerics.core.target import Budget, Target, log_sum_exp
 from pymc_razor.numerics.laplace.ridge import along_ridge
 from pymc_razor.numerics.laplace.saddle import correction
-from pymc_razor.numerics.search.modes import Mode, Search, newton_refine, slope
+from pymc_razor.numerics.search.modes import Mode, Search, newton_refine
 
 # A boundary counts when it cuts off more than this share of the peak.
 CUT_SHARE = 5e-4
@@ -138,11 +139,9 @@ class Expansion:
 
     def _is_ridge(self, peak: Mode) -> bool:
         """Whether the likelihood is flat in exactly one direction."""
-        offsets = 1e-3 * peak.shape.factor.T
         likelihood = self.budget.metered(self.likelihood(self.view))
-        gradients = slope(likelihood, peak.shape.factor, 1e-4)(peak.shape.centre + np.vstack([-offsets, offsets]))[1]
-        hessian = (gradients[: self.dim] - gradients[self.dim :]) / 2e-3
-        return bool(np.sum(np.abs(np.linalg.eigvalsh(hessian + hessian.T)) / 2 < RIDGE_SHARE) == 1)
+        curvature = quadratic_at(likelihood, peak.shape.centre, peak.shape.factor, 1e-3, 1e-4).curvature
+        return bool(np.sum(np.abs(np.linalg.eigvalsh(curvature)) < RIDGE_SHARE) == 1)
 
     def _on_ridge(self, point: Array) -> Saddle | None:
         found = along_ridge(self.posterior, point, self.view.search_density.scale)

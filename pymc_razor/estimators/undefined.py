@@ -8,6 +8,7 @@ from pymc_razor.array_types import Array
 from pymc_razor.diagnostics import Diagnostic, failed
 from pymc_razor.model.audits.density import rounded_otherwise
 from pymc_razor.model.posterior.compiled import CompiledPosterior
+from pymc_razor.numerics.core.bisection import bisect
 from pymc_razor.numerics.core.target import Integral
 
 # A density this many nats below that of the posterior's draws holds no mass that matters.
@@ -23,12 +24,7 @@ def _edges(
     view: CompiledPosterior, inside: Array, points: Array, is_defined: Callable[[Array], Array]
 ) -> tuple[Array, Array]:
     """The last defined and the first undefined points on the way from `inside` to each undefined one."""
-    near, far = np.broadcast_to(inside, points.shape), points
-    for _ in range(BISECTIONS):
-        middle = (near + far) / 2
-        defined = is_defined(view.joint.value(middle))[:, None]
-        near, far = np.where(defined, middle, near), np.where(defined, far, middle)
-    return near, far
+    return bisect(lambda x: is_defined(view.joint.value(x))[:, None], inside, points, BISECTIONS)
 
 
 def _explained(view: CompiledPosterior, point: Array) -> str:

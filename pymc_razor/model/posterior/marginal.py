@@ -27,9 +27,8 @@ def prior_view(
     """The prior of some variables and of all that it depends on. The rest integrates to one."""
     model_graph, swapped = density.model_graph, list(density.record.supports) if density.record else []
     wanted = list(names)
-    needed = {*wanted, *(name for term in density.prior_potentials for name in model_graph.parents(term))}
-    while more := {p for n in needed for p in model_graph.parents(n) + swapped * (n in swapped)} - needed:
-        needed |= more
+    cut_names = [name for term in density.prior_potentials for name in model_graph.parents(term)]
+    needed = model_graph.with_parents([*wanted, *cut_names], swapped)
     if tied := [name for name in shared if name in needed]:
         raise ImproperPriorError(
             f"The prior of {quoted(wanted)} is tied to the shared {quoted(tied)}, so it has no marginal of its own. "

@@ -17,7 +17,7 @@ from pymc_razor.model.coordinates.recentring import recentring
 from pymc_razor.model.coordinates.straightening import straightening
 from pymc_razor.model.posterior.compiled import CompiledPosterior
 from pymc_razor.model.posterior.constants import constant_of, observed_constant, refuse_improper
-from pymc_razor.model.posterior.renormalising import prior_mass, with_parents
+from pymc_razor.model.posterior.renormalising import prior_mass
 from pymc_razor.model.posterior.sharing import shared_prior
 from pymc_razor.model.reading.constraints import constraints_of
 from pymc_razor.model.reading.model_graph import ModelGraph
@@ -69,7 +69,7 @@ class Posterior:
         _refuse_large(sum(model_graph.free[name].initial.size for name in self.names))
         cut = [name for term in prior_potentials for name in model_graph.parents(term)]
         refuse_improper(model_graph, [*shared, *cut])
-        self._cut = with_parents(model_graph, cut, self.record.supports if self.record else ())
+        self._cut = model_graph.with_parents(cut, self.record.supports if self.record else ())
         if tied := [name for name in shared if name in self._cut]:
             raise UnsupportedModelError(
                 f"The improper prior of the shared {quoted(tied)} cannot be renormalised with "
@@ -134,7 +134,7 @@ class Posterior:
         swapped = self.record.supports if self.record else ()
         inexact = [name for name, constant in self._constants.items() if constant.error or name in swapped]
         return self._measured(
-            self._cut | with_parents(self.model_graph, [] if self.shared else inexact, swapped), precision
+            self._cut | self.model_graph.with_parents([] if self.shared else inexact, swapped), precision
         )
 
 

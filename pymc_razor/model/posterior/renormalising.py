@@ -1,6 +1,6 @@
 """The mass of a prior of which Potentials are a part."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from scipy import stats
@@ -22,14 +22,6 @@ MOST_BATCHES = 1024
 SMALLEST_COUNTED = 0.01
 # Up to this dimension integrating is more exact than counting.
 MOST_INTEGRATED = 3
-
-
-def with_parents(model_graph: ModelGraph, names: Iterable[str], together: Collection[str] = ()) -> set[str]:
-    """Some free variables and all that their priors depend on. Those that are `together` share one prior."""
-    needed = set(names)
-    while more := {p for n in needed for p in [*model_graph.parents(n), *(together if n in together else ())]} - needed:
-        needed |= more
-    return needed
 
 
 def _integrated(view: CompiledPosterior, potentials: Sequence[str], precision: float) -> tuple[float, float]:

@@ -3,7 +3,7 @@
 import copy
 import hashlib
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -196,6 +196,14 @@ class ModelGraph:
         """The other free variables on which a term depends."""
         found = set(ancestors([self.terms[name]]))
         return [free.name for free in self.free.values() if free.symbol in found and free.name != name]
+
+    def with_parents(self, names: Iterable[str], together: Collection[str] = ()) -> set[str]:
+        """Some free variables and all that their priors depend on. Those that are `together` share one prior."""
+        found, new = set[str](), set(names)
+        while new:
+            found |= new
+            new = {p for name in new for p in (*self.parents(name), *(together if name in together else ()))} - found
+        return found
 
     @cached_property
     def in_order(self) -> list[Free]:

@@ -1,4 +1,7 @@
-"""Where a condition changes, to the last digit."""
+"""Bisection for the place where a condition changes, for many brackets at once.
+
+SciPy's root finders need a continuous function, and these conditions are walls and jumps.
+"""
 
 from collections.abc import Callable
 
@@ -22,10 +25,16 @@ def middle(first: Array, second: Array) -> Array:
     return _float((a >> 1) + (b >> 1) + (a & b & 1))
 
 
-def bisect(holds: Callable[[Array], Array], inside: Array, outside: Array) -> tuple[Array, Array]:
-    """Neighbouring floats between each pair of points, of which the condition holds at the first only."""
+def bisect(
+    holds: Callable[[Array], Array], inside: Array, outside: Array, halvings: int | None = None
+) -> tuple[Array, Array]:
+    """Narrow each bracket, so that the condition still holds at its first end and fails at its second.
+
+    By default the ends become neighbouring floats, however wide the bracket was. With `halvings`, its length is
+    halved so many times. The ends may then be points as rows, if `holds` returns a column.
+    """
     a, b = np.array(inside, float), np.array(outside, float)
-    for _ in range(65):
-        found = holds(between := middle(a, b))
+    for _ in range(halvings or 65):
+        found = holds(between := (a + b) / 2 if halvings else middle(a, b))
         a, b = np.where(found, between, a), np.where(found, b, between)
     return a, b

@@ -8,13 +8,14 @@ import numpy as np
 from scipy import special
 
 from pymc_razor.array_types import Array
+from pymc_razor.numerics.core.differences import quadratic_at
 from pymc_razor.numerics.core.fitting import tail_dof
 from pymc_razor.numerics.core.proposals import SearchDensity, Student
 from pymc_razor.numerics.core.stretching import Stretch
 from pymc_razor.numerics.core.target import Budget, Target
 from pymc_razor.numerics.search.clues import Clues
 from pymc_razor.numerics.search.clues import search as search_with
-from pymc_razor.numerics.search.modes import Mode, Search, batched_bfgs, find_modes, newton_refine, slope
+from pymc_razor.numerics.search.modes import Mode, Search, batched_bfgs, find_modes, newton_refine
 
 # Global searches are at most this ratio of sample sizes apart, once there is more than one peak.
 SEARCH_RATIO = 30.0
@@ -128,14 +129,11 @@ def _until(target: Target, peak: Mode) -> Target:
 
 def _is_near_top(target: Target, point: Array, scale: Array) -> bool:
     """Whether Newton's step from `point` gains less than a nat. A climb that merely ran out of steps has more to go."""
-    factor = np.diag(scale)
-    offsets = 1e-6 * np.vstack([np.zeros(target.dim), factor, -factor])
-    gradients = slope(target, factor, 1e-5)(point + offsets)[1]
-    hessian = (gradients[1 + target.dim :] - gradients[1 : 1 + target.dim]) / 2e-6
-    if not np.isfinite(hessian).all():
+    local = quadratic_at(target, point, np.diag(scale), 1e-6, 1e-5)
+    if not np.isfinite(local.curvature).all():
         return False
-    values, vectors = np.linalg.eigh((hessian + hessian.T) / 2)
-    return bool(values[0] > 0 and np.sum((gradients[0] @ vectors) ** 2 / values) < 2)
+    values, vectors = np.linalg.eigh(local.curvature)
+    return bool(values[0] > 0 and np.sum((local.gradient @ vectors) ** 2 / values) < 2)
 
 
 def _bumps(target: Target, search: Search, search_density: SearchDensity) -> Array:

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import special
 
 from pymc_razor.array_types import Array
+from pymc_razor.numerics.core.bisection import bisect
 from pymc_razor.numerics.core.target import log_sum_exp
 from pymc_razor.numerics.quadrature.expectation import Family, Moments, moments
 
@@ -63,12 +64,13 @@ def poisson_moments(a: Array) -> Moments:
 def _binomial(logits: Array, tau: Array, trials: Array) -> Moments:
     outcomes = np.array(list(itertools.product(*(range(n + 1) for n in trials))))
     totals, scale = np.arange(trials.sum() + 1), tau[:, None]
+
+    def chances(e: Array) -> Array:
+        return special.expit(logits[:, None] + (scale * e)[..., None])
+
     low, high = scale * (totals - trials.sum()), scale * totals
-    for _ in range(BISECTIONS):
-        peak = (low + high) / 2
-        p = special.expit(logits[:, None] + (scale * peak)[..., None])
-        rising = scale * (totals - p @ trials) > peak
-        low, high = np.where(rising, peak, low), np.where(rising, high, peak)
+    peak = bisect(lambda e: scale * (totals - chances(e) @ trials) > e, low, high, BISECTIONS)[0]
+    p = chances(peak)
     width = (1 + scale**2 * ((p * (1 - p)) @ trials)) ** -0.5
     e = peak[..., None] + width[..., None] * _OFFSETS
     shift = scale[..., None] * e

@@ -11,9 +11,10 @@ import scipy.integrate
 import scipy.linalg
 
 from pymc_razor.array_types import Array
+from pymc_razor.numerics.core.differences import quadratic_at
 from pymc_razor.numerics.core.target import Target
 from pymc_razor.numerics.laplace.saddle import correction
-from pymc_razor.numerics.search.modes import Mode, newton_refine, slope
+from pymc_razor.numerics.search.modes import Mode, newton_refine
 
 MOST_STEPS = 400
 # The curve may turn by this angle, and its cross-section change by this many nats, in one step.
@@ -34,11 +35,11 @@ class Section:
     correction: float
 
 
-def _hessian(target: Target, point: Array, step: float) -> Array:
-    offsets = step * np.eye(target.dim)
-    gradients = slope(target, np.eye(target.dim), step)(np.vstack([point - offsets, point + offsets]))[1]
-    hessian = (gradients[: target.dim] - gradients[target.dim :]) / (2 * step)
-    return (hessian + hessian.T) / 2
+def _principal_axes(target: Target, point: Array, step: float) -> tuple[Array, Array]:
+    """The sizes of the principal curvatures at a point, the softest first, and their directions as columns."""
+    values, vectors = np.linalg.eigh(quadratic_at(target, point, np.eye(target.dim), step, step).curvature)
+    order = np.argsort(np.abs(values))
+    return np.abs(values[order]), vectors[:, order]
 
 
 def _section(target: Target, point: Array, tangent: Array, across: Array) -> Section | None:
@@ -49,8 +50,7 @@ def _section(target: Target, point: Array, tangent: Array, across: Array) -> Sec
     if mode is None:
         return None
     peak, across = point + basis @ mode.shape.centre, basis @ mode.shape.factor
-    values, vectors = np.linalg.eigh(_hessian(target, peak, 1e-3 * np.linalg.norm(across, axis=0).min()))
-    softest = vectors[:, np.argmin(np.abs(values))]
+    softest = _principal_axes(target, peak, 1e-3 * np.linalg.norm(across, axis=0).min())[1][:, 0]
     return Section(peak, softest * np.sign(softest @ tangent), across, mode.log_mass, correction(plane, mode))
 
 
@@ -87,9 +87,7 @@ def along_ridge(target: Target, point: Array, scale: Array) -> tuple[Array, floa
     if target.dim < 2:
         return None
     scaled = target.mapped(point, np.diag(scale))
-    values, vectors = np.linalg.eigh(_hessian(scaled, np.zeros(target.dim), 1e-6))
-    order = np.argsort(np.abs(values))
-    values, vectors = np.abs(values[order]), vectors[:, order]
+    values, vectors = _principal_axes(scaled, np.zeros(target.dim), 1e-6)
     first = (
         _section(scaled, np.zeros(target.dim), vectors[:, 0], vectors[:, 1:] / np.sqrt(values[1:]))
         if values[1] > 0

@@ -13,8 +13,9 @@ from collections.abc import Callable
 import numpy as np
 
 from pymc_razor.array_types import Array
+from pymc_razor.numerics.core.differences import quadratic_at, slope
 from pymc_razor.numerics.core.target import Target
-from pymc_razor.numerics.search.modes import Mode, slope
+from pymc_razor.numerics.search.modes import Mode
 
 # In standard deviations. Richardson's rule on this step and its half leaves an error of order step^4.
 STEP = 0.1
@@ -39,7 +40,7 @@ def _energy_derivatives(target: Target, mode: Mode) -> tuple[Array, Array]:
 
     at_peak = force(np.zeros((1, dim)))
     # Its error is divided by step^2 below, so it is extrapolated too.
-    coarse, fine = ((force(h * axes) - force(-h * axes)) / (2 * h) for h in (STEP / 5, STEP / 10))
+    coarse, fine = (quadratic_at(target, centre, factor, h, 1e-3).curvature for h in (STEP / 5, STEP / 10))
     hessian = (4 * fine - coarse) / 3
 
     def differences(h: float) -> tuple[Array, Array]:

@@ -1,12 +1,13 @@
 """A global search for the peaks of a density."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import stats
 
 from pymc_razor.array_types import Array
+from pymc_razor.numerics.core.differences import quadratic_at, slope
 from pymc_razor.numerics.core.fitting import tail_dof
 from pymc_razor.numerics.core.proposals import SearchDensity, Student
 from pymc_razor.numerics.core.target import Budget, Target
@@ -46,21 +47,6 @@ class Search:
     """Whether the highest point is a smooth peak, and more starts are unlikely to find another."""
     highest: Array
     """The highest point seen, whether or not it is a smooth peak."""
-
-
-def slope(target: Target, factor: Array, step: float) -> Callable[[Array], tuple[Array, Array]]:
-    """Values and derivatives along the columns of `factor`, by differences if there is no gradient."""
-
-    def derivatives(x: Array) -> tuple[Array, Array]:
-        if target.gradient is not None:
-            values, gradients = target.gradient(x)
-            return values, gradients @ factor
-        offsets = np.vstack([np.zeros(target.dim), step * factor.T, -step * factor.T])
-        values = target.value((x[:, None] + offsets).reshape(-1, target.dim)).reshape(len(x), -1)
-        differences = (values[:, 1 : target.dim + 1] - values[:, target.dim + 1 :]) / (2 * step)
-        return values[:, 0], np.nan_to_num(differences, posinf=0.0, neginf=0.0)
-
-    return derivatives
 
 
 def batched_bfgs(target: Target, x: Array, scale: Array, iterations: int = 150) -> tuple[Array, Array, Array]:
@@ -109,27 +95,25 @@ def batched_bfgs(target: Target, x: Array, scale: Array, iterations: int = 150) 
 def newton_refine(target: Target, x: Array, factor: Array) -> Mode | None:
     """Newton's method, re-whitening as it goes. None if it does not settle on a smooth peak."""
     dim = target.dim
-    offsets = np.vstack([np.zeros(dim), HESSIAN_STEP * np.eye(dim), -HESSIAN_STEP * np.eye(dim)])
     lengths, settled = 0.3 ** np.arange(10), 0
     for _ in range(25):
-        log_densities, gradients = slope(target, factor, 1e-4)(x + offsets @ factor.T)
-        hessian = (gradients[dim + 1 :] - gradients[1 : dim + 1]) / (2 * HESSIAN_STEP)
-        if not np.isfinite(log_densities[0]) or not np.isfinite(hessian).all():
+        local = quadratic_at(target, x, factor, HESSIAN_STEP, 1e-4)
+        if not np.isfinite(local.value) or not np.isfinite(local.curvature).all():
             return None
         # Differences of the gradient mean nothing if they step over the peak, or over a wall.
-        too_long = ~(2 * log_densities[0] - log_densities[1 : dim + 1] - log_densities[dim + 1 :] < 0.01)
+        too_long = ~(local.falls < 0.01)
         if too_long.any():
             factor = np.where(too_long, factor / 100, factor)
             continue
-        values, vectors = np.linalg.eigh((hessian + hessian.T) / 2)
+        values, vectors = np.linalg.eigh(local.curvature)
         change = vectors / np.sqrt(np.maximum(np.abs(values), 1e-4))
-        factor, newton = factor @ change, gradients[0] @ change
+        factor, newton = factor @ change, local.gradient @ change
         size = float(np.linalg.norm(newton))
         # Twice, so that the Hessian is the one at the peak itself.
         settled = settled + 1 if values[0] > 0.9 and values[-1] < 1.1 and size < 1e-4 else 0
         if settled == 2:
             shape = Student(x + factor @ newton, factor, tail_dof(dim))
-            return Mode(shape, float(log_densities[0]) + size**2 / 2)
+            return Mode(shape, local.value + size**2 / 2)
         trials = x + lengths[:, None] * (factor @ newton)
         # Close to the peak the gain is lost in rounding, and the full step is right.
         x = trials[0 if size < 1e-2 else np.argmax(target.value(trials))]

@@ -24,14 +24,6 @@ BATCH = 8
 SINGULAR = 3e-15
 
 
-def _ancestry(model_graph: ModelGraph, names: Sequence[str]) -> list[str]:
-    found = set(names)
-    for variable in reversed(model_graph.in_order):
-        if variable.name in found:
-            found.update(model_graph.parents(variable.name))
-    return [name for name in model_graph.free if name in found]
-
-
 def _entry_names(supports: Mapping[str, Support]) -> list[str]:
     return [
         f"{name}{list(index) if index else ''}"
@@ -84,7 +76,8 @@ class Chart:
         self.model_graph, self.supports, self.rng = model_graph, supports, rng
         matrix = information.matrix(list(supports))
         kept = [n for n, v in model_graph.free.items() if n not in supports and depends(matrix + allowed, {v.symbol})]
-        self.kept = [name for name in _ancestry(model_graph, kept) if name not in supports]
+        needed = model_graph.with_parents(kept)
+        self.kept = [name for name in model_graph.free if name in needed and name not in supports]
         transforms = {name: support.transform() for name, support in supports.items()}
         self.coordinates = Coordinates(model_graph, [*supports, *self.kept], transforms)
         self.own = sum(support.size for support in supports.values())

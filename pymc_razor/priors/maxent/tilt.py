@@ -38,16 +38,14 @@ CHECKED, LARGEST_EXPONENT = 9, 300
 
 
 def _hyperparameters(model_graph: ModelGraph, multipliers: Tensor) -> list[str]:
-    found = {name for name, free in model_graph.free.items() if depends(multipliers, {free.symbol})}
-    while True:
-        more = {parent for name in found for parent in model_graph.parents(name)}
-        for op in (model_graph.free[name].rv.owner.op for name in found):
-            if isinstance(op, JeffreysRV):
-                refuse_infinite(op.record)
-                more |= set(op.record.supports)
-        if more <= found:
-            return [name for name in model_graph.free if name in found]
-        found |= more
+    """The free variables that the multipliers depend on, and all that their priors depend on."""
+    read = [name for name, free in model_graph.free.items() if depends(multipliers, {free.symbol})]
+    ops = {name: free.rv.owner.op for name, free in model_graph.free.items()}
+    swapped = {name: op.record for name, op in ops.items() if isinstance(op, JeffreysRV)}
+    found = model_graph.with_parents(read, swapped)
+    for name in found.intersection(swapped):
+        refuse_infinite(swapped[name])
+    return [name for name in model_graph.free if name in found]
 
 
 def _integral(view: CompiledPosterior) -> tuple[float, float]:
