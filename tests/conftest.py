@@ -5,6 +5,13 @@ from matplotlib import pyplot
 matplotlib.use("Agg")
 
 
+def pytest_configure(config):
+    """Plain `pytest` runs the quick suite. With `-m` in `addopts`, a slow test would not run even when it is named."""
+    has_marks = any(argument.startswith("-m") for argument in config.invocation_params.args)
+    if config.args_source is not pytest.Config.ArgsSource.ARGS and not has_marks:
+        config.option.markexpr = "not slow"
+
+
 @pytest.fixture(autouse=True)
 def _close_figures():
     yield

@@ -12,6 +12,8 @@ from scipy import stats
 
 from pymc_razor.model.posterior.posterior import posterior_of
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parent.parent
 PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```python" in page.read_text()]
 # By two-dimensional quadrature of the closed-form likelihoods and determinants.

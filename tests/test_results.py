@@ -159,6 +159,7 @@ def test_any_labels_can_be_saved_even_over_the_open_file(tmp_path):
     assert posterior["km\N{DIVISION SLASH}h"].values.tolist() == ["a/b", "c"]
 
 
+@pytest.mark.slow
 def test_the_ragged_statistics_of_sample_smc_are_saved(tmp_path):
     stages = np.array([[0.1, 1], [0.2, 0.5, 1]], dtype=object)
     statistics = xr.Dataset({"beta": ("chain", stages), "rate": ("chain", np.array([0.5, 1], dtype=object))})

@@ -14,6 +14,8 @@ import pymc_razor as pmr
 from pymc_razor.compat import arviz_data, arviz_groups
 from tests.judging import QUIET
 
+pytestmark = pytest.mark.slow
+
 X = np.random.default_rng(0).normal(size=(15, 2))
 Y = X @ [0.6, 0.3] + np.random.default_rng(1).normal(size=15)
 SUBSETS = {"+".join(s) or "none": list(s) for n in range(3) for s in itertools.combinations("ab", n)}

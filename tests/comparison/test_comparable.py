@@ -14,6 +14,8 @@ import pymc_razor as pmr
 from pymc_razor.comparison.entries import prepared
 from tests.judging import QUIET
 
+pytestmark = pytest.mark.slow
+
 RNG = np.random.default_rng(5)
 COUNTS = np.array([0, 3, 1, 0, 6, 2, 2, 4])
 RAIN = np.array([0.0, 1.3, 0.0, 0.4, 2.5, 2.5, 0.9])

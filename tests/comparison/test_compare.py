@@ -87,6 +87,7 @@ def test_bad_input(models, options, error, message):
         pmr.compare(models(cases.normal_mean()[0]), **options)
 
 
+@pytest.mark.slow
 def test_model_probabilities_average_to_the_prior_ones():
     """With data drawn from either model, a right posterior probability has the prior one as its mean."""
     rng, weights = np.random.default_rng(0), []
@@ -132,6 +133,7 @@ def assert_bayes_factor(result, exact):
     assert abs(result.log_bf - exact) <= 4 * result.error + 1e-4
 
 
+@pytest.mark.slow
 def test_a_common_bound_that_decides_the_outcome():
     with pytest.warns(pmr.BoundsWarning, match="lower bound of 'sigma'.*by 2.1.*blocks"):
         result = pmr.bayes_factor(sleep(True), sleep(False), **QUIET)
@@ -139,6 +141,7 @@ def test_a_common_bound_that_decides_the_outcome():
     assert result.reading == "positive evidence for the second model"
 
 
+@pytest.mark.slow
 def test_blocks_and_shared_remove_that_dependence():
     exact = sleep_evidence(True, 1) - sleep_evidence(False, 1)
     with warnings.catch_warnings():
@@ -150,6 +153,7 @@ def test_blocks_and_shared_remove_that_dependence():
     assert table.loc["none", "log_bf"] == pytest.approx(-exact, abs=4 * table.loc["none", "log_bf_error"])
 
 
+@pytest.mark.slow
 def test_the_paired_t_test():
     """Rouder et al. (2009). R's BayesFactor gives 17.25888 for these data."""
 
@@ -186,6 +190,7 @@ def test_a_posterior_that_presses_on_a_bound():
     assert result.log_evidence == pytest.approx(sleep_evidence(True, 2, mu=(-10, 1.5)), abs=4 * result.error)
 
 
+@pytest.mark.slow
 def test_bounds_sensitivity():
     with pytest.warns(pmr.BoundsWarning, match="presses"):
         table = pmr.bounds_sensitivity(

@@ -12,6 +12,8 @@ import pymc_razor as pmr
 from pymc_razor.model.posterior import growth
 from tests.judging import QUIET, log_integral
 
+pytestmark = pytest.mark.slow
+
 Y = np.array([0.9, 2.1, 1.4, -0.2, 1.7, 0.6, 1.1, 2.6])
 
 

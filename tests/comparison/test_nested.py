@@ -9,6 +9,8 @@ import pymc_razor as pmr
 from tests import cases
 from tests.judging import QUIET
 
+pytestmark = pytest.mark.slow
+
 MEANS = np.array([0.2, 0.9, 0.7])
 SLEEP = np.array([1.2, 2.4, 1.3, 1.3, 0.0, 1.0, 1.8, 0.8, 4.6, 1.4])
 

@@ -25,6 +25,8 @@ from pymc_razor.numerics.sampling.moves import Path
 from tests.awkward import CASES, Y, gaussian
 from tests.judging import QUIET, assert_right, flags, log_integral
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_wrong_rule_in_the_compiler(monkeypatch):
     monkeypatch.setitem(elementwise._SCALAR, "Sinh", lambda x: 1.01 * np.sinh(x))

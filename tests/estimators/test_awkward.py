@@ -11,6 +11,8 @@ import pymc_razor as pmr
 from tests.awkward import CASES, Y, gaussian
 from tests.judging import METHODS, QUIET, assert_right, flags
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("name", CASES)
 def test_awkward_models(name):

@@ -74,6 +74,7 @@ def test_draws_that_are_too_few_for_the_precision_are_continued(model):
     assert_right(result, EXACT)
 
 
+@pytest.mark.slow
 def test_draws_from_pymcs_own_smc(model):
     draws = pm.sample_smc(500, model=model, chains=2, cores=1, compile_kwargs={"mode": "FAST_COMPILE"}, **QUIET)
     assert_right(pmr.evidence(model, draws, **QUIET), EXACT)
@@ -116,6 +117,7 @@ def test_a_few_divergences_are_forgiven_only_if_our_own_chains_confirm_the_estim
         assert flags(flagged(model, draws)) == {"divergences"}
 
 
+@pytest.mark.slow
 def test_overlap():
     with pm.Model() as model:
         pm.Gamma("mu", 0.5, 1, shape=100)

@@ -21,6 +21,8 @@ from pymc_razor.model.posterior.posterior import posterior_of
 from tests import cases
 from tests.judging import METHODS, QUIET, assert_right, log_integral
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("case", cases.REGULAR)
 def test_regular_models(case):

@@ -34,6 +34,7 @@ def test_threads_give_the_same_table(models):
         )
 
 
+@pytest.mark.slow
 def test_a_cluster_gives_the_same_table(models):
     from distributed import Client, LocalCluster
 
@@ -44,6 +45,7 @@ def test_a_cluster_gives_the_same_table(models):
     pd.testing.assert_frame_equal(table, pmr.compare(models, **QUIET), check_exact=True)
 
 
+@pytest.mark.slow
 def test_custom_distributions_reach_a_worker_with_the_data_that_they_have_now():
     with pm.Model() as model:
         shift = pm.Data("shift", 0.0)
@@ -81,6 +83,7 @@ class Fatal:
         return os._exit, (1,)
 
 
+@pytest.mark.slow
 def test_a_worker_that_dies_loses_only_its_own_model(models):
     doomed = cases.normal_mean()[0]
     doomed.cargo = Fatal()

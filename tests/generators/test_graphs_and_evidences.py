@@ -6,6 +6,8 @@ import pytest
 
 from tests.generators import evidences, graphs
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("first", range(0, 60, 10))

@@ -4,6 +4,8 @@ import pytest
 
 from tests.generators.information import trial
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("seed", range(20))
 def test_the_information_is_right(seed):

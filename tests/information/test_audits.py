@@ -12,7 +12,7 @@ from pymc_razor.information import layers, likelihoods, mixing, random_effects
 from pymc_razor.information.terms import Term, scaled
 from pymc_razor.model.latent import groups
 
-pytestmark = pytest.mark.filterwarnings("error:The closed form")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error:The closed form")]
 
 X, GROUP, ONES = np.linspace(0.5, 3, 8), np.array([0, 0, 1, 1, 1, 2, 3, 3]), np.ones(8)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+import pytest
 from pymc.distributions.shape_utils import change_dist_size
 
 import pymc_razor as pmr
@@ -15,6 +16,8 @@ from pymc_razor.information.general import rules_in
 from pymc_razor.information.structure import structure
 from pymc_razor.model.reading.model_graph import ModelGraph
 from tests.distributions import UNIVARIATE
+
+pytestmark = pytest.mark.slow
 
 PAGE = Path(__file__).parents[2] / "docs" / "likelihoods.md"
 TABLE = re.compile(r"(?<=<!-- table -->\n).*(?=<!-- end of table -->)", re.DOTALL)

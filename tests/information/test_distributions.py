@@ -12,6 +12,8 @@ import pymc_razor as pmr
 from pymc_razor.information import likelihoods
 from tests.distributions import UNIVARIATE
 
+pytestmark = pytest.mark.slow
+
 PLAIN = pytensor.compile.Mode("py", "merge")
 WITHOUT_INFORMATION = {"Uniform", "DiscreteUniform", "HyperGeometric"}
 CLOSED = ["Normal", "Gamma", "InverseGamma", "Beta", "Weibull", "StudentT", "NegativeBinomial", "Geometric"]

@@ -12,6 +12,8 @@ from scipy import special, stats
 import pymc_razor as pmr
 from tests.judging import QUIET, assert_right, assert_volume, log_integral
 
+pytestmark = pytest.mark.slow
+
 GROUP, OTHER = np.array([0, 0, 0, 1, 2, 2, 3]), np.array([0, 1, 2, 0, 1, 2, 2])
 X = np.linspace(-1, 1, 7)
 SAME, SAME_OTHER = GROUP[:, None] == GROUP, OTHER[:, None] == OTHER

@@ -9,6 +9,8 @@ from pymc_razor.compat import arviz_groups
 from pymc_razor.model.data.bambi import unwrap_model
 from tests.judging import QUIET, assert_right, log_integral
 
+pytestmark = pytest.mark.slow
+
 RNG = np.random.default_rng(0)
 DATA = pd.DataFrame({"x": RNG.normal(10, 1, 48), "kind": list("abc") * 16, "g": np.repeat(list("stuvwxyz"), 6)})
 DATA["y"] = 0.5 * DATA["x"] + np.repeat(RNG.normal(size=8), 6) + RNG.normal(size=48)

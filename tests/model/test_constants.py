@@ -14,6 +14,8 @@ from pymc_razor.compat import PYMC_5
 from tests.distributions import UNIVARIATE
 from tests.judging import METHODS, QUIET, assert_right
 
+pytestmark = pytest.mark.slow
+
 RING = np.roll(np.eye(4), 1, axis=0).astype(int) + np.roll(np.eye(4), -1, axis=0).astype(int)
 COV = np.array([[1.0, 0.5], [0.5, 2.0]])
 ORDERED = {"transform": transforms.ordered, "initval": np.array([0.1, 0.4, 0.8])}

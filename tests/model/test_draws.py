@@ -15,6 +15,8 @@ from pymc_razor.compat import arviz_data, arviz_groups
 from pymc_razor.model.data import draws
 from tests.judging import QUIET, assert_right
 
+pytestmark = pytest.mark.slow
+
 Y = np.array([1.1, 0.2, 1.9])
 SAMPLE = {"tune": 300, "chains": 2, "cores": 1, "compute_convergence_checks": False, **QUIET}
 

@@ -8,6 +8,8 @@ from scipy import optimize, special, stats
 import pymc_razor as pmr
 from tests.planning.families import built, coin, coin_razor, fair, linear, linear_razor
 
+pytestmark = pytest.mark.slow
+
 
 def roots(gap, high=1e7):
     n = np.geomspace(1, high, 1500)

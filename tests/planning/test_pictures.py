@@ -11,6 +11,8 @@ from scipy import stats
 import pymc_razor as pmr
 from tests.planning.families import coin, coin_razor, fair, normal
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 HEADS, N = stats.bernoulli(0.6), np.geomspace(1, 1000, 40)
 # The root of the two closed forms' difference.

@@ -29,6 +29,8 @@ from tests.planning.families import (
     normal_razor,
 )
 
+pytestmark = pytest.mark.slow
+
 N = SIZES
 
 

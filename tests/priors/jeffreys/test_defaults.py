@@ -11,6 +11,8 @@ from pymc_razor.model.latent.scaled import scaled_normals
 from pymc_razor.model.reading.model_graph import ModelGraph
 from tests.judging import QUIET, assert_right, assert_volume
 
+pytestmark = pytest.mark.slow
+
 X, GROUP = np.linspace(-1, 1, 6), np.array([0, 0, 1, 1, 2, 2])
 
 

@@ -14,6 +14,8 @@ from scipy import optimize, special, stats
 import pymc_razor as pmr
 from tests.judging import QUIET, assert_right, log_integral
 
+pytestmark = pytest.mark.slow
+
 X = np.linspace(-1, 1, 12)
 Y = np.random.default_rng(0).normal(2 * X, 0.5)
 BOUNDS = {"slope": (-20, 20), "sigma": (0.05, 10)}

@@ -11,6 +11,8 @@ from scipy import special, stats
 import pymc_razor as pmr
 from tests.judging import QUIET, assert_volume, log_integral
 
+pytestmark = pytest.mark.slow
+
 ORDERED = pm.distributions.transforms.ordered
 X = np.random.default_rng(0).normal(size=(30, 19))
 YEARS = np.vander(np.arange(1990.0, 2020), 3)

@@ -15,6 +15,8 @@ from pymc_razor.priors.maxent.canonical import family_of
 from tests.judging import QUIET
 from tests.priors.maxent.tools import die, value
 
+pytestmark = pytest.mark.slow
+
 
 def test_one_roll_of_a_die():
     rolls = pm.draw(pmr.MaxEnt.dist(die(), means=[2.0]), 200, random_seed=1)

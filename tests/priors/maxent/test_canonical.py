@@ -12,6 +12,8 @@ from scipy import integrate, special, stats
 import pymc_razor as pmr
 from tests.priors.maxent.tools import die, gamma, normal, positive, value
 
+pytestmark = pytest.mark.slow
+
 log, gammaln = np.log, special.gammaln
 WIDE = np.exp([-5.0, 0.0, 5.0])
 WEIGHTS = np.linspace(1, 2, 50)

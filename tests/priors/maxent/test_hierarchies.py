@@ -12,6 +12,8 @@ from pymc_razor.compiler.program import evaluate
 from tests.judging import METHODS, QUIET, assert_right, log_integral
 from tests.priors.maxent.tools import die, gamma, log_uniform_mixture, normal, positive
 
+pytestmark = pytest.mark.slow
+
 BOUNDS = (np.exp(-5), np.exp(5))
 ROLLS = np.array([1, 2, 6, 6, 5, 4, 6, 3, 5, 6, 4, 5, 6, 2, 5])
 FACES = np.arange(1, 7)

@@ -9,6 +9,8 @@ from scipy import stats
 
 import pymc_razor as pmr
 
+pytestmark = pytest.mark.slow
+
 
 def model_of(distribution, *parameters, **options):
     with pm.Model() as model:

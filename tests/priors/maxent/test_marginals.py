@@ -16,6 +16,8 @@ from pymc_razor.priors.maxent.accuracy import numerical_error
 from tests.judging import QUIET, assert_right
 from tests.priors.maxent.tools import value
 
+pytestmark = pytest.mark.slow
+
 LEVELS = np.array([1e-4, 0.01, 0.2, 0.5, 0.8, 0.99, 0.9999])
 
 

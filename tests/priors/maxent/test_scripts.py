@@ -9,6 +9,8 @@ from scipy import special
 
 from tests.judging import assert_right, log_integral
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = Path(__file__).parents[3] / "examples"
 
 

@@ -13,6 +13,8 @@ from pymc_razor.priors.maxent import additive, by_counting, unwrapping
 from tests.priors.maxent.test_marginals import follows, matched
 from tests.priors.maxent.tools import value
 
+pytestmark = pytest.mark.slow
+
 COSTS = np.array([7000, 14000, 21000, 7001, 1, 2, 4, 3, 14000, 6])
 BASKETS = np.array(list(itertools.product([0, 1], repeat=len(COSTS))))
 
