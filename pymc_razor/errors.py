@@ -1,5 +1,7 @@
 """The exceptions and warnings of the package."""
 
+import inspect
+import warnings
 from collections.abc import Iterable
 
 
@@ -29,6 +31,14 @@ class ReliabilityWarning(UserWarning):
 
 class BoundsWarning(UserWarning):
     """A result is right for the bounds that were given, but would change with them."""
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Issue a warning that points at the user's own line, however deep in the package it arises."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("pymc_razor", "contextlib"):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
 
 
 def first_line(error: Exception) -> str:

@@ -54,7 +54,7 @@ def _variable(name: str, values: xr.DataArray) -> xr.Variable:
     return xr.Variable(dims, array, {plain_name(key): _attribute(value) for key, value in values.attrs.items()})
 
 
-def storable(group: xr.Dataset) -> xr.Dataset:
+def as_storable(group: xr.Dataset) -> xr.Dataset:
     """The group with text in place of every name, label and attribute that netCDF cannot hold."""
     coords = {
         plain_name(name): xr.Variable(plain_name(name), plain_labels(values.to_numpy()))
@@ -76,7 +76,7 @@ def write(groups: Mapping[str, xr.Dataset], path: str | os.PathLike[str]) -> Non
     if target.exists() and not os.access(target, os.W_OK):
         raise PermissionError(errno.EACCES, "The file is read-only", str(target))
     try:
-        tree = xr.DataTree.from_dict({plain_name(name): storable(group) for name, group in groups.items()})
+        tree = xr.DataTree.from_dict({plain_name(name): as_storable(group) for name, group in groups.items()})
         # In memory, because HDF5 does not survive a write that fails.
         content = tree.to_netcdf(engine="h5netcdf")
     except (TypeError, ValueError) as error:

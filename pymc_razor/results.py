@@ -31,7 +31,7 @@ def _digits(error: float) -> int:
     return min(max(1 - math.floor(math.log10(error)), 0), 6) if 0 < error < math.inf else 3
 
 
-class _Summarised:
+class _Summary:
     """Shown as a few labelled lines in a terminal, and as a table in a notebook."""
 
     def _rows(self) -> list[tuple[str, str]]:
@@ -53,7 +53,7 @@ def _flags(reliable: bool, diagnostics: Iterable[Diagnostic]) -> list[tuple[str,
 
 
 @dataclass(frozen=True, repr=False)
-class Volume(_Summarised):
+class Volume(_Summary):
     """The size of a family of distributions, measured by its Fisher information.
 
     Attributes
@@ -129,7 +129,7 @@ class Bound:
 
 
 @dataclass(frozen=True, repr=False)
-class Evidence(_Summarised):
+class Evidence(_Summary):
     """A model's marginal likelihood Z.
 
     Attributes
@@ -206,7 +206,7 @@ class Evidence(_Summarised):
 
 
 @dataclass(frozen=True, repr=False)
-class BayesFactor(_Summarised):
+class BayesFactor(_Summary):
     """The ratio of two evidences.
 
     Attributes
@@ -235,7 +235,7 @@ class BayesFactor(_Summarised):
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Average(_Summarised):
+class Average(_Summary):
     """A posterior or a prediction, averaged over models by their probabilities.
 
     Attributes

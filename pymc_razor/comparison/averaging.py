@@ -13,14 +13,14 @@ import xarray as xr
 from pymc_razor.arguments import as_generator, as_names, as_positive
 from pymc_razor.array_types import Array
 from pymc_razor.comparison.decisive import warn_of_decisive_bounds
-from pymc_razor.comparison.entries import Entry, computed, prepared
-from pymc_razor.comparison.ranking import log_priors, ranked
+from pymc_razor.comparison.entries import Entry, prepare_entries, run_entries
+from pymc_razor.comparison.ranking import log_priors, rank_models
 from pymc_razor.compat import arviz_data, arviz_groups
 from pymc_razor.errors import DataMismatchError, RazorError, quoted
 from pymc_razor.estimators.request import EvidenceRequest
-from pymc_razor.estimators.run import EvidenceRun, warn_about
+from pymc_razor.estimators.run import EvidenceRun
 from pymc_razor.model.data.draws import LEFT_OUT
-from pymc_razor.netcdf import storable
+from pymc_razor.netcdf import as_storable
 from pymc_razor.numerics.core.statistics import effective_size
 from pymc_razor.numerics.core.target import resample
 from pymc_razor.results import Average
@@ -43,7 +43,7 @@ def _refuse_too_many(numbers: int) -> None:
         )
 
 
-def _to_predict(entry: Entry, group: str, var_names: Sequence[str] | None) -> dict[str, int]:
+def _sizes_to_predict(entry: Entry, group: str, var_names: Sequence[str] | None) -> dict[str, int]:
     """The size of each variable whose predictions have yet to be drawn."""
     if not isinstance(entry, EvidenceRequest) or group != "posterior_predictive" or group in entry.groups:
         return {}
@@ -68,18 +68,18 @@ def _predictions(
     return (arviz_groups(found) or {})["prior_predictive"]
 
 
-def _groups(entry: Entry, outcome: EvidenceRun) -> dict[str, xr.Dataset]:
+def _groups(entry: Entry, run: EvidenceRun) -> dict[str, xr.Dataset]:
     groups = {
         **(entry.groups if isinstance(entry, EvidenceRequest) else {}),
-        **(arviz_groups(outcome.evidence.idata) or {}),
+        **(arviz_groups(run.evidence.idata) or {}),
     }
     # Only a model without parameters has an exact evidence and no draws.
-    if outcome.evidence.error == 0:
+    if run.evidence.error == 0:
         groups.setdefault("posterior", xr.Dataset(coords={"chain": np.arange(CHAINS), "draw": np.arange(1000)}))
     return groups
 
 
-def _unknown(entry: Entry, draws: xr.Dataset, group: str) -> set[str]:
+def _missing_variables(entry: Entry, draws: xr.Dataset, group: str) -> set[str]:
     """What a model has and its draws lack. No `fill` can stand in for it."""
     left_out = set(draws.attrs.get(LEFT_OUT, "").splitlines())
     if isinstance(entry, EvidenceRequest) and group == "posterior":
@@ -87,7 +87,7 @@ def _unknown(entry: Entry, draws: xr.Dataset, group: str) -> set[str]:
     return left_out - {str(name) for name in draws}
 
 
-def _chosen(
+def _variables_to_average(
     sets: Mapping[str, xr.Dataset], unknown: Mapping[str, set[str]], var_names: object, fill: float | None
 ) -> list[str]:
     known = list(dict.fromkeys(str(variable) for draws in sets.values() for variable in draws))
@@ -117,9 +117,9 @@ def _as_text(labels: xr.DataArray) -> Array:
     return labels.to_index().astype(str).to_numpy(str)
 
 
-def _aligned(sets: Mapping[str, xr.Dataset], names: Sequence[str], fill: float | None) -> dict[str, xr.Dataset]:
+def _align(sets: Mapping[str, xr.Dataset], names: Sequence[str], fill: float | None) -> dict[str, xr.Dataset]:
     """The models' draws with the same variables and labels."""
-    parts = {model: storable(draws[[name for name in names if name in draws]]) for model, draws in sets.items()}
+    parts = {model: as_storable(draws[[name for name in names if name in draws]]) for model, draws in sets.items()}
     for dim in {dim for part in parts.values() for dim in part.dims} - set(_SAMPLE):
         having = [part for part in parts.values() if dim in part.dims]
         is_labelled = all(dim in part.coords for part in having) and not re.search(r"_dim_\d+$", str(dim))
@@ -170,7 +170,7 @@ def _moments(parts: Mapping[str, xr.Dataset], table: pd.DataFrame) -> tuple[xr.D
     return mean, variance**0.5
 
 
-def _mixed(
+def _mix(
     parts: Mapping[str, xr.Dataset], weights: pd.Series, size: int, rng: np.random.Generator
 ) -> tuple[xr.Dataset, Array]:
     """Each model gives its share of the draws, spread evenly over its own, and they are shuffled."""
@@ -231,31 +231,31 @@ def average(
     """
     size = CHAINS * int(np.ceil(as_positive("draws", draws)))
     fill = None if fill is None else float(fill)
-    entries = prepared(models, shared, check_data, options)
+    entries = prepare_entries(models, shared, check_data, options)
     priors = log_priors(prior_probs, list(entries))
-    to_predict = {name: _to_predict(entry, group, var_names) for name, entry in entries.items()}
+    to_predict = {name: _sizes_to_predict(entry, group, var_names) for name, entry in entries.items()}
     _refuse_too_many(size * max(sum(sizes.values()) for sizes in to_predict.values()))
-    outcomes = computed(entries, executor)
-    for name, outcome in outcomes.items():
-        warn_about(outcome, f"The evidence of {name!r}")
-    warn_of_decisive_bounds(outcomes, priors)
-    table, rng = ranked(outcomes, priors, shared), as_generator(options.get("random_seed"))
+    runs = run_entries(entries, executor)
+    warn_of_decisive_bounds(runs, priors)
+    table, rng = rank_models(runs, priors, shared), as_generator(options.get("random_seed"))
     sets = {}
-    for name in (name for name, outcome in outcomes.items() if outcome.evidence.log_evidence != -np.inf):
-        entry, held = entries[name], _groups(entries[name], outcomes[name])
-        if isinstance(entry, EvidenceRequest) and to_predict[name] and "posterior" in held:
-            held[group] = _predictions(entry, held["posterior"], to_predict[name], LARGEST_MIXTURE // len(entries), rng)
-        if group not in held:
+    for name in (name for name, run in runs.items() if run.evidence.log_evidence != -np.inf):
+        entry, groups = entries[name], _groups(entries[name], runs[name])
+        if isinstance(entry, EvidenceRequest) and to_predict[name] and "posterior" in groups:
+            groups[group] = _predictions(
+                entry, groups["posterior"], to_predict[name], LARGEST_MIXTURE // len(entries), rng
+            )
+        if group not in groups:
             raise RazorError(
                 f"The entry {name!r} has no {group!r} draws. Add that group to its ArviZ data, and pass those."
             )
-        sets[name] = held[group]
-    unknown = {name: _unknown(entries[name], found, group) for name, found in sets.items()}
-    parts = _aligned(sets, _chosen(sets, unknown, var_names, fill), fill)
+        sets[name] = groups[group]
+    unknown = {name: _missing_variables(entries[name], found, group) for name, found in sets.items()}
+    parts = _align(sets, _variables_to_average(sets, unknown, var_names, fill), fill)
     _refuse_too_many(size * sum(values[0, 0].size for values in next(iter(parts.values())).values()))
-    mixed, labels = _mixed(parts, table["weight"][table["weight"] > 0], size, rng)
+    mixed, labels = _mix(parts, table["weight"][table["weight"] > 0], size, rng)
     statistics = xr.Dataset({"model": (_SAMPLE, labels)}, {dim: mixed[dim] for dim in _SAMPLE})
     groups = {group: mixed, "sample_stats": statistics}
-    seen = (arviz_groups(outcomes[table.index[0]].evidence.idata) or {}).get("observed_data")
+    seen = (arviz_groups(runs[table.index[0]].evidence.idata) or {}).get("observed_data")
     groups |= {} if seen is None else {"observed_data": seen}
     return Average(*_moments(parts, table), not table["warning"].any(), table, arviz_data(groups))

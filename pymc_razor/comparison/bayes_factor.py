@@ -6,16 +6,15 @@ from typing import Any
 import numpy as np
 
 from pymc_razor.comparison.decisive import warn_of_decisive_bounds
-from pymc_razor.comparison.entries import computed, prepared
+from pymc_razor.comparison.entries import prepare_entries, run_entries
 from pymc_razor.comparison.ranking import refuse_all_refuted
-from pymc_razor.estimators.run import warn_about
 from pymc_razor.results import BayesFactor
 
 # Kass and Raftery (1995) grade 2 ln B at 2, 6 and 10.
 _GRADES = ((1.0, "weak"), (3.0, "positive"), (5.0, "strong"), (np.inf, "very strong"))
 
 
-def reading(
+def describe_log_bf(
     log_bf: float, error: float, reliable: bool, sides: tuple[str, str] = ("the first model", "the second model")
 ) -> str:
     """A log Bayes factor in words."""
@@ -45,17 +44,15 @@ def bayes_factor(a: Any, b: Any, *, shared: Sequence[str] = (), check_data: bool
     >>> bayes_factor(biased, fair, random_seed=1).reading
     'very strong evidence for the first model'
     """
-    entries = prepared({"a": a, "b": b}, shared, check_data, options)
-    outcomes = computed(entries)
-    for name, outcome in outcomes.items():
-        warn_about(outcome, f"The evidence of {name!r}")
-    warn_of_decisive_bounds(outcomes, dict.fromkeys(outcomes, 0.0))
-    first, second = (outcome.evidence for outcome in outcomes.values())
-    refuse_all_refuted(outcomes, [first.log_evidence, second.log_evidence])
+    entries = prepare_entries({"a": a, "b": b}, shared, check_data, options)
+    runs = run_entries(entries)
+    warn_of_decisive_bounds(runs, dict.fromkeys(runs, 0.0))
+    first, second = (run.evidence for run in runs.values())
+    refuse_all_refuted(runs, [first.log_evidence, second.log_evidence])
     log_bf = first.log_evidence - second.log_evidence
     reliable = first.reliable and second.reliable
     is_exact = first is second or (np.isinf(log_bf) and reliable)
     error = 0.0 if is_exact else float(np.hypot(first.error, second.error))
     return BayesFactor(
-        log_bf, error, reliable, first.diagnostics + second.diagnostics, reading(log_bf, error, reliable)
+        log_bf, error, reliable, first.diagnostics + second.diagnostics, describe_log_bf(log_bf, error, reliable)
     )

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from pymc_razor.arguments import as_positive
-from pymc_razor.comparison.entries import Entry, prepared
+from pymc_razor.comparison.entries import Entry, prepare_entries
 from pymc_razor.comparison.ranking import refuse_all_refuted
 from pymc_razor.errors import RazorError, UnsupportedModelError, quoted
 from pymc_razor.estimators.estimate import run
@@ -120,7 +120,7 @@ def bounds_sensitivity(
         raise TypeError(f"`factors` must be a list of positive numbers, not {type(factors).__name__}.")
     sizes = [as_positive("factors", factor) for factor in factors]
     requests: dict[str, EvidenceRequest] = {}
-    for label, entry in prepared(models, (), check_data, options).items():
+    for label, entry in prepare_entries(models, (), check_data, options).items():
         if not isinstance(entry, EvidenceRequest):
             raise TypeError(f"The entry {label!r} is a result, which has no bounds to move. Pass its model.")
         if _is_tied(entry.density):

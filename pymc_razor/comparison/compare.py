@@ -7,9 +7,8 @@ from typing import Any
 import pandas as pd
 
 from pymc_razor.comparison.decisive import warn_of_decisive_bounds
-from pymc_razor.comparison.entries import computed, prepared
-from pymc_razor.comparison.ranking import log_priors, ranked
-from pymc_razor.estimators.run import warn_about
+from pymc_razor.comparison.entries import prepare_entries, run_entries
+from pymc_razor.comparison.ranking import log_priors, rank_models
 
 
 def compare(
@@ -69,10 +68,8 @@ def compare(
     >>> compare({"fair": fair, "biased": jeffreys(biased)}, random_seed=1)["weight"].round(2).to_dict()
     {'biased': 1.0, 'fair': 0.0}
     """
-    entries = prepared(models, shared, check_data, options)
+    entries = prepare_entries(models, shared, check_data, options)
     priors = log_priors(prior_probs, list(entries))
-    outcomes = computed(entries, executor, partly=True)
-    for name, outcome in outcomes.items():
-        warn_about(outcome, f"The evidence of {name!r}")
-    warn_of_decisive_bounds(outcomes, priors)
-    return ranked(outcomes, priors, shared)
+    runs = run_entries(entries, executor, skip_failures=True)
+    warn_of_decisive_bounds(runs, priors)
+    return rank_models(runs, priors, shared)

@@ -1,7 +1,6 @@
 """`cross_check`: the three methods against each other."""
 
 import math
-import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +10,8 @@ import pandas as pd
 from pymc_razor.arguments import as_generator
 from pymc_razor.array_types import ArvizData
 from pymc_razor.comparison.entries import refuse_unknown
-from pymc_razor.errors import ReliabilityWarning, UnsupportedModelError, quoted
+from pymc_razor.comparison.ranking import NO_RESULT
+from pymc_razor.errors import ReliabilityWarning, UnsupportedModelError, quoted, warn
 from pymc_razor.estimators.estimate import run
 from pymc_razor.estimators.request import prepare
 from pymc_razor.estimators.run import EvidenceRun, warn_about
@@ -66,19 +66,18 @@ def cross_check(model: Any = None, idata: ArvizData = None, **options: Any) -> p
         refuse_unexpandable(requests["smc"].density)
         requests["series"] = prepare(model, method="series", random_seed=streams["series"], **options)
     except UnsupportedModelError as error:
-        warnings.warn(f"The series is left out. {error}", ReliabilityWarning, stacklevel=2)
-    results = dict.fromkeys(METHODS, Evidence(np.nan, np.nan, "series", False, (), {}, ""))
+        warn(f"The series is left out. {error}", ReliabilityWarning)
+    results = dict.fromkeys(METHODS, NO_RESULT)
     for name, request in requests.items():
         results[name] = result = run(request, name).evidence
         # A bound that cuts the posterior does so for every method, and is worth one warning.
         warn_about(EvidenceRun(result if name == "smc" else replace(result, bounds=())), f"The estimate by {name!r}")
     at_odds = [name for name, a in results.items() if any(_conflict(a, b) for b in results.values())]
     if at_odds:
-        warnings.warn(
+        warn(
             f"The estimates by {quoted(at_odds)} pass their own checks but disagree, so at least one is wrong. "
             "A missed mode is the usual cause: name those you suspect in `starts`.",
             ReliabilityWarning,
-            stacklevel=2,
         )
     rows = {
         name: {

@@ -1,11 +1,10 @@
 """The warning that a bound decides a comparison."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from pymc_razor.errors import BoundsWarning
+from pymc_razor.errors import BoundsWarning, warn
 from pymc_razor.estimators.run import EvidenceRun
 from pymc_razor.results import Bound
 
@@ -14,7 +13,7 @@ SHIFT_IN_COMMON = 1.0
 SHIFT_ALONE = 3.0
 
 
-def _matched(ours: Sequence[Bound], theirs: Sequence[Bound]) -> dict[Bound, Bound]:
+def _pair_bounds(ours: Sequence[Bound], theirs: Sequence[Bound]) -> dict[Bound, Bound]:
     """The bounds that both models have: by name, and the rest by value, the most alike first."""
     named = {(bound.variable, bound.side): bound for bound in theirs}
     pairs = {a: named.pop((a.variable, a.side)) for a in ours if (a.variable, a.side) in named}
@@ -25,15 +24,13 @@ def _matched(ours: Sequence[Bound], theirs: Sequence[Bound]) -> dict[Bound, Boun
     return pairs
 
 
-def warn_of_decisive_bounds(outcomes: Mapping[str, EvidenceRun], priors: Mapping[str, float]) -> None:
+def warn_of_decisive_bounds(runs: Mapping[str, EvidenceRun], priors: Mapping[str, float]) -> None:
     """A wider bound dilutes each prior by the growth of its volume, which differs between models."""
-    results = {
-        name: outcome.evidence for name, outcome in outcomes.items() if np.isfinite(outcome.evidence.log_evidence)
-    }
+    results = {name: run.evidence for name, run in runs.items() if np.isfinite(run.evidence.log_evidence)}
     scores = np.array([result.log_evidence + priors[name] for name, result in results.items()])
     told: set[tuple[str, str]] = set()
     for name, result in results.items():
-        matches = {other: _matched(result.bounds, results[other].bounds) for other in results if result.bounds}
+        matches = {other: _pair_bounds(result.bounds, results[other].bounds) for other in results if result.bounds}
         for bound in (bound for bound in result.bounds if (bound.variable, bound.side) not in told):
             same = {other: pairs[bound] for other, pairs in matches.items() if bound in pairs}
             gaps = {other: abs(b.growth - bound.growth) for other, b in same.items() if b.growth != bound.growth}
@@ -50,10 +47,9 @@ def warn_of_decisive_bounds(outcomes: Mapping[str, EvidenceRun], priors: Mapping
             else:
                 continue
             told |= {(b.variable, b.side) for b in same.values()}
-            warnings.warn(
+            warn(
                 f"The {bound.side} bound of {bound.variable!r} decides this comparison: widening it tenfold would move "
                 f"{effect}. Choose it with care, or give {bound.variable!r} its own prior with jeffreys(model, "
                 f"blocks=...) and, if every model has it, pass shared=[{bound.variable!r}]. See bounds_sensitivity.",
                 BoundsWarning,
-                stacklevel=3,
             )

@@ -2,21 +2,23 @@
 
 import hashlib
 import inspect
-import warnings
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
+from dataclasses import replace
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from pymc_razor.arguments import as_generator
 from pymc_razor.comparison.comparable import refuse_different_data
-from pymc_razor.comparison.workers import attempted
 from pymc_razor.compat import MODEL_TYPE, arviz_groups
-from pymc_razor.errors import ImproperPriorError, RazorError, ReliabilityWarning, quoted
+from pymc_razor.errors import ImproperPriorError, RazorError, ReliabilityWarning, quoted, warn
+from pymc_razor.estimators.estimate import run
 from pymc_razor.estimators.evidence import evidence
 from pymc_razor.estimators.request import EvidenceRequest, prepare
-from pymc_razor.estimators.run import EvidenceRun, observations
+from pymc_razor.estimators.run import EvidenceRun, observations, warn_about
+from pymc_razor.execution.tasks import run_here, run_on
 from pymc_razor.model.data.bambi import is_bambi
 from pymc_razor.results import Evidence, Observations
 
@@ -69,7 +71,9 @@ def refuse_unknown(options: Mapping[str, Any]) -> None:
         raise TypeError(f"Unknown option {quoted(unknown)}. Those of evidence are {quoted(_OPTIONS)}.")
 
 
-def prepared(models: object, shared: Sequence[str], check_data: bool, options: Mapping[str, Any]) -> dict[str, Entry]:
+def prepare_entries(
+    models: object, shared: Sequence[str], check_data: bool, options: Mapping[str, Any]
+) -> dict[str, Entry]:
     if not isinstance(models, Mapping):
         raise TypeError(f"`models` must be a dict from names to models, not {type(models).__name__}.")
     if not models:
@@ -84,32 +88,34 @@ def prepared(models: object, shared: Sequence[str], check_data: bool, options: M
     return entries
 
 
-def computed(
-    entries: Mapping[str, Entry], executor: Executor | None = None, *, partly: bool = False
+def _estimate(requests: Mapping[str, EvidenceRequest], executor: Executor | None) -> dict[str, EvidenceRun | Exception]:
+    if executor is None:
+        return run_here({name: partial(run, request, str(name)) for name, request in requests.items()})
+    # A copy has no compiled density, which would not travel.
+    tasks = {name: partial(run, replace(request, progressbar=False)) for name, request in requests.items()}
+    return run_on(executor, tasks, "compare", any(request.progressbar for request in requests.values()))
+
+
+def run_entries(
+    entries: Mapping[str, Entry], executor: Executor | None = None, *, skip_failures: bool = False
 ) -> dict[str, EvidenceRun]:
-    """The entries' outcomes. With `partly`, those that fail are left out with a warning, unless all do."""
-    if executor is not None and not isinstance(executor, Executor):
-        raise TypeError(
-            f"`executor` must be a concurrent.futures.Executor, not {type(executor).__name__}. A Dask client "
-            "gives one with client.get_executor()."
-        )
-    results = attempted(
-        {name: entry for name, entry in entries.items() if isinstance(entry, EvidenceRequest)}, executor
-    )
-    found = {
-        name: results[name] if isinstance(entry, EvidenceRequest) else EvidenceRun(entry)
-        for name, entry in entries.items()
-    }
-    outcomes = {name: outcome for name, outcome in found.items() if isinstance(outcome, EvidenceRun)}
+    """Compute each entry's evidence, and warn about those that are flagged.
+
+    With `skip_failures`, a model that raises an exception is left out with a warning, unless all of them do.
+    """
+    results = _estimate({name: e for name, e in entries.items() if isinstance(e, EvidenceRequest)}, executor)
+    found = {name: EvidenceRun(e) if isinstance(e, Evidence) else results[name] for name, e in entries.items()}
+    runs = {name: result for name, result in found.items() if isinstance(result, EvidenceRun)}
     for name, error in found.items():
         if isinstance(error, Exception):
-            if not (partly and outcomes):
+            if not (skip_failures and runs):
                 error.add_note(f"This stopped the model {name!r}.")
                 raise error
-            warnings.warn(
+            warn(
                 f"The model {name!r} failed with {type(error).__name__}: {error} Its row is empty, and the "
                 "weights are shared among the others. Call evidence on it alone for the details.",
                 ReliabilityWarning,
-                stacklevel=3,
             )
-    return outcomes
+    for name, result in runs.items():
+        warn_about(result, f"The evidence of {name!r}")
+    return runs

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pymc_razor.array_types import Array, ArvizData
-from pymc_razor.comparison.bayes_factor import reading
+from pymc_razor.comparison.bayes_factor import describe_log_bf
 from pymc_razor.comparison.entries import refuse_unknown
 from pymc_razor.diagnostics import Diagnostic
 from pymc_razor.errors import RazorError, ReliabilityWarning
@@ -84,5 +84,5 @@ def reported(
         warnings.warn(message, ReliabilityWarning, stacklevel=3)
     reliable = outcome.evidence.reliable and not own
     error = 0.0 if reliable and np.isinf(log_bf) else error
-    words = reading(log_bf, error, reliable, sides)
+    words = describe_log_bf(log_bf, error, reliable, sides)
     return BayesFactor(float(log_bf), float(error), reliable, outcome.evidence.diagnostics + own, words)

@@ -12,7 +12,8 @@ from pymc_razor.results import Evidence
 
 COLUMNS = ("rank", "log_evidence", "error", "log_bf", "log_bf_error", "weight", "method", "warning")
 """Any further columns of a comparison are the series' terms."""
-_FAILED = Evidence(np.nan, np.nan, "failed", False, (), {}, "")
+NO_RESULT = Evidence(np.nan, np.nan, "failed", False, (), {}, "")
+"""Stands in a table for an evidence that could not be computed."""
 
 
 def log_priors(prior_probs: object, names: Sequence[str]) -> dict[str, float]:
@@ -38,9 +39,9 @@ def refuse_all_refuted(names: Iterable[str], scores: Sequence[float]) -> None:
         )
 
 
-def ranked(outcomes: Mapping[str, EvidenceRun], priors: Mapping[str, float], shared: Sequence[str]) -> pd.DataFrame:
+def rank_models(runs: Mapping[str, EvidenceRun], priors: Mapping[str, float], shared: Sequence[str]) -> pd.DataFrame:
     """A row for each name in `priors`. Those without an outcome have failed."""
-    rows = [outcomes[name].evidence if name in outcomes else _FAILED for name in priors]
+    rows = [runs[name].evidence if name in runs else NO_RESULT for name in priors]
     values, errors = np.array([(row.log_evidence, row.error) for row in rows]).T
     known = ~np.isnan(values)
     best = int(np.argmax(np.where(known, values, -np.inf)))

@@ -1,6 +1,5 @@
 """From a finished estimate to what a user gets: the result, its draws and its warnings."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
@@ -8,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from pymc_razor.array_types import Array
-from pymc_razor.errors import BoundsWarning, ReliabilityWarning
+from pymc_razor.errors import BoundsWarning, ReliabilityWarning, warn
 from pymc_razor.estimators.request import EvidenceRequest
 from pymc_razor.model.data.draws import observed_group, posterior_group
 from pymc_razor.model.data.fingerprint import observations_of
@@ -79,14 +78,13 @@ def outcome_of(request: EvidenceRequest, estimate: Integral, terms: dict[str, fl
 
 
 def warn_about(outcome: EvidenceRun, subject: str) -> None:
-    """To be called from a public function, whose caller the warnings then point to."""
+    """Warn if the evidence is flagged, or if a bound cuts into its posterior."""
     if not outcome.evidence.reliable:
         reasons = " ".join(map(str, outcome.evidence.diagnostics))
-        warnings.warn(f"{subject} is not reliable. {reasons}", ReliabilityWarning, stacklevel=3)
+        warn(f"{subject} is not reliable. {reasons}", ReliabilityWarning)
     if pressed := [f"the {b.side} bound of {b.variable!r}" for b in outcome.evidence.bounds if b.pressed]:
-        warnings.warn(
+        warn(
             f"{subject} depends on where the posterior is cut off: it presses on {' and '.join(pressed)}. "
             "Widen that bound, unless the cut is meant.",
             BoundsWarning,
-            stacklevel=3,
         )

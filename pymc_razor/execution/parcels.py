@@ -37,7 +37,7 @@ class _Packer(cloudpickle.Pickler):
         return super().reducer_override(value)
 
 
-def packed(content: object) -> bytes:
+def pack(content: object) -> bytes:
     file = io.BytesIO()
     packer = _Packer(file)
     packer.dump((_process(), content))
@@ -49,7 +49,7 @@ def packed(content: object) -> bytes:
     return file.getvalue()
 
 
-def unpacked(parcel: bytes) -> Any:
+def unpack(parcel: bytes) -> Any:
     unpickler = pickle.Unpickler(io.BytesIO(parcel))
     sender, content = unpickler.load()
     # In a thread the classes are the user's own, and must keep their own functions.

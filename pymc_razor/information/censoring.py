@@ -17,7 +17,7 @@ _W, _WEIGHTS = (part / 2 for part in np.polynomial.legendre.leggauss(32))
 _W = _W + 0.5
 
 
-def _standardised(limit: Array, location: Tensor, scale: Tensor, lowest: float, highest: float) -> Tensor:
+def _standardise(limit: Array, location: Tensor, scale: Tensor, lowest: float, highest: float) -> Tensor:
     finite = np.isfinite(limit)
     z = pt.clip((np.where(finite, limit, 0.0) - location) / scale, np.float64(lowest), np.float64(highest))
     return pt.switch(finite, z, np.where(limit > 0, highest, lowest))
@@ -28,7 +28,7 @@ def _terms(location: Tensor, scale: Tensor, first: Tensor, cross: Tensor, second
 
 
 def _normal(mu: Tensor, sigma: Tensor, lower: Array, upper: Array) -> list[Term]:
-    a, b = (_standardised(limit, mu, sigma, -NORMAL_REACH, NORMAL_REACH) for limit in (lower, upper))
+    a, b = (_standardise(limit, mu, sigma, -NORMAL_REACH, NORMAL_REACH) for limit in (lower, upper))
     side = pt.switch(a > 0, 1.0, -1.0) / np.sqrt(2)
     between = pt.abs(pt.erfc(side * a) - pt.erfc(side * b)) / 2
     moments = [between, 0.0, 2 * between]
@@ -42,7 +42,7 @@ def _normal(mu: Tensor, sigma: Tensor, lower: Array, upper: Array) -> list[Term]
 
 def _weibull(shape: Tensor, scale: Tensor, upper: Array) -> list[Term]:
     """Under right censoring the information is the expected squared score of the log hazard, up to the limit."""
-    z = _standardised(np.log(upper), log(scale), 1 / shape, -600.0, np.log(EXPONENTIAL_REACH))
+    z = _standardise(np.log(upper), log(scale), 1 / shape, -600.0, np.log(EXPONENTIAL_REACH))
     log_u = z[..., None] + 5 * np.log(_W)
     mass = 5 * _WEIGHTS / _W * pt.exp(log_u - pt.exp(log_u))
     moments = [(mass * (1 + log_u) ** power).sum(axis=-1) for power in (1, 2)]

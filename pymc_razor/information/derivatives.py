@@ -20,7 +20,7 @@ STEPS = np.array([0, 1e-5, -1e-5, 2e-6, -2e-6, 1e-2, -1e-2])
 CHECKED_ENTRIES = 4096
 
 
-def _multiplied_out(node: Apply, examples: Mapping[Tensor, Array]) -> Tensor:
+def _multiply_out(node: Apply, examples: Mapping[Tensor, Array]) -> Tensor:
     """A Prod, which has no forward derivative, as products of halves."""
     x, axes = node.inputs[0].astype(node.outputs[0].dtype), reduced_axes(node.op, node.inputs[0].ndim)
     shape = np.shape(evaluate([x], examples)[0])
@@ -34,7 +34,7 @@ def _multiplied_out(node: Apply, examples: Mapping[Tensor, Array]) -> Tensor:
     return product
 
 
-def plain(x: Tensor, examples: Mapping[Tensor, Array]) -> Tensor:
+def replace_awkward_ops(x: Tensor, examples: Mapping[Tensor, Array]) -> Tensor:
     """The same values without the Ops that PyTensor differentiates or rewrites wrongly, or cannot batch."""
     for node in toposort([x]):
         if is_kind(node.op, "IfElse"):
@@ -57,17 +57,17 @@ def plain(x: Tensor, examples: Mapping[Tensor, Array]) -> Tensor:
         elif is_kind(node.op, "Einsum", "KroneckerProduct"):
             new = dict(zip(node.outputs, inner_graph(node), strict=True))
         elif is_kind(node.op, "Prod") and node.outputs[0].dtype.startswith("float"):
-            new = {node.outputs[0]: _multiplied_out(node, examples)}
+            new = {node.outputs[0]: _multiply_out(node, examples)}
         else:
             continue
         if new:
-            return plain(substitute([x], new)[0], examples)
+            return replace_awkward_ops(substitute([x], new)[0], examples)
     return x
 
 
 def derivative(x: Tensor, symbol: Tensor, tangent: Tensor, examples: Mapping[Tensor, Array]) -> Tensor:
     """The change in x as `symbol` moves along `tangent`."""
-    return pushforward(plain(x, examples), [symbol], [tangent])
+    return pushforward(replace_awkward_ops(x, examples), [symbol], [tangent])
 
 
 def difference(x: Tensor, symbol: Tensor, tangent: Tensor) -> Tensor:
@@ -89,7 +89,7 @@ def is_contradicted(slope: Array, values: Array) -> bool:
         return bool(np.any(np.abs(slope - near) > doubt + 1e-6 * (1 + np.abs(values[0]))))
 
 
-def _holds(probes: Probes, x: Tensor, change: Tensor, name: str, tangent: Tensor) -> bool:
+def _passes_audit(probes: Probes, x: Tensor, change: Tensor, name: str, tangent: Tensor) -> bool:
     symbol, basis = probes.model_graph.free[name].symbol, probes.tangents[name]
     graphs, size = [x, change], np.size(evaluate([x], probes.model_graph.examples)[0])
     if size > CHECKED_ENTRIES:
@@ -113,8 +113,8 @@ def audited_derivative(probes: Probes, x: Tensor, name: str, tangent: Tensor) ->
         return tangent
     with_tangent = examples | {tangent: probes.tangents[name][0]}
     (change,) = fold([derivative(x, symbol, tangent, examples)], with_tangent)
-    if not _holds(probes, x, change, name, tangent):
+    if not _passes_audit(probes, x, change, name, tangent):
         change = difference(x, symbol, tangent)
-        if not _holds(probes, x, change, name, tangent):
+        if not _passes_audit(probes, x, change, name, tangent):
             raise FailedAudit(f"neither its derivative nor differences give the way in which {name!r} changes it")
     return change

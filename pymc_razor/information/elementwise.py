@@ -22,7 +22,7 @@ def as_elementwise(probes: Probes, rv: Tensor, data: Array) -> Tensor:
         logp = logp.owner.inputs[0]
     leaves: dict[tuple[Tensor, tuple[object, ...]], Tensor] = {}
 
-    def rebuilt(leaf: Callable[[Tensor, tuple[object, ...]], Tensor], value: Tensor) -> Tensor:
+    def rebuild(leaf: Callable[[Tensor, tuple[object, ...]], Tensor], value: Tensor) -> Tensor:
         made: dict[tuple[Tensor, tuple[object, ...]], Tensor] = {(y, ()): value}
 
         def walk(x: Tensor, shuffles: tuple[object, ...]) -> Tensor:
@@ -53,7 +53,7 @@ def as_elementwise(probes: Probes, rv: Tensor, data: Array) -> Tensor:
 
     def row_logp(value: Tensor, *parameters: Tensor) -> Tensor:
         given = dict(zip(leaves, parameters, strict=True))
-        return rebuilt(lambda x, shuffles: given[x, shuffles].astype(x.dtype), value)
+        return rebuild(lambda x, shuffles: given[x, shuffles].astype(x.dtype), value)
 
-    rebuilt(collect, y)
+    rebuild(collect, y)
     return pm.CustomDist.dist(*leaves.values(), logp=row_logp, dtype=rv.dtype)

@@ -9,7 +9,7 @@ import pytensor.tensor as pt
 
 from pymc_razor.array_types import Tensor
 from pymc_razor.compat import is_kind
-from pymc_razor.information.terms import Term, argument_of, closed_form, is_selection, log, over
+from pymc_razor.information.terms import Term, argument_of, closed_form, is_selection, log, safe_ratio
 
 # ln s for the trapezoid rule on the negative binomial's integral; good to 1e-8.
 _LOG_NODES = np.arange(-24, 3.8, 0.25)
@@ -131,7 +131,7 @@ def _dirichlet(op: Any, a: Tensor) -> list[Term]:
 def _binomial(op: Any, n: Tensor, p: Tensor) -> list[Term]:
     logit = argument_of("Sigmoid", p)
     if logit is None:
-        return [Term(over(n, p * (1 - p)), p)]
+        return [Term(safe_ratio(n, p * (1 - p)), p)]
     odds = pt.exp(-pt.abs(logit))
     return [Term(n * odds / (1 + odds) ** 2, logit)]
 
@@ -143,18 +143,18 @@ def bernoulli(op: Any, p: Tensor) -> list[Term]:
 
 @closed_form.register(pm.Multinomial.rv_type)
 def _multinomial(op: Any, n: Tensor, p: Tensor) -> list[Term]:
-    return [Term(over(n[..., None], p), p, axes=1)]
+    return [Term(safe_ratio(n[..., None], p), p, axes=1)]
 
 
 @closed_form.register(pm.Categorical.rv_type)
 def _categorical(op: Any, p: Tensor) -> list[Term]:
-    return [Term(over(1.0, p), p, axes=1)]
+    return [Term(safe_ratio(1.0, p), p, axes=1)]
 
 
 @closed_form.register(pm.Poisson.rv_type)
 def _poisson(op: Any, mu: Tensor) -> list[Term]:
     log_mu = argument_of("Exp", mu)
-    return [Term(over(1.0, mu), mu) if log_mu is None else Term(mu, log_mu)]
+    return [Term(safe_ratio(1.0, mu), mu) if log_mu is None else Term(mu, log_mu)]
 
 
 @closed_form.register(pm.Geometric.rv_type)
@@ -162,7 +162,7 @@ def _geometric(op: Any, p: Tensor) -> list[Term]:
     return _binomial(op, 1 / p, p)
 
 
-def _unpadded(x: Tensor) -> Tensor:
+def _strip_padding(x: Tensor) -> Tensor:
     while x.owner and is_kind(x.owner.op, "DimShuffle") and x.owner.op.is_left_expand_dims:
         x = x.owner.inputs[0]
     return x
@@ -170,11 +170,11 @@ def _unpadded(x: Tensor) -> Tensor:
 
 def _negative_binomial_mean(alpha: Tensor, p: Tensor) -> Tensor:
     """PyMC turns `mu` into p = alpha / (mu + alpha), from which it comes back only with rounding."""
-    p = _unpadded(p)
+    p = _strip_padding(p)
     if argument_of("TrueDiv", p) is not None and not is_selection(p):
-        top, bottom = map(_unpadded, p.owner.inputs)
-        if top is _unpadded(alpha) and argument_of("Add", bottom) is not None and not is_selection(bottom):
-            others = [x for x in bottom.owner.inputs if _unpadded(x) is not top]
+        top, bottom = map(_strip_padding, p.owner.inputs)
+        if top is _strip_padding(alpha) and argument_of("Add", bottom) is not None and not is_selection(bottom):
+            others = [x for x in bottom.owner.inputs if _strip_padding(x) is not top]
             if len(others) == 1 == len(bottom.owner.inputs) - 1:
                 return others[0]
     return alpha * (1 - p) / p

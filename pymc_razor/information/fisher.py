@@ -12,7 +12,7 @@ from pymc_razor.compiler.program import Program
 from pymc_razor.compiler.surgery import depends, stabilise
 from pymc_razor.errors import RazorError
 from pymc_razor.information.parameters import chosen_names, flat_names, is_simplex
-from pymc_razor.information.structure import structure
+from pymc_razor.information.structure import model_information
 from pymc_razor.model.data.bambi import unwrap_model
 from pymc_razor.model.reading.model_graph import Free, ModelGraph
 
@@ -66,7 +66,7 @@ def fisher_information(
     names = (flat_names(model_graph) or others) if var_names is None else chosen_names(model_graph, var_names)
     if not names:
         raise RazorError("The model has no continuous free variable, so there is no information to compute.")
-    found = structure(model_graph, names, latent)
+    found = model_information(model_graph, names, latent)
     graphs = stabilise([found.information.matrix(names), found.is_valid])
     needed = [v for v in model_graph.free.values() if any(depends(graph, {v.symbol}) for graph in graphs)]
     program = Program({v.symbol: v.initial for v in needed}, graphs)

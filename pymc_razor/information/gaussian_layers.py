@@ -16,7 +16,7 @@ from pymc_razor.compat import is_kind
 from pymc_razor.compiler.program import evaluate, fold
 from pymc_razor.compiler.surgery import depends
 from pymc_razor.errors import UnsupportedModelError, quoted
-from pymc_razor.information.layers import NotThisLayer, standardised
+from pymc_razor.information.layers import NotThisLayer, standardise
 from pymc_razor.information.probes import Probes
 from pymc_razor.information.terms import Source, Term, log
 from pymc_razor.model.latent.groups import Groups, find_groups
@@ -49,36 +49,36 @@ def _terms(groups: Groups, mean: Tensor, sigma: Tensor, loadings: Tensor) -> lis
     k = pt.linalg.solve_triangular(factor.mT, w.mT, lower=False).mT  # S^-1 B
     log_sigma = log(sigma)[groups.rows][..., None]
 
-    def whitened(dx: Tensor) -> Tensor:
+    def whiten(dx: Tensor) -> Tensor:
         return dx * inverse
 
-    def solved(dx: Tensor) -> Tensor:
-        return whitened(dx) - w @ (w.mT @ whitened(dx))
+    def solve(dx: Tensor) -> Tensor:
+        return whiten(dx) - w @ (w.mT @ whiten(dx))
 
-    def projected(dx: Tensor) -> Tensor:
-        return k.mT @ whitened(dx)
+    def project(dx: Tensor) -> Tensor:
+        return k.mT @ whiten(dx)
 
     means = mean[groups.rows][..., None]
     return [
-        Term(1.0, means, means, 2, whitened, solved),
-        Term(1.0, loadings, loadings, 2, projected, lambda dx: projected(dx).mT),
-        Term(1.0, loadings, loadings, 2, whitened, lambda dx: solved(dx) @ (b.mT @ k)),
-        Term(4.0, log_sigma, loadings, 2, lambda dx: dx * k, solved),
+        Term(1.0, means, means, 2, whiten, solve),
+        Term(1.0, loadings, loadings, 2, project, lambda dx: project(dx).mT),
+        Term(1.0, loadings, loadings, 2, whiten, lambda dx: solve(dx) @ (b.mT @ k)),
+        Term(4.0, log_sigma, loadings, 2, lambda dx: dx * k, solve),
         Term(2 * present[..., None] * (1 - 2 * (w**2).sum(axis=-1, keepdims=True)), log_sigma, axes=2),
         Term(2.0, log_sigma, axes=2, through=lambda dx: w.mT @ (dx * w)),
     ]
 
 
-def gaussian_source(probes: Probes, latent: Sequence[str], observed: Sequence[Observed], *, trusting: bool) -> Source:
-    """Unless it is `trusting`, it does not look for independent groups."""
+def gaussian_source(probes: Probes, latent: Sequence[str], observed: Sequence[Observed], *, shortcuts: bool) -> Source:
+    """Unless it is `shortcuts`, it does not look for independent groups."""
     model_graph = probes.model_graph
-    layer = standardised(model_graph, latent)
+    layer = standardise(model_graph, latent)
     columns = zip(*(_rows(model_graph, seen) for seen in observed), strict=True)
     mean, sigma, data = fold([pt.concatenate(column) for column in columns], model_graph.examples)
     if depends(sigma, layer.values):
         raise NotThisLayer("they do not enter the mean alone")
     mean, change, tangent = layer.linear(mean)
-    groups = find_groups(model_graph, change, tangent, sum(seen.data.size for seen in observed), divide=trusting)
+    groups = find_groups(model_graph, change, tangent, sum(seen.data.size for seen in observed), divide=shortcuts)
     if (work := groups.rows.size * groups.entries.shape[1] ** 2) > LARGEST_LAYER:
         raise UnsupportedModelError(
             f"Integrating out {quoted(latent)} takes {work:,} operations, rows times the square of the latent "

@@ -20,8 +20,8 @@ from pymc_razor.information.matrix import differ
 from pymc_razor.information.mixing import marginaliser
 from pymc_razor.information.probes import FailedAudit, Probes
 from pymc_razor.information.rows import Anatomy, NotRowwise, Row, anatomy
-from pymc_razor.information.squares import ExpectedSquares, GraphRule, Graphs, Rule
-from pymc_razor.information.terms import Term
+from pymc_razor.information.squares import ExpectedSquares, GraphRule, InformationRule, OutcomeGraphs
+from pymc_razor.information.terms import Term, matrix_terms
 from pymc_razor.model.reading.model_graph import Free, ModelGraph, Observed
 from pymc_razor.numerics.quadrature.expectation import INTEGERS, MASS_TOLERANCE, NODES
 
@@ -53,11 +53,13 @@ def _logp(rv: Tensor, y: Tensor) -> Tensor:
     return pm.logp(rv, y.astype(rv.dtype), warn_rvs=False)
 
 
-def _graphs(logp: Callable[[Tensor], Tensor], shape: tuple[int, ...], score: Callable[..., list[Tensor]]) -> Graphs:
+def _graphs(
+    logp: Callable[[Tensor], Tensor], shape: tuple[int, ...], score: Callable[..., list[Tensor]]
+) -> OutcomeGraphs:
     y = pt.tensor(dtype="float64", shape=(None,) * len(shape))
     (value,) = stabilise(freeze_data([logp(y)]))
     scores = score(value, {y: np.zeros(shape)})
-    return Graphs(y, shape, stabilise([value, *scores]) if scores else [value])
+    return OutcomeGraphs(y, shape, stabilise([value, *scores]) if scores else [value])
 
 
 def _layout(parts: Anatomy, rv: Tensor, symbols: Sequence[Tensor]) -> list[Tensor]:
@@ -81,7 +83,7 @@ def _trial_rows(model_graph: ModelGraph, table: Tensor) -> Array:
     return np.vstack(rows)
 
 
-def _with_support(rule: GraphRule, name: str, trials: Array, data: Array) -> GraphRule:
+def _find_support(rule: GraphRule, name: str, trials: Array, data: Array) -> GraphRule:
     """The rule on the support where a `logp` of unknown support has mass one."""
     hump = rule.family.components[0]
 
@@ -101,10 +103,10 @@ def _with_support(rule: GraphRule, name: str, trials: Array, data: Array) -> Gra
         masses.append(candidate.moments(trials).mass)
         if np.mean(np.abs(masses[-1] - 1) < MASS_TOLERANCE) > 0.5:
             return candidate
-    raise _unnormalised(name, masses[0])
+    raise _mass_error(name, masses[0])
 
 
-def _unnormalised(name: str, masses: Array) -> UnsupportedModelError:
+def _mass_error(name: str, masses: Array) -> UnsupportedModelError:
     return UnsupportedModelError(
         f"The likelihood of {name!r} has a total mass of {np.median(masses):.5g}, not 1, so its Fisher information "
         "is unknown. Make its `logp` normalised, and -inf outside its support. If it is, give an `initval` at "
@@ -112,7 +114,7 @@ def _unnormalised(name: str, masses: Array) -> UnsupportedModelError:
     )
 
 
-def _moving_support(name: str, movers: Sequence[str]) -> UnsupportedModelError:
+def _moving_support_error(name: str, movers: Sequence[str]) -> UnsupportedModelError:
     return UnsupportedModelError(
         f"The support of {name!r} moves with {quoted(movers)}, so there is no Fisher information about it. Give it "
         "a proper prior and leave it out of `var_names`."
@@ -120,7 +122,7 @@ def _moving_support(name: str, movers: Sequence[str]) -> UnsupportedModelError:
 
 
 @dataclass(frozen=True)
-class Quadrature:
+class RowQuadrature:
     """A likelihood as a rule for one row, and a table of each row's parameters on its last axis."""
 
     name: str
@@ -135,7 +137,7 @@ class Quadrature:
 
     def terms(self, rows: Array | None = None) -> list[Term]:
         """With a mask of `rows`, they are right only in those."""
-        table, varying = self.table, self.rule.varying
+        table = self.table
         if rows is not None:
             table = pt.switch(rows[..., None], table, table[np.unravel_index(rows.argmax(), rows.shape)])
         elif (count := int(np.prod(table.type.shape[:-1]))) > MOST_ROWS:
@@ -145,15 +147,10 @@ class Quadrature:
                 "proper priors."
             )
         information = ExpectedSquares(self.rule)(table)
-        return [
-            Term((1 if i == j else 2) * information[..., i, j], self.values[first], None if i == j else self.values[k])
-            for i, first in enumerate(varying)
-            for j, k in enumerate(varying)
-            if i <= j
-        ]
+        return matrix_terms(lambda i, j: information[..., i, j], [self.values[i] for i in self.rule.varying])
 
 
-class _Rows:
+class _RowLikelihood:
     """A likelihood read as independent rows. `latent` has an entry for each of them, and is integrated out."""
 
     def __init__(self, probes: Probes, name: str, rv: Tensor, latent: Free | None, fineness: int) -> None:
@@ -167,7 +164,7 @@ class _Rows:
         self.varying = [i for i in range(len(row.symbols)) if self.movers([i])]
         edges = pt.stack([end.astype("float64") for end in (self.parts.lower, self.parts.upper, *self.parts.points)])
         if moving := self.movers([i for i in self.varying if depends(edges, {row.symbols[i]})]):
-            raise _moving_support(name, moving)
+            raise _moving_support_error(name, moving)
         if not self.varying or depends(edges, {row.effect}):
             raise NotRowwise
         table = pt.stack(pt.broadcast_arrays(*row.values), axis=-1)
@@ -190,12 +187,10 @@ class _Rows:
                 for symbol in (self.row.symbols[i] for i in self.varying)
             ]
 
-        def graphs(rv: Tensor, shape: tuple[int, ...]) -> Graphs:
+        def graphs(rv: Tensor, shape: tuple[int, ...]) -> OutcomeGraphs:
             return _graphs(lambda y: self.marginal(_logp(rv, y)), shape, scores if shape else lambda *_: [])
 
-        # Censoring or truncating a count can give it a float's dtype.
-        is_discrete = not any(hump.dtype.startswith("float") for hump in parts.humps)
-        atoms = INTEGERS if is_discrete else len(parts.points)
+        atoms = INTEGERS if parts.is_discrete else len(parts.points)
         try:
             return GraphRule(
                 symbols=self.row.symbols,
@@ -205,7 +200,7 @@ class _Rows:
                 humps=[graphs(hump, ()) for hump in parts.humps],
                 body=graphs(parts.body, (NODES,)),
                 atoms=graphs(self.scalar, (atoms,)) if atoms else None,
-                is_discrete=is_discrete,
+                is_discrete=parts.is_discrete,
             )
         except (NullTypeGradError, NotImplementedError) as error:
             raise UnsupportedModelError(
@@ -220,7 +215,7 @@ class _Rows:
         """
         probes, rng, latent = self.probes, self.probes.rng, self.latent
         noise = rng.standard_normal((4, *data.shape))
-        is_count = not any(hump.dtype.startswith("float") for hump in self.parts.humps)
+        is_count = self.parts.is_discrete
         outcomes = np.abs(data + np.sign(noise) * (noise**2 > 0.5)) if is_count else data * np.exp(noise / 9)
         outcomes[0], outcomes[1] = data, outcomes[1] + (data == 0) * (not is_count) * rng.random(data.shape)
         outcomes = outcomes.astype(rv.dtype)
@@ -261,19 +256,19 @@ class _Rows:
         some = rng.permutation(np.flatnonzero(np.isfinite(table[:, self.varying]).all(axis=1)))[:INTEGRATED_ROWS]
         return table[some, :-1], tried[some]
 
-    def normalised(self, rule: GraphRule, data: Array) -> GraphRule:
+    def check_mass(self, rule: GraphRule, data: Array) -> GraphRule:
         """The rule on the right support, once its mass and its mean score are checked."""
         is_known, trials = self.parts.is_known, self.trials
-        rule = rule if is_known or rule.is_discrete else _with_support(rule, self.name, trials, data)
+        rule = rule if is_known or rule.is_discrete else _find_support(rule, self.name, trials, data)
         found = rule.moments(trials)
         holds = np.abs(found.mass - 1) < MASS_TOLERANCE
         if not is_known and not holds.any():
-            raise _unnormalised(self.name, found.mass)
+            raise _mass_error(self.name, found.mass)
         # Scores average to zero unless mass flows through a moving edge.
         rounding = 1e-20 / (1 + trials[holds][:, self.varying] ** 2)
         bias = found.score[holds] ** 2 > 1e-4 * np.einsum("rjj->rj", found.information[holds]) + rounding
         if bias.size and (moving := self.movers(np.compress(bias.mean(axis=0) > 0.5, self.varying).tolist())):
-            raise _moving_support(self.name, moving)
+            raise _moving_support_error(self.name, moving)
         return rule
 
 
@@ -291,31 +286,31 @@ def _has_wrong_scores(rule: GraphRule, rows: Array, outcomes: Array) -> bool:
     return False
 
 
-def _audited(read: _Rows, rv: Tensor, data: Array) -> Quadrature:
-    rows, outcomes = read.audit_rows(rv, data)
+def _audit(likelihood: _RowLikelihood, rv: Tensor, data: Array) -> RowQuadrature:
+    rows, outcomes = likelihood.audit_rows(rv, data)
     # PyMC has no derivative for Polya and Gamma's density.
     for by_differences in (is_kind(rv.owner.op, "PolyaGammaRV"), True):
-        rule = read.rule(by_differences=by_differences)
+        rule = likelihood.rule(by_differences=by_differences)
         if not _has_wrong_scores(rule, rows, outcomes):
             break
     else:
         raise FailedAudit("neither the derivatives of its `logp` nor differences give its scores")
-    rule = read.normalised(rule, data)
-    if read.latent and len(rows):
+    rule = likelihood.check_mass(rule, data)
+    if likelihood.latent and len(rows):
         shifted = np.column_stack([rows[:, :-1], np.full(len(rows), 0.37)])
         first, second = rule.information(np.stack([rows[:6], shifted[:6]]))
-        is_coarse = read.fineness == 1 and np.isnan(first).mean() > 0.5
+        is_coarse = likelihood.fineness == 1 and np.isnan(first).mean() > 0.5
         if is_coarse or differ(first, second, rows[:6, rule.varying]):
             raise FailedAudit("the result depends on where the nodes for the effect lie")
-    return Quadrature(read.name, rule, read.row.values, read.table)
+    return RowQuadrature(likelihood.name, rule, likelihood.row.values, likelihood.table)
 
 
-def quadrature(probes: Probes, name: str, rv: Tensor, data: Array) -> Quadrature:
+def quadrature(probes: Probes, name: str, rv: Tensor, data: Array) -> RowQuadrature:
     """The general rule for `rv`, whose values are `data`."""
     is_custom = any(v.owner and not _is_library(v.owner.op) for v in ancestors([probes.alone(rv)]))
     with np.errstate(all="ignore"):
         try:
-            return _audited(_Rows(probes, name, rv, None, 1), rv, data)
+            return _audit(_RowLikelihood(probes, name, rv, None, 1), rv, data)
         except (FailedAudit, NotRowwise, TypeError, ValueError, IndexError, AssertionError) as error:
             # A user's `logp` may fail in any way on a single row.
             if isinstance(error, UnsupportedModelError) or not (is_custom or isinstance(error, FailedAudit)):
@@ -323,7 +318,7 @@ def quadrature(probes: Probes, name: str, rv: Tensor, data: Array) -> Quadrature
             if isinstance(error, NotRowwise) and getattr(rv.owner.op, "ndim_supp", None):
                 raise
         try:
-            return _audited(_Rows(probes, name, as_elementwise(probes, rv, data), None, 1), rv, data)
+            return _audit(_RowLikelihood(probes, name, as_elementwise(probes, rv, data), None, 1), rv, data)
         except FailedAudit as reason:
             raise UnsupportedModelError(
                 f"The Fisher information of {name!r} is not known, because {reason}. Write the `logp` entry by entry, "
@@ -335,12 +330,12 @@ def _is_library(op: object) -> bool:
     return bool(kind_names(op)) and not is_kind(op, "CustomDistRV", "CustomSymbolicDistRV")
 
 
-def quadrature_over(probes: Probes, seen: Observed, latent: Free, *, trusting: bool) -> Quadrature:
-    """The same with a latent effect for each row. Unless it is `trusting`, their grid is finer."""
+def quadrature_over(probes: Probes, seen: Observed, latent: Free, *, shortcuts: bool) -> RowQuadrature:
+    """The same with a latent effect for each row. Unless it is `shortcuts`, their grid is finer."""
     with np.errstate(all="ignore"):
-        return _audited(_Rows(probes, seen.name, seen.rv, latent, 1 if trusting else 6), seen.rv, seen.data)
+        return _audit(_RowLikelihood(probes, seen.name, seen.rv, latent, 1 if shortcuts else 6), seen.rv, seen.data)
 
 
-def rules_in(graph: Tensor) -> list[Rule]:
+def rules_in(graph: Tensor) -> list[InformationRule]:
     """The quadratures that a graph relies on."""
     return [v.owner.op.rule for v in ancestors([graph]) if v.owner and isinstance(v.owner.op, ExpectedSquares)]

@@ -106,7 +106,7 @@ def _from_noise(model_graph: ModelGraph, variable: Free, noise: Tensor) -> tuple
     return pt.moveaxis(steps.cumsum(axis=0), 0, -1), noise
 
 
-def standardised(model_graph: ModelGraph, latent: Sequence[str]) -> Layer:
+def standardise(model_graph: ModelGraph, latent: Sequence[str]) -> Layer:
     variables = [v for v in model_graph.in_order if v.name in latent]
     size = sum(v.initial.size for v in variables)
     noise, start, squares = pt.tensor(dtype="float64", shape=(size,)), 0, []

@@ -1,6 +1,5 @@
 """From a model's likelihoods to the terms of its information."""
 
-import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,29 +11,29 @@ from pymc_razor.array_types import Array, Tensor
 from pymc_razor.compat import HURDLE_RV, MIXTURE_RV, is_kind, kind_names
 from pymc_razor.compiler.program import evaluate
 from pymc_razor.compiler.surgery import depends, stabilise, substitute
-from pymc_razor.errors import UnsupportedModelError, quoted
+from pymc_razor.errors import UnsupportedModelError, quoted, warn
 from pymc_razor.information.censoring import censored_terms
 from pymc_razor.information.families import bernoulli
-from pymc_razor.information.general import Quadrature, quadrature
+from pymc_razor.information.general import RowQuadrature, quadrature
 from pymc_razor.information.matrix import Information, differ
 from pymc_razor.information.probes import Probes
 from pymc_razor.information.registry import REGISTERED
 from pymc_razor.information.rows import NotRowwise, base_of
 from pymc_razor.information.scores import QUICK, REFUTED, SUSPECT, THOROUGH, trials
-from pymc_razor.information.terms import Source, Term, closed_form, over, scaled
+from pymc_razor.information.terms import Source, Term, closed_form, safe_ratio, scale_terms
 from pymc_razor.model.reading.model_graph import ModelGraph, Observed
 
 
-def _closed(model_graph: ModelGraph, rv: Tensor) -> list[Term] | None:
+def _closed_terms(model_graph: ModelGraph, rv: Tensor) -> list[Term] | None:
     op = rv.owner.op
     if closed_form.dispatch(type(op)) is closed_form.dispatch(object):
         if is_kind(op, "CensoredRV"):
             return censored_terms(model_graph, rv)
-        return _altered_at_zero(model_graph, rv) if is_kind(op, MIXTURE_RV) else None
+        return _zero_altered_terms(model_graph, rv) if is_kind(op, MIXTURE_RV) else None
     return closed_form(op, *(p.astype("float64") for p in model_graph.bind(op.dist_params(rv.owner))))
 
 
-def _altered_at_zero(model_graph: ModelGraph, rv: Tensor) -> list[Term] | None:
+def _zero_altered_terms(model_graph: ModelGraph, rv: Tensor) -> list[Term] | None:
     """Zero-inflated and hurdle models, where the other part has a closed form.
 
     An outcome tells whether it is zero, and then what it is if it is not. The second part is the
@@ -47,19 +46,23 @@ def _altered_at_zero(model_graph: ModelGraph, rv: Tensor) -> list[Term] | None:
     place, psi = model_graph.bind([zero.owner.inputs[-1], weights[..., 1].astype("float64")])
     if is_hurdle and is_discrete and is_kind(base.owner.op, "TruncatedRV"):
         base = base_of(base)
-    terms = None if depends(place, model_graph.examples) or np.any(evaluate([place])[0]) else _closed(model_graph, base)
+    terms = (
+        None
+        if depends(place, model_graph.examples) or np.any(evaluate([place])[0])
+        else _closed_terms(model_graph, base)
+    )
     if terms is None or not (is_hurdle or is_discrete):
         return None
 
     if not is_discrete:
-        return bernoulli(None, psi) + scaled(psi, terms)
+        return bernoulli(None, psi) + scale_terms(psi, terms)
     unsized = base.owner.op.make_node(base.owner.inputs[0], None, *base.owner.inputs[2:]).default_output()
     (log_zero,) = stabilise(model_graph.bind([pm.logp(unsized, 0)]))
     nonzero = -pt.expm1(log_zero)
-    given_nonzero = [*terms, Term(-over(pt.exp(log_zero), nonzero), log_zero)]
+    given_nonzero = [*terms, Term(-safe_ratio(pt.exp(log_zero), nonzero), log_zero)]
     if is_hurdle:
-        return bernoulli(None, psi) + scaled(psi / nonzero, given_nonzero)
-    return bernoulli(None, psi * nonzero) + scaled(psi, given_nonzero)
+        return bernoulli(None, psi) + scale_terms(psi / nonzero, given_nonzero)
+    return bernoulli(None, psi * nonzero) + scale_terms(psi, given_nonzero)
 
 
 def _is_foreign(rv: Tensor) -> bool:
@@ -68,7 +71,7 @@ def _is_foreign(rv: Tensor) -> bool:
     return any(kind in REGISTERED or not (kind_names(op) or kind in closed_form.registry) for kind, op in kinds.items())
 
 
-class _Likelihood:
+class _ObservedVariable:
     """One observed variable, with its missing entries if it has any, and the routes to its information."""
 
     def __init__(self, probes: Probes, seen: Observed) -> None:
@@ -87,10 +90,10 @@ class _Likelihood:
 
     def information(self, terms: Sequence[Term], rows: Array | None = None) -> Information:
         kept = self.present if rows is None else self.present & rows
-        terms = terms if kept.all() else scaled(kept, terms)
+        terms = terms if kept.all() else scale_terms(kept, terms)
         return Information(self.probes, [Source(self.name, self.present.shape, terms)])
 
-    def quadrature(self) -> Quadrature:
+    def quadrature(self) -> RowQuadrature:
         try:
             return quadrature(self.probes, self.name, self.rv, self.data)
         except NotRowwise:
@@ -101,7 +104,7 @@ class _Likelihood:
                 "distributions or MvNormal, or give its parameters proper priors."
             ) from None
 
-    def _in_place_of(self, terms: Sequence[Term]) -> Information | None:
+    def _contradiction(self, terms: Sequence[Term]) -> Information | None:
         """The general rule's information, if there is one and it contradicts these terms."""
         try:
             general = self.quadrature()
@@ -114,14 +117,13 @@ class _Likelihood:
         claimed, found = probes.program(graphs)(probes.points)
         if not differ(claimed, found, np.array(sizes)):
             return None
-        warnings.warn(
+        warn(
             f"The closed form for the Fisher information of {self.name!r} does not agree with its `logp`, so the "
-            "information comes from quadrature, which is slower. If you registered the formula, correct it.",
-            stacklevel=6,
+            "information comes from quadrature, which is slower. If you registered the formula, correct it."
         )
         return self.information(general.terms())
 
-    def audited(self, terms: Sequence[Term]) -> Information:
+    def audit_closed_form(self, terms: Sequence[Term]) -> Information:
         """The information from a closed form, unless the density contradicts that."""
         information = self.information(terms)
         arguments = (self.probes, information, self.rv, self.data.shape, self.present)
@@ -129,7 +131,7 @@ class _Likelihood:
         is_suspect = max(distances, default=0) > SUSPECT
         # Simulation is quick, and quadrature is sharp and needs no sampler.
         is_doubted = is_suspect or not distances or _is_foreign(self.probes.alone(self.rv))
-        if is_doubted and (general := self._in_place_of(terms)):
+        if is_doubted and (general := self._contradiction(terms)):
             return general
         for here in trials(*arguments, THOROUGH) if is_suspect else ():
             if refuted := [t for t in here if t.distance > REFUTED and all(other.is_sound for other in here)]:
@@ -143,12 +145,18 @@ class _Likelihood:
 
 def information_in(probes: Probes, seen: Observed) -> Information:
     """The information in one variable that has no latent parents."""
-    likelihood = _Likelihood(probes, seen)
-    terms = _closed(probes.model_graph, likelihood.rv)
-    return likelihood.information(likelihood.quadrature().terms()) if terms is None else likelihood.audited(terms)
+    likelihood = _ObservedVariable(probes, seen)
+    terms = _closed_terms(probes.model_graph, likelihood.rv)
+    return (
+        likelihood.information(likelihood.quadrature().terms())
+        if terms is None
+        else likelihood.audit_closed_form(terms)
+    )
 
 
-def informative(model_graph: ModelGraph, candidates: Sequence[Observed], names: Sequence[str]) -> list[Observed]:
+def informative_variables(
+    model_graph: ModelGraph, candidates: Sequence[Observed], names: Sequence[str]
+) -> list[Observed]:
     """The candidates that depend on any of `names`."""
     found = [seen for seen in candidates if seen.data.size and set(model_graph.parents(seen.name)) & set(names)]
     shapes = [v for v in ancestors([seen.rv for seen in found]) if v.owner and is_kind(v.owner.op, "Shape", "Shape_i")]
@@ -163,7 +171,7 @@ def informative(model_graph: ModelGraph, candidates: Sequence[Observed], names: 
     return found
 
 
-def valid(model_graph: ModelGraph, names: Sequence[str]) -> Tensor:
+def validity(model_graph: ModelGraph, names: Sequence[str]) -> Tensor:
     """Whether the parameters of these variables' distributions are possible.
 
     Strict inequalities are relaxed, so that a scale that underflows to zero is not taken for one

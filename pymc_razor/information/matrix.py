@@ -16,7 +16,7 @@ from pymc_razor.array_types import Array, Tensor
 from pymc_razor.compiler.program import evaluate, fold
 from pymc_razor.compiler.surgery import depends, substitute
 from pymc_razor.errors import UnsupportedModelError
-from pymc_razor.information.derivatives import audited_derivative, plain
+from pymc_razor.information.derivatives import audited_derivative, replace_awkward_ops
 from pymc_razor.information.probes import Probes
 from pymc_razor.information.terms import Source, Term
 
@@ -161,13 +161,11 @@ class Information:
         rows = pt.concatenate([blocks.get(name, pt.zeros((self.sizes[name], columns), "float64")) for name in names])
         return fold([rows if basis is None else basis @ rows], self.model_graph.examples)[0]
 
-    def _involving(self, names: Sequence[str]) -> list[_Product]:
+    def _products_with(self, names: Sequence[str]) -> list[_Product]:
         return [p for p in self._products if set(p.left) & set(names) and set(p.right) & set(names)]
 
-    def matrix(self, names: Sequence[str], basis: Array | None = None) -> Tensor:
-        """The block for these variables, in the rows of `basis` if there is one."""
-        if basis is not None:
-            return self._matrix(names, basis)
+    def matrix(self, names: Sequence[str]) -> Tensor:
+        """The block of the information matrix for these variables."""
         if tuple(names) not in self._matrices:
             self._matrices[tuple(names)] = self._matrix(names, None)
         return self._matrices[tuple(names)]
@@ -175,24 +173,24 @@ class Information:
     def _matrix(self, names: Sequence[str], basis: Array | None) -> Tensor:
         size = sum(self.sizes[name] for name in names)
         result = pt.zeros((size, size), "float64")
-        for product in self._involving(names):
+        for product in self._products_with(names):
             left = self._stack(product.left, names, product.columns, basis)
             right = left if product.right is product.left else self._stack(product.right, names, product.columns, basis)
             part = (left * product.weight) @ right.T if product.weight.ndim else product.weight * (left @ right.T)
             result += part if right is left else (part + part.T) / 2
-        return fold([plain(result, self.model_graph.examples)], self.model_graph.examples)[0]
+        return fold([replace_awkward_ops(result, self.model_graph.examples)], self.model_graph.examples)[0]
 
     def _components(self, names: Sequence[str]) -> list[list[str]]:
         """The groups of variables between which J is zero by its form."""
         linked = np.zeros((len(names), len(names)), bool)
-        for product in self._involving(names):
+        for product in self._products_with(names):
             involved = [name in product.left or name in product.right for name in names]
             linked |= np.outer(involved, involved)
         count, labels = connected_components(linked, directed=False)
         return [[name for name, own in zip(names, labels, strict=True) if own == label] for label in range(count)]
 
     def _half_log_det(self, names: Sequence[str], reference: Mapping[Tensor, Array]) -> Tensor:
-        products = self._involving(names)
+        products = self._products_with(names)
         if len(products) == 1 and products[0].weight.ndim == 0 and products[0].right is products[0].left:
             rows = self._stack(products[0].left, names, products[0].columns, None)
             if isinstance(rows, Constant):
@@ -206,7 +204,7 @@ class Information:
         values, vectors = correlation_spectrum(there)
         if 0 < values[0] < ILL_CONDITIONED:
             basis = (vectors / np.sqrt(values)).T / np.sqrt(np.diag(there))
-            matrix, offset = self.matrix(names, basis), -np.linalg.slogdet(basis)[1]
+            matrix, offset = self._matrix(names, basis), -np.linalg.slogdet(basis)[1]
         factor = pt.linalg.cholesky(matrix)
         # The squares sum to the trace of the inverse correlation matrix. The pivots alone can hide that it is singular.
         inverse = pt.linalg.solve_triangular(factor, pt.sqrt(pt.diagonal(matrix)) * np.eye(len(there)), lower=True)

@@ -53,7 +53,7 @@ class Probes:
 
         def run(points: Sequence[Mapping[Tensor, Array]]) -> list[Array]:
             columns = [[point.get(v, example) for point in points] for v, example in examples.items()]
-            return program(*map(_stacked, columns))
+            return program(*map(_stack, columns))
 
         return run
 
@@ -79,7 +79,7 @@ class Probes:
         return self.model_graph.bind([logp], {y: example})[0]
 
 
-def _stacked(column: Sequence[Array]) -> Array:
+def _stack(column: Sequence[Array]) -> Array:
     if all(value is column[0] for value in column):
         return np.broadcast_to(column[0], (len(column), *np.shape(column[0])))
     return np.stack(column)

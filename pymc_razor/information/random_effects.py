@@ -10,12 +10,12 @@ from pymc_razor.compat import is_kind
 from pymc_razor.compiler.program import evaluate, fold
 from pymc_razor.compiler.surgery import depends, substitute
 from pymc_razor.errors import UnsupportedModelError
-from pymc_razor.information.layers import NotThisLayer, standardised
+from pymc_razor.information.layers import NotThisLayer, standardise
 from pymc_razor.information.probes import Probes
 from pymc_razor.information.squares import ArrayRule, ExpectedSquares
-from pymc_razor.information.terms import Source, Term, argument_of, is_selection, log
+from pymc_razor.information.terms import Source, Term, argument_of, is_selection, log, matrix_terms
 from pymc_razor.model.latent.groups import Groups, find_groups
-from pymc_razor.model.latent.patterns import generic
+from pymc_razor.model.latent.patterns import generic_graphs
 from pymc_razor.model.reading.model_graph import Observed
 from pymc_razor.numerics.laplace.random_intercept import binomial_moments, poisson_moments
 
@@ -42,14 +42,12 @@ def _poisson_terms(groups: Groups, offsets: Tensor, tau: Tensor) -> list[Term]:
     information = ExpectedSquares(ArrayRule(poisson_moments, [0, 1]))(pt.stack([log_total, tau], axis=1))
     expected = pt.exp(log_rates + tau[:, None] ** 2 / 2)
     return [
-        Term(information[:, 0, 0], log_total),
-        Term(2 * information[:, 0, 1], log_total, tau),
-        Term(information[:, 1, 1], tau),
+        *matrix_terms(lambda i, j: information[:, i, j], [log_total, tau]),
         *[Term(expected, offsets[groups.rows] - log_total[:, None], axes=1)] * (groups.rows.shape[1] > 1),
     ]
 
 
-def _merged(groups: Groups, offsets: Array, counts: Array) -> Array:
+def _merge_rows(groups: Groups, offsets: Array, counts: Array) -> Array:
     """Rows of a group with equal `offsets` are one binomial row. Tables of the first, and of the summed `counts`."""
     lines = []
     for rows, present in zip(groups.rows, groups.present, strict=True):
@@ -75,13 +73,13 @@ def _binomial_terms(name: str, rows: Array, trials: Array, offsets: Tensor, tau:
 
 
 def random_effect_source(
-    probes: Probes, latent: Sequence[str], observed: Sequence[Observed], *, trusting: bool
+    probes: Probes, latent: Sequence[str], observed: Sequence[Observed], *, shortcuts: bool
 ) -> Source:
-    """Unless it is `trusting`, it does not merge rows."""
+    """Unless it is `shortcuts`, it does not merge rows."""
     model_graph, seen, op = probes.model_graph, observed[0], observed[0].rv.owner.op
     if len(observed) > 1 or not is_kind(op, "PoissonRV", "BernoulliRV", "BinomialRV"):
         raise NotThisLayer("they do not feed a single Poisson, Bernoulli or binomial likelihood")
-    layer, y = standardised(model_graph, latent), seen.data.ravel().astype(float)
+    layer, y = standardise(model_graph, latent), seen.data.ravel().astype(float)
     *counts, mean = model_graph.bind(op.dist_params(seen.rv.owner))
     predictor = _log_rate(mean) if is_kind(op, "PoissonRV") else argument_of("Sigmoid", mean)
     if predictor is None or any(depends(count, model_graph.examples) for count in counts):
@@ -91,7 +89,8 @@ def random_effect_source(
     (loadings,) = fold(substitute([change], {tangent: pt.constant(layer.zeros + 1)}), model_graph.examples)
     # Where nothing can be told, no two rows are alike.
     offset_values, loading_values = (
-        evaluate(generic([x], model_graph.examples) or [pt.constant(np.arange(len(y)))])[0] for x in (offsets, loadings)
+        evaluate(generic_graphs([x], model_graph.examples) or [pt.constant(np.arange(len(y)))])[0]
+        for x in (offsets, loadings)
     )
     same = np.isclose(loading_values[groups.rows], loading_values[groups.rows[:, :1]], rtol=1e-12, atol=0)
     if groups.entries.shape[1] > 1 or not np.all(same | ~groups.present):
@@ -103,7 +102,9 @@ def random_effect_source(
         layer.audit(probes, observed, pt.switch(groups.present, y[groups.rows] * eta - pt.exp(eta), 0).sum())
         return Source(seen.name, (len(groups.rows),), _poisson_terms(groups, offsets, pt.abs(scale)))
     each = np.broadcast_to(evaluate(counts)[0] if counts else 1, seen.data.shape).ravel()
-    rows, trials, successes = _merged(groups, offset_values if trusting else np.arange(len(y)), np.array([each, y]))
+    rows, trials, successes = _merge_rows(
+        groups, offset_values if shortcuts else np.arange(len(y)), np.array([each, y])
+    )
     eta = offsets[rows] + effects
     layer.audit(probes, observed, (successes * eta - trials * pt.softplus(eta)).sum())
     return Source(seen.name, (len(groups.rows),), _binomial_terms(seen.name, rows, trials, offsets, pt.abs(scale)))

@@ -3,12 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-import pytensor.tensor as pt
 from pytensor.graph.op import Op
 
 from pymc_razor.array_types import Tensor
 from pymc_razor.errors import RazorError
-from pymc_razor.information.terms import Term, closed_form
+from pymc_razor.information.terms import Term, closed_form, matrix_terms
 
 Formula = TypeVar("Formula", bound=Callable[..., Sequence[Sequence[Any]]])
 REGISTERED: set[type] = set()
@@ -65,16 +64,7 @@ def register_information(distribution: Any) -> Callable[[Formula], Formula]:
                     f"The information registered for {op_type.__name__} must be a {size} x {size} nested list, for "
                     f"its {size} parameters, and those must be scalars."
                 )
-            entries = [(i, j, matrix[i][j]) for i in range(size) for j in range(i, size)]
-            return [
-                Term(
-                    (1 if i == j else 2) * pt.as_tensor(value, dtype="float64"),
-                    parameters[i],
-                    None if i == j else parameters[j],
-                )
-                for i, j, value in entries
-                if hasattr(value, "owner") or value != 0
-            ]
+            return matrix_terms(lambda i, j: matrix[i][j], parameters)
 
         return formula
 

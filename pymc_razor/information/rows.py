@@ -82,15 +82,15 @@ class Row:
             return scalar
         symbols = [symbol for symbol in (*self.symbols, self.effect) if depends(scalar, {symbol})]
 
-        def sized(x: Tensor, size: Tensor) -> Tensor:
+        def resize(x: Tensor, size: Tensor) -> Tensor:
             if not self._is_random(x):
                 return x
             if is_kind(x.owner.op, "Elemwise"):
-                return x.owner.op(*(sized(v, size) for v in x.owner.inputs))
+                return x.owner.op(*(resize(v, size) for v in x.owner.inputs))
             return x if rv_size_is_none(size) else change_dist_size(x, size)
 
         def dist(*arguments: Tensor) -> Tensor:
-            return sized(substitute([scalar], dict(zip(symbols, arguments, strict=False)))[0], arguments[-1])
+            return resize(substitute([scalar], dict(zip(symbols, arguments, strict=False)))[0], arguments[-1])
 
         return pm.CustomDist.dist(*symbols, dist=dist)
 
@@ -163,6 +163,11 @@ class Anatomy:
     points: list[Tensor]
     is_known: bool = True
     """False if the ends had to be assumed."""
+
+    @property
+    def is_discrete(self) -> bool:
+        """Whether it is a count. Its own dtype cannot tell, because censoring or truncating can make that a float."""
+        return not any(hump.dtype.startswith("float") for hump in self.humps)
 
 
 def anatomy(rv: Tensor) -> Anatomy:

@@ -66,7 +66,7 @@ def _directions(probes: Probes, point: Mapping[Tensor, Array], matrix: Array, ro
     return np.array([step, *(step * (owners == owner) for owner in alone)])
 
 
-def _moved(probes: Probes, point: Mapping[Tensor, Array], step: Array) -> dict[Tensor, Array]:
+def _move(probes: Probes, point: Mapping[Tensor, Array], step: Array) -> dict[Tensor, Array]:
     moved, start = dict(point), 0
     for name, basis in probes.tangents.items():
         symbol = probes.model_graph.free[name].symbol
@@ -99,7 +99,7 @@ def trials(
             continue
         with np.errstate(all="ignore"):
             steps = _directions(probes, point, matrix, present.size, most=3 if size < 4 * entries else 0)
-            moved = [_moved(probes, point, side * step) | data for step in steps for side in (1, -1)]
+            moved = [_move(probes, point, side * step) | data for step in steps for side in (1, -1)]
             last_digit = {y: np.nextafter(data[y], 0) if rv.dtype.startswith("float") else data[y]}
             (values,) = log_density([point | data, point | last_digit, *moved])
             values = values.reshape(len(values), count, -1)

@@ -22,7 +22,7 @@ ROWS_AT_ONCE = 1024
 
 
 @dataclass(frozen=True)
-class Graphs:
+class OutcomeGraphs:
     """Outputs as graphs of the parameters and of `y`, which is an array of this shape."""
 
     y: Tensor
@@ -30,7 +30,7 @@ class Graphs:
     outputs: Sequence[Tensor]
 
 
-class Rule(ABC):
+class InformationRule(ABC):
     """Computes the information in each row of a table of parameters."""
 
     varying: Sequence[int]
@@ -68,7 +68,7 @@ class Rule(ABC):
 
 
 @dataclass(eq=False)
-class ArrayRule(Rule):
+class ArrayRule(InformationRule):
     function: Callable[[Array], Moments]
     varying: Sequence[int]
 
@@ -77,26 +77,26 @@ class ArrayRule(Rule):
 
 
 @dataclass(eq=False)
-class GraphRule(Rule):
+class GraphRule(InformationRule):
     """A family as graphs, which can be pickled. Its programs are compiled again where they are needed."""
 
     symbols: Sequence[Tensor]
     example: Array
     varying: Sequence[int]
     layout: Sequence[Tensor]
-    humps: Sequence[Graphs]
-    body: Graphs
-    atoms: Graphs | None
+    humps: Sequence[OutcomeGraphs]
+    body: OutcomeGraphs
+    atoms: OutcomeGraphs | None
     is_discrete: bool
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "family"}
 
-    def _program(self, graphs: Graphs) -> Program:
+    def _program(self, graphs: OutcomeGraphs) -> Program:
         examples = dict(zip(self.symbols, self.example, strict=True))
         return Program(examples | {graphs.y: np.zeros(graphs.shape)}, graphs.outputs)
 
-    def _scored(self, graphs: Graphs) -> Scored:
+    def _score_function(self, graphs: OutcomeGraphs) -> Scored:
         program = self._program(graphs)
 
         def scored(a: Array, y: Array) -> tuple[Array, Array]:
@@ -112,8 +112,8 @@ class GraphRule(Rule):
         return Family(
             layout=lambda a: layout(*a.T),
             components=[lambda a, y, hump=hump: hump(*a.T, y)[0] for hump in humps],
-            body=self._scored(self.body),
-            atoms=self._scored(self.atoms) if self.atoms else None,
+            body=self._score_function(self.body),
+            atoms=self._score_function(self.atoms) if self.atoms else None,
             is_discrete=self.is_discrete,
         )
 
@@ -127,7 +127,7 @@ class _OfRule(Op):
     __props__ = ("rule",)
     takes_batches = True
 
-    def __init__(self, rule: Rule) -> None:
+    def __init__(self, rule: InformationRule) -> None:
         self.rule = rule
         run_in_python(_OfRule)
 

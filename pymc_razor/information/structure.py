@@ -11,7 +11,7 @@ from pymc_razor.errors import RazorError, UnsupportedModelError, quoted
 from pymc_razor.information.gaussian_layers import gaussian_source
 from pymc_razor.information.general import quadrature_over
 from pymc_razor.information.layers import NotThisLayer
-from pymc_razor.information.likelihoods import information_in, informative, valid
+from pymc_razor.information.likelihoods import information_in, informative_variables, validity
 from pymc_razor.information.matrix import Information, directions
 from pymc_razor.information.parameters import is_simplex, refuse_unfit, refuse_uninformed
 from pymc_razor.information.probes import FailedAudit, Probes
@@ -23,7 +23,7 @@ from pymc_razor.model.reading.model_graph import ModelGraph, Observed
 
 
 @dataclass(frozen=True)
-class Structure:
+class ModelInformation:
     information: Information
     is_valid: Tensor
     """Whether the parameters make a possible distribution."""
@@ -43,29 +43,29 @@ def _descendants(model_graph: ModelGraph, names: Sequence[str], stops: Sequence[
     return found
 
 
-def _per_row_source(probes: Probes, latent: Sequence[str], observed: Sequence[Observed], *, trusting: bool) -> Source:
+def _per_row_source(probes: Probes, latent: Sequence[str], observed: Sequence[Observed], *, shortcuts: bool) -> Source:
     effect, seen = probes.model_graph.free[latent[0]], observed[0]
     if len(latent) > 1 or len(observed) > 1 or effect.initial.shape != seen.data.shape or effect.is_discrete:
         raise NotThisLayer("they are not one continuous effect for each observation")
     try:
-        return Source(seen.name, seen.data.shape, quadrature_over(probes, seen, effect, trusting=trusting).terms())
+        return Source(seen.name, seen.data.shape, quadrature_over(probes, seen, effect, shortcuts=shortcuts).terms())
     except (NotRowwise, TypeError, IndexError):
         # A user's `logp` may fail in any way on a single row.
         raise NotThisLayer("each observation is not a continuous function of its own effect alone") from None
 
 
-def _integrated(probes: Probes, latent: Sequence[str], observed: Sequence[Observed], named: Sequence[str]) -> Source:
+def _integrate_out(probes: Probes, latent: Sequence[str], observed: Sequence[Observed], named: Sequence[str]) -> Source:
     """The first rule that applies and passes its audit, with its shortcuts or else without."""
     reasons: list[Exception] = []
     for rule in (gaussian_source, random_effect_source, _per_row_source):
-        for trusting in (True, False):
+        for shortcuts in (True, False):
             try:
-                return rule(probes, latent, observed, trusting=trusting)
+                return rule(probes, latent, observed, shortcuts=shortcuts)
             except NotThisLayer as reason:
                 reasons.append(reason)
                 break
             except FailedAudit as reason:
-                reasons += [] if trusting else [reason]
+                reasons += [] if shortcuts else [reason]
     remedy = (
         f"Pass latent=[] to condition on {quoted(named)}"
         if named
@@ -78,13 +78,13 @@ def _integrated(probes: Probes, latent: Sequence[str], observed: Sequence[Observ
     )
 
 
-def structure(
+def model_information(
     model_graph: ModelGraph,
     names: Sequence[str],
     latent: object = None,
     outcomes: object = None,
     transforms: Mapping[str, Any] | None = None,
-) -> Structure:
+) -> ModelInformation:
     """The information about `names` in the model's data, audited within the supports that `transforms` give."""
     named = as_names("latent", latent, list(model_graph.free), "a free variable")
     as_data = as_names("outcomes", outcomes, list(model_graph.free), "a free variable")
@@ -107,16 +107,16 @@ def structure(
         below = [seen.name for seen in candidates] + hidden
         if variable.name in hidden and not any(variable.name in model_graph.parents(name) for name in below):
             hidden.remove(variable.name)
-    used = informative(model_graph, candidates, [*names, *hidden])
+    used = informative_variables(model_graph, candidates, [*names, *hidden])
     if idle := [seen.name for seen in outcome_data if seen not in used]:
         raise RazorError(f"The outcome {quoted(idle)} does not depend on {quoted(names)}. Leave it out of `outcomes`.")
-    layered = informative(model_graph, used, hidden)
+    layered = informative_variables(model_graph, used, hidden)
     tangents = {
         name: directions(model_graph.free[name].initial.shape, is_simplex(model_graph.free[name])) for name in names
     }
     probes = Probes(model_graph, tangents, transforms or {})
     try:
-        information = Information(probes, [_integrated(probes, hidden, layered, named)] if layered else [])
+        information = Information(probes, [_integrate_out(probes, hidden, layered, named)] if layered else [])
         for seen in (seen for seen in used if seen not in layered):
             information += information_in(probes, seen)
     except FailedAudit as reason:
@@ -131,6 +131,6 @@ def structure(
             "only the variables of the layer above it, with `var_names`."
         )
     fixed = {model_graph.free[name].symbol: model_graph.free[name].initial for name in hidden + as_data}
-    (is_valid,) = substitute([valid(model_graph, [seen.name for seen in used] + hidden)], fixed)
+    (is_valid,) = substitute([validity(model_graph, [seen.name for seen in used] + hidden)], fixed)
     n_obs = sum(seen.count for seen in (used if as_data else model_graph.observed))
-    return Structure(information, is_valid, n_obs, hidden + as_data, named)
+    return ModelInformation(information, is_valid, n_obs, hidden + as_data, named)

@@ -1,6 +1,7 @@
 """The form in which a likelihood states its Fisher information, and the table of rules."""
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -39,9 +40,23 @@ class Source:
     terms: Sequence[Term]
 
 
-def scaled(factor: Tensor | Array, terms: Sequence[Term]) -> list[Term]:
+def scale_terms(factor: Tensor | Array, terms: Sequence[Term]) -> list[Term]:
     """The terms with each row's information multiplied by its entry of `factor`."""
     return [replace(term, weight=term.weight * pt.shape_padright(factor, term.axes)) for term in terms]
+
+
+def matrix_terms(entry: Callable[[int, int], Any], parameters: Sequence[Tensor]) -> list[Term]:
+    """The terms of the symmetric information matrix about `parameters` that has this entry at (i, j)."""
+    pairs = itertools.combinations_with_replacement(range(len(parameters)), 2)
+    return [
+        Term(
+            (1 if i == j else 2) * pt.as_tensor(value, dtype="float64"),
+            parameters[i],
+            None if i == j else parameters[j],
+        )
+        for i, j in pairs
+        if hasattr(value := entry(i, j), "owner") or value != 0
+    ]
 
 
 @functools.singledispatch
@@ -71,7 +86,7 @@ def log(x: Tensor) -> Tensor:
     return pt.log(x) if inner is None else inner
 
 
-def over(numerator: Tensor, x: Tensor) -> Tensor:
+def safe_ratio(numerator: Tensor, x: Tensor) -> Tensor:
     """numerator / x for a probability or a rate x. An outcome that cannot happen carries no information."""
     vanishes = pt.lt(x, 1e-300)
     return pt.switch(vanishes, 0.0, numerator / pt.switch(vanishes, 1.0, x))

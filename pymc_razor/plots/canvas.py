@@ -17,6 +17,6 @@ def canvas(ax: Axes | None, **layout: Any) -> Axes:
     return pyplot.subplots(layout="constrained", **layout)[1] if ax is None else ax
 
 
-def literal(text: object) -> str:
+def escape(text: object) -> str:
     """A user's text, safe from being read as mathematics or hidden from a legend."""
     return str(text).replace("$", r"\$").replace("_", "\u200b_", str(text).startswith("_"))

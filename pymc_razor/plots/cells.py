@@ -7,7 +7,7 @@ from pymc_razor.arguments import as_model, as_positive
 from pymc_razor.model.swapping.swapped import record_of
 from pymc_razor.numerics.integration.normalise import LARGEST_ERROR
 from pymc_razor.planning.tiling import tiling
-from pymc_razor.plots.canvas import Axes, canvas, literal
+from pymc_razor.plots.canvas import Axes, canvas, escape
 
 CORNERS = 64
 
@@ -49,6 +49,6 @@ def plot_cells(model: pm.Model | None, n: float, kappa: float, *, ax: Axes | Non
     )
     flag = "" if record and record.error <= LARGEST_ERROR else " (flagged)"
     ax.set(xlim=(found.lower[0], found.upper[0]), ylim=(found.lower[1], found.upper[1]))
-    ax.set(xlabel=literal(found.labels[0]), ylabel=literal(found.labels[1]))
+    ax.set(xlabel=escape(found.labels[0]), ylabel=escape(found.labels[1]))
     ax.set_title(f"{found.count:.3g} cells at N = {n:g}, kappa = {kappa:g}{flag}")
     return ax

@@ -9,7 +9,7 @@ from pymc_razor.plots.canvas import Axes, canvas
 from pymc_razor.results import TRACE_GROUP, Evidence, with_error
 
 
-def _runs(ax: Axes, trace: xr.Dataset) -> None:
+def _draw_runs(ax: Axes, trace: xr.Dataset) -> None:
     courses, stages = trace["log_integral"].values, np.arange(trace.sizes["stage"] + 1)
     gaps = np.pad(courses - courses.mean(axis=0), ((0, 0), (1, 0)))
     ax.plot(stages, gaps.T, color="C0", alpha=0.6, marker=".", linewidth=1)
@@ -18,7 +18,7 @@ def _runs(ax: Axes, trace: xr.Dataset) -> None:
     ax.set(xlabel="inverse temperature, stage by stage", ylabel="ln Z of each run, less their mean")
 
 
-def _overlap(ax: Axes, trace: xr.Dataset) -> None:
+def _draw_overlap(ax: Axes, trace: xr.Dataset) -> None:
     sides = {"posterior draws": trace["on_draws"].values, "proposals": trace["on_proposals"].values}
     pooled = np.concatenate(list(sides.values()))
     edges = np.histogram_bin_edges(np.quantile(pooled[np.isfinite(pooled)], [0.01, 0.99]), 50)
@@ -29,7 +29,7 @@ def _overlap(ax: Axes, trace: xr.Dataset) -> None:
     ax.legend()
 
 
-def _sizes(ax: Axes, result: Evidence, trace: xr.Dataset) -> None:
+def _draw_terms(ax: Axes, result: Evidence, trace: xr.Dataset) -> None:
     ax.barh(list(result.terms), np.abs(list(result.terms.values())), color="C0")
     if "remainder" in trace:
         ax.barh("remainder", abs(float(trace["remainder"])), color="C1")
@@ -60,11 +60,11 @@ def plot_diagnostics(result: Evidence | ArvizData, *, ax: Axes | None = None) ->
     if result.log_evidence == -np.inf and result.reliable:
         ax.text(0.5, 0.5, "the data refute this model", ha="center", transform=ax.transAxes)
     elif "log_integral" in trace and result.method == "smc":
-        _runs(ax, trace)
+        _draw_runs(ax, trace)
     elif "on_draws" in trace and result.method == "bridge":
-        _overlap(ax, trace)
+        _draw_overlap(ax, trace)
     elif result.terms:
-        _sizes(ax, result, trace)
+        _draw_terms(ax, result, trace)
     else:
         ax.text(0.5, 0.5, "no samples to show", ha="center", transform=ax.transAxes)
     flags = "" if result.reliable else "\nflagged: " + ", ".join(diagnostic.name for diagnostic in result.diagnostics)

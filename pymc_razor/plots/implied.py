@@ -10,7 +10,7 @@ from pymc_razor.arguments import Seed, as_generator
 from pymc_razor.array_types import Array, Tensor
 from pymc_razor.compat import MODEL_TYPE
 from pymc_razor.errors import RazorError
-from pymc_razor.plots.canvas import Axes, canvas, literal
+from pymc_razor.plots.canvas import Axes, canvas, escape
 from pymc_razor.priors.maxent.implied import implied_prior
 
 # A positive statistic gets a log axis if the middle 90% of a model's draws span this ratio, and their median
@@ -34,7 +34,7 @@ def _log_axes(log: Any, samples: Sequence[Array]) -> list[bool]:
     return [bool(suited if flag is None else flag) for flag, suited in zip(flags, suits, strict=True)]
 
 
-def _in_view(samples: Sequence[Array]) -> list[Array]:
+def _visible_rows(samples: Sequence[Array]) -> list[Array]:
     """For each sample, which rows are near enough to the bulk of all of them to be shown."""
     bulk = np.vstack([np.quantile(sample, [0.05, 0.95], axis=0) for sample in samples])
     low, high = bulk.min(axis=0), bulk.max(axis=0)
@@ -68,7 +68,7 @@ def _edges(y: Array) -> Array:
     return y.min() + unit * (width * np.arange(np.ceil(count / width) + 1) - 0.5)
 
 
-def _histogram(ax: Axes, y: Array, draws: int, is_log: bool, label: str) -> None:
+def _draw_histogram(ax: Axes, y: Array, draws: int, is_log: bool, label: str) -> None:
     edges = _edges(y)
     if is_log and (unit := _spacing(values := np.exp(y))):
         # The bins widen along the lattice, so each edge moves to halfway between two of its points.
@@ -146,18 +146,18 @@ def plot_implied_prior(
     logs = _log_axes(log, samples)
     places = [np.log(sample, out=sample.copy(), where=logs) for sample in samples]
     ax = canvas(ax)
-    for label, sample, y, shown in zip(named, samples, places, _in_view(places), strict=True):
+    for label, sample, y, shown in zip(named, samples, places, _visible_rows(places), strict=True):
         hidden = 1 - shown.sum() / draws
-        text = literal(label) + (f" ({100 * hidden:.2g}% not shown)" if hidden else "")
+        text = escape(label) + (f" ({100 * hidden:.2g}% not shown)" if hidden else "")
         if len(logs) == 1:
-            _histogram(ax, y[shown, 0], draws, logs[0], text)
+            _draw_histogram(ax, y[shown, 0], draws, logs[0], text)
         else:
             ax.plot(*sample[shown].T, linestyle="none", marker=".", markersize=2, alpha=0.6, label=text)
     for set_scale, is_log in zip((ax.set_xscale, ax.set_yscale), logs, strict=False):
         set_scale("log" if is_log else "linear")
     if len(logs) == 1:
-        ax.set(xlabel=f"statistic of {literal(name)}", ylabel="density of the logarithm" if logs[0] else "density")
+        ax.set(xlabel=f"statistic of {escape(name)}", ylabel="density of the logarithm" if logs[0] else "density")
     else:
-        ax.set(xlabel=f"first statistic of {literal(name)}", ylabel=f"second statistic of {literal(name)}")
+        ax.set(xlabel=f"first statistic of {escape(name)}", ylabel=f"second statistic of {escape(name)}")
     ax.legend(markerscale=5)
     return ax

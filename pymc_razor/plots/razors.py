@@ -9,7 +9,7 @@ import xarray as xr
 from pymc_razor.arguments import as_names
 from pymc_razor.array_types import Array
 from pymc_razor.errors import DataMismatchError, RazorError, quoted
-from pymc_razor.plots.canvas import Axes, canvas, literal
+from pymc_razor.plots.canvas import Axes, canvas, escape
 
 # A razor falls as -N D, which would flatten everything else. If one goes beyond the first of these, in nats,
 # the axis turns logarithmic beyond the second.
@@ -63,11 +63,11 @@ def _draw(ax: Axes, name: str, curve: xr.Dataset, base: xr.Dataset | None) -> Ar
     sound = np.where(reliable, values, np.nan)
     # A line needs two points.
     is_alone = reliable & ~np.r_[False, reliable[:-1]] & ~np.r_[reliable[1:], False]
-    (line,) = ax.plot(n, sound, label=literal(name), marker="o" if is_alone.any() else None, markevery=list(is_alone))
+    (line,) = ax.plot(n, sound, label=escape(name), marker="o" if is_alone.any() else None, markevery=list(is_alone))
     colour = line.get_color()
     ax.fill_between(n, sound - 2 * errors, sound + 2 * errors, color=colour, alpha=0.2, linewidth=0)
     if not reliable.all():
-        ax.plot(n[~reliable], values[~reliable], "x", color=colour, label=literal(f"{name} flagged".strip()))
+        ax.plot(n[~reliable], values[~reliable], "x", color=colour, label=escape(f"{name} flagged".strip()))
     return values
 
 
@@ -122,7 +122,7 @@ def plot_razor(
         for size, error, reliable in zip(*map(np.atleast_1d, (found, found["error"], found["reliable"])), strict=True):
             digits = int(np.clip(np.log10(size / max(error, 1e-9)), 1, 3))
             _mark(ax, size, f"N = {float(f'{size:.{digits}g}'):,.10g}" + " (flagged)" * (not reliable))
-    against = "" if relative_to is None else f" minus that of {literal(relative_to)}"
+    against = "" if relative_to is None else f" minus that of {escape(relative_to)}"
     ax.set(xlabel="sample size N", ylabel=f"ln R{against}")
     if ax.get_legend_handles_labels()[0]:
         ax.legend()

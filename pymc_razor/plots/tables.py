@@ -8,13 +8,13 @@ import pandas as pd
 from pymc_razor.array_types import Array
 from pymc_razor.comparison.ranking import COLUMNS, as_table
 from pymc_razor.errors import RazorError
-from pymc_razor.plots.canvas import Axes, canvas, literal
+from pymc_razor.plots.canvas import Axes, canvas, escape
 
 ERRORS_SHOWN = 2
 _FLAGGED = {"marker": "X", "markersize": 9, "markerfacecolor": "none", "linestyle": "none"}
 
 
-def _with_rows(ax: Axes | None, labels: Sequence[str]) -> Axes:
+def _axes_with_rows(ax: Axes | None, labels: Sequence[str]) -> Axes:
     ax = canvas(ax, figsize=(7, 1.5 + 0.35 * len(labels)))
     ax.set_yticks(range(len(labels)), labels)
     ax.set_ylim(len(labels) - 0.5, -0.5)
@@ -24,10 +24,10 @@ def _with_rows(ax: Axes | None, labels: Sequence[str]) -> Axes:
 def _labels(table: pd.DataFrame, values: pd.Series) -> list[str]:
     sound = np.where(values == -np.inf, " (refuted)", "")
     notes = np.where(values.isna(), " (no result)", np.where(table["warning"], " (flagged)", sound))
-    return [literal(name) + note for name, note in zip(table.index, notes, strict=True)]
+    return [escape(name) + note for name, note in zip(table.index, notes, strict=True)]
 
 
-def _estimates(ax: Axes, values: pd.Series, errors: pd.Series, flagged: Array) -> None:
+def _draw_estimates(ax: Axes, values: pd.Series, errors: pd.Series, flagged: Array) -> None:
     rows, bars = np.arange(len(values)), ERRORS_SHOWN * errors.where(np.isfinite(errors)).to_numpy()
     values = values.where(np.isfinite(values))
     ax.errorbar(values[~flagged], rows[~flagged], xerr=bars[~flagged], fmt="o", color="C0")
@@ -47,9 +47,9 @@ def plot_compare(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
         The matplotlib axes to draw on and return. By default, new ones.
     """
     table = as_table(table, "compare", ["log_bf", "log_bf_error", "weight", "warning"])
-    ax = _with_rows(ax, _labels(table, table["log_bf"]))
+    ax = _axes_with_rows(ax, _labels(table, table["log_bf"]))
     ax.axvline(0, color="grey", linewidth=0.8, linestyle="--")
-    _estimates(ax, table["log_bf"], table["log_bf_error"], table["warning"].to_numpy(bool))
+    _draw_estimates(ax, table["log_bf"], table["log_bf_error"], table["warning"].to_numpy(bool))
     weights = ax.secondary_yaxis("right")
     weights.set_yticks(range(len(table)), ["" if np.isnan(w) else f"{w:.2g}" for w in table["weight"]])
     weights.set_ylabel("weight")
@@ -70,8 +70,8 @@ def plot_cross_check(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     table = as_table(table, "cross_check", ["log_evidence", "error", "agrees", "warning"])
     apart = ~table["agrees"] & ~table["warning"]
     labels = _labels(table, table["log_evidence"])
-    ax = _with_rows(ax, [label + " (disagrees)" * is_apart for label, is_apart in zip(labels, apart, strict=True)])
-    _estimates(ax, table["log_evidence"], table["error"], ~table["agrees"].to_numpy(bool))
+    ax = _axes_with_rows(ax, [label + " (disagrees)" * is_apart for label, is_apart in zip(labels, apart, strict=True)])
+    _draw_estimates(ax, table["log_evidence"], table["error"], ~table["agrees"].to_numpy(bool))
     ax.set_xlabel(f"ln Z ± {ERRORS_SHOWN} errors")
     return ax
 
@@ -150,7 +150,7 @@ def plot_sensitivity(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
                 color=f"C{variables.index(name)}",
                 linestyle="-" if side == "upper" else "--",
                 marker="os^vD"[models.index(model) % 5],
-                label=f"{literal(model)}: {side} {literal(name)}",
+                label=f"{escape(model)}: {side} {escape(name)}",
             )
     if (flagged := table[table["warning"]]).size:
         ax.plot(
@@ -164,6 +164,6 @@ def plot_sensitivity(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
             ax.yaxis.set_major_formatter("{x:g}")
     ax.set_xscale("log")
     ax.set_xlabel("factor by which the bound widens")
-    ax.set_ylabel("ln Z" if alone else f"ln Bayes factor over {literal(leader)}")
+    ax.set_ylabel("ln Z" if alone else f"ln Bayes factor over {escape(leader)}")
     ax.legend(loc="center left", bbox_to_anchor=(1, 0.5), fontsize="small")
     return ax

@@ -11,7 +11,7 @@ import pytest
 from scipy import sparse
 
 import pymc_razor as pmr
-from pymc_razor.comparison.entries import prepared
+from pymc_razor.comparison.entries import prepare_entries
 from tests.judging import QUIET
 
 pytestmark = pytest.mark.slow
@@ -31,7 +31,7 @@ def model_of(likelihood, *data):
 
 def check(a, b):
     """All that `compare` does before it computes."""
-    prepared({"a": a, "b": b}, (), True, QUIET)
+    prepare_entries({"a": a, "b": b}, (), True, QUIET)
 
 
 def custom(**options):

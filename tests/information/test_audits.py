@@ -9,7 +9,7 @@ from scipy import special
 
 import pymc_razor as pmr
 from pymc_razor.information import layers, likelihoods, mixing, random_effects
-from pymc_razor.information.terms import Term, scaled
+from pymc_razor.information.terms import Term, scale_terms
 from pymc_razor.model.latent import groups
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error:The closed form")]
@@ -24,17 +24,19 @@ def information(body, point, **options):
 
 
 def plant(monkeypatch, spoil):
-    right = likelihoods._closed
-    monkeypatch.setattr(likelihoods, "_closed", lambda model_graph, rv: spoil(right(model_graph, rv), model_graph))
+    right = likelihoods._closed_terms
+    monkeypatch.setattr(
+        likelihoods, "_closed_terms", lambda model_graph, rv: spoil(right(model_graph, rv), model_graph)
+    )
 
 
 @pytest.mark.parametrize(
     "spoil",
     [
-        lambda terms, _: scaled(np.float64(1.25), terms),
+        lambda terms, _: scale_terms(np.float64(1.25), terms),
         lambda terms, _: terms[:1],
         lambda terms, _: [*terms, Term(0.7, terms[0].x, terms[1].x)],
-        lambda terms, model_graph: scaled(pt.switch(model_graph.free["m"].symbol < -0.01, 2.0, 1.0), terms),
+        lambda terms, model_graph: scale_terms(pt.switch(model_graph.free["m"].symbol < -0.01, 2.0, 1.0), terms),
     ],
     ids=["too large", "a term missing", "a false cross term", "wrong away from the start"],
 )
@@ -46,7 +48,7 @@ def test_a_wrong_closed_form_gives_way_to_quadrature(spoil, monkeypatch):
 
 
 def test_a_wrong_closed_form_without_a_slower_route_is_refused(monkeypatch):
-    plant(monkeypatch, lambda terms, _: scaled(np.float64(1.5), terms))
+    plant(monkeypatch, lambda terms, _: scale_terms(np.float64(1.5), terms))
     with pytest.raises(pmr.UnsupportedModelError, match=r"simulated from 'y' have 0\.6\d* times"):
         information(lambda: pm.MvNormal("y", pm.Flat("m", shape=2), np.eye(2), observed=[1, 2]), {})
 
@@ -181,8 +183,8 @@ def test_groups_that_a_variable_chooses():
 
 
 def test_wrong_groups_give_way_to_one_group(monkeypatch):
-    right = groups.generic
-    monkeypatch.setattr(groups, "generic", lambda *given: [right(*given)[0] * (np.arange(8) != 3)])
+    right = groups.generic_graphs
+    monkeypatch.setattr(groups, "generic_graphs", lambda *given: [right(*given)[0] * (np.arange(8) != 3)])
     found = information(
         lambda: pm.Normal("y", pm.Normal("u", 0, pm.HalfFlat("tau"), shape=4)[GROUP], 1, observed=ONES), {"tau": 0.8}
     )
@@ -193,7 +195,7 @@ def test_wrong_groups_give_way_to_one_group(monkeypatch):
 def test_rows_are_merged_only_if_they_are_always_equal(planted, monkeypatch):
     """With a tiny spread, the information on the slope is that of a plain logistic regression."""
     if planted:
-        monkeypatch.setattr(random_effects, "generic", lambda graphs, _: [pt.constant(ONES)])
+        monkeypatch.setattr(random_effects, "generic_graphs", lambda graphs, _: [pt.constant(ONES)])
 
     def body():
         effects, knot = pm.Normal("u", 0, pm.HalfFlat("tau"), shape=4)[GROUP], pm.Normal("k", 2 if planted else 50)

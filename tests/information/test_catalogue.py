@@ -13,7 +13,7 @@ from pymc.distributions.shape_utils import change_dist_size
 
 import pymc_razor as pmr
 from pymc_razor.information.general import rules_in
-from pymc_razor.information.structure import structure
+from pymc_razor.information.structure import model_information
 from pymc_razor.model.reading.model_graph import ModelGraph
 from tests.distributions import UNIVARIATE
 
@@ -84,7 +84,7 @@ def outcome(name):
     if not names:
         return "Only discrete parameters"
     try:
-        rules = rules_in(structure(ModelGraph(model), names).information.matrix(names))
+        rules = rules_in(model_information(ModelGraph(model), names).information.matrix(names))
     except pmr.UnsupportedModelError as error:
         return next(reason for word, reason in REASONS.items() if word in str(error))
     return "The general rule" if rules else "Closed form"

@@ -9,7 +9,7 @@ from scipy.sparse.csgraph import connected_components
 from pymc_razor.array_types import Array, Tensor
 from pymc_razor.compiler.program import Program
 from pymc_razor.errors import UnsupportedModelError
-from pymc_razor.model.latent.patterns import generic
+from pymc_razor.model.latent.patterns import generic_graphs
 from pymc_razor.model.reading.model_graph import ModelGraph
 
 MOST_LATENT_VALUES = 5000
@@ -42,7 +42,7 @@ def find_groups(model_graph: ModelGraph, change: Tensor, tangent: Tensor, count:
             f"There are {size:,} latent values to integrate out, and the limit is {MOST_LATENT_VALUES:,}. Use "
             "`outcomes`, or proper priors."
         )
-    pattern = generic([change], model_graph.examples) if divide else None
+    pattern = generic_graphs([change], model_graph.examples) if divide else None
     if pattern is None:
         return Groups(np.arange(count)[None], np.ones((1, count), bool), np.arange(size)[None])
     program = Program({tangent: np.zeros(size)}, pattern)

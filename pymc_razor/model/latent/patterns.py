@@ -18,7 +18,7 @@ _ARITHMETIC = ("Add", "Sub", "Neg", "Mul", "TrueDiv", "Sqr", "Identity", "Second
 _STEPS = ("Floor", "Ceil", "Trunc", "RoundHalfToEven", "RoundHalfAwayFromZero", "Sign", "IntDiv", "Mod")
 
 
-def _arbitrary(inputs: Sequence[Tensor], rng: np.random.Generator) -> Tensor:
+def _arbitrary_function(inputs: Sequence[Tensor], rng: np.random.Generator) -> Tensor:
     """A positive function of the inputs, entry by entry, in which any difference between them shows."""
     finite = [pt.clip(x.astype("float64"), np.float64(-1e300), np.float64(1e300)) for x in inputs]
     return 2 + pt.sin(sum(rng.uniform(1, 2) * x for x in finite) + rng.uniform(0, 6))
@@ -29,11 +29,11 @@ def _replacement(node: Apply, inputs: list[Tensor], is_open: bool, rng: np.rando
     op = node.op
     if is_kind(op, "Elemwise"):
         if is_kind(op.scalar_op, "Switch") and is_open:
-            return [_arbitrary(inputs[:1], rng) * inputs[1] + _arbitrary(inputs[:1], rng) * inputs[2]]
+            return [_arbitrary_function(inputs[:1], rng) * inputs[1] + _arbitrary_function(inputs[:1], rng) * inputs[2]]
         if is_kind(op.scalar_op, "Cast") and not is_step(node):
             return inputs
         if not is_kind(op.scalar_op, "Switch", *_ARITHMETIC):
-            return [_arbitrary(inputs, rng)]
+            return [_arbitrary_function(inputs, rng)]
     elif is_kind(op, "CheckAndRaise"):
         return inputs[:1]
     elif is_kind(getattr(op, "core_op", op), "Cholesky"):
@@ -47,7 +47,7 @@ def _replacement(node: Apply, inputs: list[Tensor], is_open: bool, rng: np.rando
     return list(outputs)
 
 
-def generic(graphs: Sequence[Tensor], parameters: Mapping[Tensor, Array]) -> list[Tensor] | None:
+def generic_graphs(graphs: Sequence[Tensor], parameters: Mapping[Tensor, Array]) -> list[Tensor] | None:
     """Graphs without the `parameters` whose zeros and ties hold for all of them, or None if that cannot be told."""
     rng = np.random.default_rng(0)
     new = {symbol: pt.constant(rng.uniform(1, 2, np.shape(example))) for symbol, example in parameters.items()}

@@ -53,7 +53,7 @@ def _draws(factors: Sequence[Factor], axes: Array) -> list[tuple[Array, Tensor]]
     return draws
 
 
-def _reacting(chart: Chart, target: Target, axes: Array, others: Mapping[str, Array]) -> dict[str, Array]:
+def _axes_that_react(chart: Chart, target: Target, axes: Array, others: Mapping[str, Array]) -> dict[str, Array]:
     """For each of the other variables, the block's axes whose density it changes in shape."""
     a, b = usable_pairs(target.value, chart.probes())
     masks = np.eye(chart.coordinates.dim, dtype=bool)
@@ -94,7 +94,7 @@ def normalised_block(chart: Chart, names: Sequence[str], root: Tensor, constrain
     axes = np.concatenate([coordinates.axes[name] for name in names])
     target = CompiledDensity(coordinates, chart.density(root, names)).target()
     others = {n: own for n, own in coordinates.axes.items() if n not in names and depends(root, {free[n].symbol})}
-    reacting = _reacting(chart, target, axes, others)
+    reacting = _axes_that_react(chart, target, axes, others)
     joined = []
     for constraint in constraints:
         involved = [name for name in coordinates.axes if depends(constraint, {free[name].symbol})]

@@ -8,7 +8,7 @@ from pymc_razor.array_types import Array, Tensor
 from pymc_razor.compiler.program import Program
 from pymc_razor.compiler.surgery import depends, stabilise, substitute, total
 from pymc_razor.errors import RazorError, SingularFisherError, quoted
-from pymc_razor.information.matrix import ILL_CONDITIONED, Information, correlation_spectrum
+from pymc_razor.information.matrix import ILL_CONDITIONED, SMALLEST_EIGENVALUE, Information, correlation_spectrum
 from pymc_razor.model.coordinates.coordinates import Coordinates
 from pymc_razor.model.coordinates.density import CompiledDensity
 from pymc_razor.model.coordinates.prior_draws import prior_draws
@@ -20,8 +20,6 @@ from pymc_razor.numerics.search.modes import batched_bfgs
 
 CANDIDATES = 512
 BATCH = 8
-# The rounding in a correlation matrix's eigenvalues, for each parameter.
-SINGULAR = 3e-15
 
 
 def _entry_names(supports: Mapping[str, Support]) -> list[str]:
@@ -32,7 +30,7 @@ def _entry_names(supports: Mapping[str, Support]) -> list[str]:
     ]
 
 
-def _singular(matrix: Array, entries: Sequence[str]) -> SingularFisherError:
+def _singular_error(matrix: Array, entries: Sequence[str]) -> SingularFisherError:
     values, vectors = correlation_spectrum(matrix)
     if unused := [entry for entry, value in zip(entries, np.diag(matrix), strict=True) if not value > 0]:
         return SingularFisherError(
@@ -40,7 +38,7 @@ def _singular(matrix: Array, entries: Sequence[str]) -> SingularFisherError:
             "Jeffreys' prior is zero. Give it a proper prior and leave it out of `var_names`, or, if it matters "
             "only in some range, give `bounds` or an `initval` there."
         )
-    null = vectors[:, : max(1, np.sum(values < SINGULAR * len(values)))]
+    null = vectors[:, : max(1, np.sum(values < SMALLEST_EIGENVALUE * len(values)))]
     involved = np.flatnonzero(np.linalg.norm(null, axis=1) > 1e-4).tolist()
     direction = null[:, 0] / np.sqrt(np.diag(matrix))
     direction /= direction[involved][np.argmax(np.abs(direction[involved]))]
@@ -107,7 +105,7 @@ class Chart:
                     values = correlation_spectrum(np.where(np.abs(matrix) > 1e-250, matrix, 0))[0]
                     if values[0] > ILL_CONDITIONED:
                         return point
-                    merit = (int(np.sum(values > SINGULAR * self.own)), float(values[0]))
+                    merit = (int(np.sum(values > SMALLEST_EIGENVALUE * self.own)), float(values[0]))
                     best = (merit, point, matrix) if best is None or merit > best[0] else best
         if best is None:
             raise RazorError(
@@ -116,7 +114,7 @@ class Chart:
                 "Check that the data are finite, or give an `initval` or `bounds` in the allowed region."
             )
         if best[0][0] < self.own:
-            raise _singular(best[2], _entry_names(self.supports))
+            raise _singular_error(best[2], _entry_names(self.supports))
         return best[1]
 
     def values(self, point: Array) -> dict[Tensor, Array]:
@@ -126,6 +124,11 @@ class Chart:
             self.model_graph.free[name].symbol: value[0] for name, value in natural.items()
         }
 
+    def fix_others(self, graphs: Sequence[Tensor]) -> list[Tensor]:
+        """Put every variable that is outside the chart at its initial value."""
+        others = [v for v in self.model_graph.free.values() if v.name not in self.coordinates.inputs]
+        return substitute(graphs, {v.symbol: v.initial for v in others})
+
     def density(self, graph: Tensor, names: Sequence[str]) -> Tensor:
         """A log density of these variables, as one of their coordinates."""
         return total([*self.coordinates.express([graph]), *(self.coordinates.log_jacobians[name] for name in names)])
@@ -134,20 +137,17 @@ class Chart:
         """Move to the mode of `log_posterior` over the swapped variables, and take the scales there."""
         own = np.arange(self.own)
         if log_posterior is not None:
-            outside = {
-                v.symbol: v.initial for v in self.model_graph.free.values() if v.name not in self.coordinates.inputs
-            }
-            graph = self.density(substitute([log_posterior], outside)[0], list(self.supports))
+            graph = self.density(self.fix_others([log_posterior])[0], list(self.supports))
             target = Budget().metered(CompiledDensity(self.coordinates, graph).target().restricted(own, self.centre))
             starts = self.centre[own] + np.vstack([np.zeros(self.own), self.rng.standard_normal((3, self.own))])
             points, log_densities, _ = batched_bfgs(target, starts, self._scales())
             # A posterior without a peak, as from a single observation, is no guide.
             moved = np.r_[points[np.argmax(log_densities)], self.centre[self.own :]]
-            if np.isfinite(log_densities.max()) and np.all(np.abs(moved[own][~self._unbounded()]) < 100):
+            if np.isfinite(log_densities.max()) and np.all(np.abs(moved[own][~self._unbounded_axes()]) < 100):
                 self.centre = moved
         self.scale[own] = self._scales()
 
-    def _unbounded(self) -> Array:
+    def _unbounded_axes(self) -> Array:
         """Which coordinates are natural values themselves, and not logarithms or logits."""
         flags = []
         for support in self.supports.values():
@@ -161,7 +161,7 @@ class Chart:
         """On an unbounded axis, the distance that one observation can resolve."""
         matrix = self._program(*self.coordinates.split(self.centre[None]))[0][0]
         resolved = np.sqrt(max(self.model_graph.n_obs, 1) / np.diag(matrix))
-        return np.where(self._unbounded() & np.isfinite(resolved) & (resolved > 0), resolved, 1.0)
+        return np.where(self._unbounded_axes() & np.isfinite(resolved) & (resolved > 0), resolved, 1.0)
 
     def probes(self) -> Array:
         """Points about the centre, with the kept variables drawn from their priors."""

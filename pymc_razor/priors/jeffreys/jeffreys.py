@@ -1,7 +1,6 @@
 """`jeffreys`: a model in, and out the same model with Jeffreys' prior in place of its flat ones."""
 
 import logging
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -15,9 +14,9 @@ from pymc_razor.array_types import Tensor
 from pymc_razor.compat import is_kind
 from pymc_razor.compiler.program import Program, fold
 from pymc_razor.compiler.surgery import depends, substitute, total
-from pymc_razor.errors import ImproperPriorError, RazorError, UnsupportedModelError, quoted
+from pymc_razor.errors import ImproperPriorError, RazorError, UnsupportedModelError, quoted, warn
 from pymc_razor.information.parameters import chosen_names, flat_names, refuse_unfit
-from pymc_razor.information.structure import structure
+from pymc_razor.information.structure import model_information
 from pymc_razor.model.coordinates.coordinates import steps_of
 from pymc_razor.model.data.bambi import unwrap_model
 from pymc_razor.model.reading.constraints import constraints_of
@@ -28,7 +27,7 @@ from pymc_razor.model.swapping.swapped import JeffreysRecord, member, record_of
 from pymc_razor.numerics.core.quiet import quietly
 from pymc_razor.priors.jeffreys.block import Block, normalised_block
 from pymc_razor.priors.jeffreys.chart import Chart
-from pymc_razor.priors.jeffreys.supports import supports as supports_of
+from pymc_razor.priors.jeffreys.supports import supports_of
 
 _log = logging.getLogger("pymc_razor")
 
@@ -51,8 +50,7 @@ def _review_potentials(chart: Chart, constraints: Sequence[str], recognised: Seq
     names = [name for name in model_graph.potentials if set(model_graph.parents(name)) & set(chart.supports)]
     if idle := [name for name in constraints if name not in names]:
         raise RazorError(f"The constraint {quoted(idle)} involves no swapped variable. Leave it out of `constraints`.")
-    outside = {v.symbol: v.initial for v in model_graph.free.values() if v.name not in chart.coordinates.inputs}
-    graphs = chart.coordinates.express(substitute([pt.sum(model_graph.terms[name]) for name in names], outside))
+    graphs = chart.coordinates.express(chart.fix_others([pt.sum(model_graph.terms[name]) for name in names]))
     points = chart.coordinates.split(np.vstack([chart.centre, chart.probes()]))
     for name, values in zip(names, Program(chart.coordinates.examples, graphs)(*points), strict=True):
         is_cut = np.all((values == 0) | ~(values > -np.inf))
@@ -64,7 +62,7 @@ def _review_potentials(chart: Chart, constraints: Sequence[str], recognised: Seq
         if name not in (*constraints, *recognised):
             advice = f"If it is a constraint on the prior, pass constraints=[{name!r}]."
             other = "It adds nothing to the Fisher information; data in it belong in a CustomDist."
-            warnings.warn(f"The Potential {name!r} counts as likelihood. {advice if is_cut else other}", stacklevel=3)
+            warn(f"The Potential {name!r} counts as likelihood. {advice if is_cut else other}")
 
 
 def _draws(chart: Chart, record: JeffreysRecord, blocks: Sequence[Block]) -> list[Tensor]:
@@ -186,7 +184,9 @@ def jeffreys(
     count = None if n_obs is None else as_positive("n_obs", n_obs)
     refuse_unfit(model_graph, names)
     supports = supports_of(model_graph, names, bounds)
-    found = structure(model_graph, names, latent, outcomes, {name: own.transform() for name, own in supports.items()})
+    found = model_information(
+        model_graph, names, latent, outcomes, {name: own.transform() for name, own in supports.items()}
+    )
     recognised = constraints_of(model)
     if constraints is None:
         involved = {name: set(model_graph.parents(name)) for name in recognised}

@@ -1,13 +1,11 @@
 """`volume`: the size of the family that a swapped model describes."""
 
-import warnings
-
 import numpy as np
 import pymc as pm
 
 from pymc_razor.arguments import as_model
 from pymc_razor.diagnostics import failed
-from pymc_razor.errors import RazorError, ReliabilityWarning, UnsupportedModelError, quoted
+from pymc_razor.errors import RazorError, ReliabilityWarning, UnsupportedModelError, quoted, warn
 from pymc_razor.model.swapping.staleness import refuse_fixed
 from pymc_razor.model.swapping.swapped import record_of
 from pymc_razor.numerics.integration.normalise import LARGEST_ERROR
@@ -50,6 +48,6 @@ def volume(model: pm.Model | None = None) -> Volume:
             "to get one. The evidence does not need it."
         )
     if not record.error <= LARGEST_ERROR:
-        warnings.warn(str(failed("normaliser", record.error, LARGEST_ERROR)), ReliabilityWarning, stacklevel=2)
+        warn(str(failed("normaliser", record.error, LARGEST_ERROR)), ReliabilityWarning)
     complexity = record.log_volume + record.dim / 2 * np.log(record.n_obs / (2 * np.pi))
     return Volume(record.log_volume, record.error, float(complexity))
