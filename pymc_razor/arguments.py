@@ -15,7 +15,7 @@ Seed: TypeAlias = int | Sequence[int] | np.random.Generator | np.random.SeedSequ
 
 
 def as_model(model: object) -> pm.Model:
-    """The model given, or else the one in context."""
+    """Return the model given, or else the one in context."""
     found: Any = pm.Model.get_context(error_if_none=False) if model is None else model
     if found is None:
         raise TypeError("No model was given. Pass one as `model`, or call this inside `with model:`.")
@@ -25,7 +25,7 @@ def as_model(model: object) -> pm.Model:
 
 
 def as_names(option: str, given: object, known: Sequence[str], kind: str) -> list[str]:
-    """A list of distinct names, each of which is `known`."""
+    """Check that an option is a list of distinct names, each of which is `known`. `kind` says what those are."""
     given = [given] if isinstance(given, str) else () if given is None else given
     if not isinstance(given, Iterable) or hasattr(given, "owner"):
         raise TypeError(f"`{option}` must be a list of names, not {type(given).__name__}.")
@@ -43,6 +43,7 @@ def as_names(option: str, given: object, known: Sequence[str], kind: str) -> lis
 
 
 def as_positive(option: str, given: object) -> float:
+    """Check that an option is a positive, finite number."""
     if isinstance(given, bool) or not isinstance(given, numbers.Real):
         raise TypeError(f"`{option}` must be a number, not {type(given).__name__}.")
     if not 0 < float(given) < np.inf:

@@ -5,18 +5,28 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Diagnostic:
-    """A check that failed.
+    """A check that failed, as listed in the `diagnostics` of a result.
 
     Attributes
     ----------
-    name
+    name : str
         The check's entry in the glossary of diagnostics.
-    value
+    value : float
         What was measured.
-    threshold
+    threshold : float
         The limit that `value` crossed.
-    remedy
+    remedy : str
         What it means and what to do.
+
+    Examples
+    --------
+    >>> with pm.Model() as coin:
+    ...     _ = pm.Binomial("heads", 20, pm.Uniform("p"), observed=14)
+    >>> import warnings
+    >>> with warnings.catch_warnings(action="ignore"):
+    ...     result = evidence(coin, budget=500, random_seed=1)
+    >>> {check.name: check.threshold for check in result.diagnostics}["budget"]
+    500.0
     """
 
     name: str

@@ -20,13 +20,13 @@ from pymc_razor.errors import RazorError
 
 
 def plain_labels(labels: Iterable[object]) -> Array:
-    """Numbers and times without a zone as they are, and anything else as text."""
+    """Keep numbers, and times without a zone, as they are, and turn any other labels into text."""
     array = pd.Index(list(labels), tupleize_cols=False).to_numpy()
     return np.array([str(label) for label in array], str) if array.dtype == object else array
 
 
 def plain_name(name: Hashable) -> str:
-    """ArviZ data and netCDF read a slash as part of a path."""
+    """Replace the slashes in a name, which ArviZ data and netCDF would read as parts of a path."""
     return str(name).replace("/", "\N{DIVISION SLASH}")
 
 
@@ -55,7 +55,7 @@ def _variable(name: str, values: xr.DataArray) -> xr.Variable:
 
 
 def as_storable(group: xr.Dataset) -> xr.Dataset:
-    """The group with text in place of every name, label and attribute that netCDF cannot hold."""
+    """Copy a group, with text in place of every name, label and attribute that netCDF cannot hold."""
     coords = {
         plain_name(name): xr.Variable(plain_name(name), plain_labels(values.to_numpy()))
         if values.dims == (name,) and values.to_numpy().dtype == object
@@ -67,7 +67,7 @@ def as_storable(group: xr.Dataset) -> xr.Dataset:
 
 
 def write(groups: Mapping[str, xr.Dataset], path: str | os.PathLike[str]) -> None:
-    """Replace the file that `path` leads to, and keep its permissions."""
+    """Write groups to the file that `path` leads to. A file that is already there keeps its permissions."""
     target = Path(path).expanduser().resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(errno.ENOENT, "There is no such folder to save in", str(target.parent))

@@ -23,7 +23,7 @@ _SCALARS = ("log_evidence", "error", "method", "reliable", "fingerprint")
 
 
 def with_error(value: float, error: float) -> str:
-    """A number to the two leading digits of its error."""
+    """Format a number and its error, to the two leading digits of the error."""
     return f"{value:z.{_digits(error)}f} +/- {error:.{_digits(error)}f}"
 
 
@@ -32,7 +32,7 @@ def _digits(error: float) -> int:
 
 
 class _Summary:
-    """Shown as a few labelled lines in a terminal, and as a table in a notebook."""
+    """A result that shows itself as a few labelled lines in a terminal, and as a table in a notebook."""
 
     def _rows(self) -> list[tuple[str, str]]:
         raise NotImplementedError
@@ -54,17 +54,24 @@ def _flags(reliable: bool, diagnostics: Iterable[Diagnostic]) -> list[tuple[str,
 
 @dataclass(frozen=True, repr=False)
 class Volume(_Summary):
-    """The size of a family of distributions, measured by its Fisher information.
+    """The size of a family of distributions, measured by its Fisher information. `volume` returns one.
 
     Attributes
     ----------
-    log_volume
+    log_volume : float
         ln V, where V is the integral of sqrt(det J) and J the information per observation. It is
         ``inf`` if the integral diverges.
-    error
+    error : float
         One standard error of `log_volume`, and of `complexity`.
-    complexity
+    complexity : float
         ln V + (d / 2) ln(N / 2 pi): the penalty of the Fisher information approximation.
+
+    Examples
+    --------
+    >>> with pm.Model() as coin:
+    ...     _ = pm.Bernoulli("y", pm.Uniform("p"), observed=[1, 0, 1])
+    >>> round(volume(jeffreys(coin)).log_volume, 3)  # ln pi
+    1.145
     """
 
     log_volume: float
@@ -80,16 +87,19 @@ class Volume(_Summary):
 
 @dataclass(frozen=True)
 class Checksum:
-    """Tells values apart to twelve digits, unless single precision accounts for the difference."""
+    """A few numbers that summarise observed values.
+
+    They tell two sets of values apart to twelve digits, unless single precision accounts for the difference.
+    """
 
     sums: tuple[float, ...] = ()
-    """Of the sorted values, with weights of at most 1."""
+    """Weighted sums of the sorted values, with weights of at most 1."""
     size: float = 0.0
     """The values' Euclidean norm."""
     single: float = 0.0
-    """That of the arrays which single precision holds exactly, and so may have rounded."""
+    """The norm of the arrays which single precision holds exactly, and so may have rounded."""
     spread: float = 0.0
-    """That of the deviations from each array's median."""
+    """The norm of the deviations from each array's median."""
 
     def agrees(self, other: "Checksum") -> bool:
         rounding, spread = 3e-7 * max(self.single, other.single), max(self.spread, other.spread)
@@ -100,7 +110,7 @@ class Checksum:
 
 @dataclass(frozen=True)
 class Observations:
-    """What tells apart data that have one fingerprint. An empty field is unknown."""
+    """Digests of a model's data, which tell apart data that have one fingerprint. An empty field is unknown."""
 
     checksum: Checksum = Checksum()
     counted: str = ""
@@ -130,30 +140,40 @@ class Bound:
 
 @dataclass(frozen=True, repr=False)
 class Evidence(_Summary):
-    """A model's marginal likelihood Z.
+    """A model's marginal likelihood Z, the probability that it gives to the data. `evidence` returns one.
 
     Attributes
     ----------
-    log_evidence
+    log_evidence : float
         ln Z under fully normalised priors.
-    error
+    error : float
         One standard error, that of the prior's normalising constant included. For the series it is
         the estimated truncation error. It is ``inf`` where none can be given.
-    method
+    method : str
         ``"smc"``, ``"bridge"`` or ``"series"``: what produced the number.
-    reliable
+    reliable : bool
         False if any check failed.
-    diagnostics
+    diagnostics : tuple of Diagnostic
         The checks that failed.
-    terms
+    terms : dict of str to float
         The series' named terms, which sum to `log_evidence`. Empty for the other methods.
-    fingerprint
+    fingerprint : str
         Identifies the observed values, whatever their names, dtype and container.
-    idata
+    idata : xarray.DataTree or arviz.InferenceData
         ArviZ data with an ``evidence`` group, and posterior draws where there are any.
-    observations, bounds
-        What `compare` needs to see different data, and a bound that decides the outcome. They are
-        empty in a result from a file of format 1, and their contents are not public.
+    observations : object
+        What `compare` needs to see that data differ. Its contents are not public.
+    bounds : tuple
+        What `compare` needs to see that a bound decides the outcome. Its contents are not public. Both
+        fields are empty in a result from a file of format 1.
+
+    Examples
+    --------
+    >>> with pm.Model() as coin:
+    ...     _ = pm.Binomial("heads", 20, pm.Uniform("p"), observed=14)
+    >>> result = evidence(coin, random_seed=1)
+    >>> result.reliable, round(float(np.exp(-result.log_evidence)))  # Z = 1 / 21
+    (True, 21)
     """
 
     log_evidence: float
@@ -175,12 +195,29 @@ class Evidence(_Summary):
         return head + terms + _flags(self.reliable, self.diagnostics)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the result and its draws to a netCDF file. A failure leaves an existing file intact."""
+        """Write the result and its draws to a netCDF file. A failure leaves an existing file intact.
+
+        Parameters
+        ----------
+        path : str or os.PathLike
+            The file to write. `arviz.from_netcdf` opens it, and `Evidence.from_idata` gives the result back.
+        """
         write({**(arviz_groups(self.idata) or {}), "evidence": _evidence_group(self)}, path)
 
     @classmethod
     def from_idata(cls, idata: ArvizData) -> "Evidence":
-        """The result held in the ``evidence`` group of ArviZ data, such as `arviz.from_netcdf` returns."""
+        """Read the result that is held in the ``evidence`` group of ArviZ data.
+
+        Parameters
+        ----------
+        idata : xarray.DataTree or arviz.InferenceData
+            The `idata` of a result, or a saved file as `arviz.from_netcdf` returns it.
+
+        Returns
+        -------
+        Evidence
+            The result as it was saved.
+        """
         groups = arviz_groups(idata)
         if groups is None:
             raise TypeError(f"Expected ArviZ data, not {type(idata).__name__}. Open a file with az.from_netcdf.")
@@ -207,20 +244,34 @@ class Evidence(_Summary):
 
 @dataclass(frozen=True, repr=False)
 class BayesFactor(_Summary):
-    """The ratio of two evidences.
+    """The ratio of two evidences, from `bayes_factor`, `savage_dickey` or `restriction_bayes_factor`.
 
     Attributes
     ----------
-    log_bf
-        Its natural logarithm. A positive value favours the first model.
-    error
+    log_bf : float
+        The natural logarithm of the ratio. A positive value favours the first model.
+    error : float
         One standard error of `log_bf`.
-    reliable
+    reliable : bool
         False if a check failed for either model.
-    diagnostics
+    diagnostics : tuple of Diagnostic
         The checks that failed.
-    reading
+    reading : str
         The result in words, on the scale of Kass and Raftery (1995).
+
+    References
+    ----------
+    Kass, R. E. and Raftery, A. E. (1995). Bayes factors. *Journal of the American Statistical
+    Association* 90, 773-795.
+
+    Examples
+    --------
+    >>> with pm.Model() as fair:
+    ...     _ = pm.Binomial("heads", 20, 0.5, observed=18)
+    >>> with pm.Model() as biased:
+    ...     _ = pm.Binomial("heads", 20, pm.Uniform("p"), observed=18)
+    >>> round(bayes_factor(biased, fair, random_seed=1).log_bf, 1)
+    5.6
     """
 
     log_bf: float
@@ -236,20 +287,30 @@ class BayesFactor(_Summary):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Average(_Summary):
-    """A posterior or a prediction, averaged over models by their probabilities.
+    """A posterior or a prediction, averaged over models by their probabilities. `average` returns one.
 
     Attributes
     ----------
-    mean
+    mean : xarray.Dataset
         The averaged mean of each variable.
-    error
+    error : xarray.Dataset
         One standard error of `mean`, from the draws and from the weights together.
-    reliable
+    reliable : bool
         False if a check failed for any model.
-    table
+    table : pandas.DataFrame
         The comparison that gave the weights, as from `compare`.
-    idata
+    idata : xarray.DataTree or arviz.InferenceData
         ArviZ data with the mixed draws. Its ``sample_stats`` name the ``model`` that each came from.
+
+    Examples
+    --------
+    >>> with pm.Model() as fair:
+    ...     _ = pm.Binomial("heads", 20, 0.5, observed=18)
+    >>> with pm.Model() as biased:
+    ...     _ = pm.Binomial("heads", 20, pm.Uniform("p"), observed=18)
+    >>> result = average({"fair": fair, "biased": biased}, fill=0.5, random_seed=1)
+    >>> result.idata["posterior"]["p"].shape
+    (4, 1000)
     """
 
     mean: xr.Dataset
@@ -267,16 +328,18 @@ class Average(_Summary):
 
 
 def _columns(prefix: str, kind: Any, rows: Sequence[Any]) -> dict[str, Any]:
+    """Lay out dataclass instances as one stored array for each field."""
     return {f"{prefix}_{f.name}": (prefix, np.array([getattr(r, f.name) for r in rows], f.type)) for f in fields(kind)}
 
 
 def _from_columns(group: xr.Dataset, prefix: str, kind: Any) -> tuple[Any, ...]:
-    """A column that the group lacks takes its field's default."""
+    """Read back what `_columns` stored. A column that the group lacks takes its field's default."""
     columns = {f.name: group[key].values.tolist() for f in fields(kind) if (key := f"{prefix}_{f.name}") in group}
     return tuple(kind(**dict(zip(columns, row, strict=True))) for row in zip(*columns.values(), strict=True))
 
 
 def _fields(prefix: str, record: Any) -> dict[str, Any]:
+    """Lay out one dataclass instance, and those inside it, as a stored variable for each field that is set."""
     data: dict[str, Any] = {}
     for f in fields(record):
         key, value = f"{prefix}_{f.name}", getattr(record, f.name)
@@ -288,7 +351,7 @@ def _fields(prefix: str, record: Any) -> dict[str, Any]:
 
 
 def _from_fields(group: xr.Dataset, prefix: str, empty: Any) -> Any:
-    """A field that the group lacks stays empty."""
+    """Read back what `_fields` stored. A field that the group lacks stays empty."""
     found = {}
     for f in fields(empty):
         key, default = f"{prefix}_{f.name}", getattr(empty, f.name)
@@ -300,7 +363,7 @@ def _from_fields(group: xr.Dataset, prefix: str, empty: Any) -> Any:
 
 
 def _evidence_group(result: Evidence) -> xr.Dataset:
-    """Everything is a data variable, because attributes do not survive netCDF in both ArviZ majors."""
+    """Lay out a result for storage. It has no attributes, which do not survive netCDF in both ArviZ majors."""
     data: dict[str, object] = {name: getattr(result, name) for name in _SCALARS}
     data["format_version"] = FORMAT_VERSION
     data["term_name"] = ("term", np.array(list(result.terms), dtype=str))
@@ -310,5 +373,5 @@ def _evidence_group(result: Evidence) -> xr.Dataset:
 
 
 def stored_form(result: Evidence, groups: Mapping[str, xr.Dataset]) -> ArvizData:
-    """ArviZ data with these groups and the result's own."""
+    """Build ArviZ data that hold these groups and the result's own."""
     return arviz_data({**groups, "evidence": _evidence_group(result)})

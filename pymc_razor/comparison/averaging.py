@@ -44,7 +44,7 @@ def _refuse_too_many(numbers: int) -> None:
 
 
 def _sizes_to_predict(entry: Entry, group: str, var_names: Sequence[str] | None) -> dict[str, int]:
-    """The size of each variable whose predictions have yet to be drawn."""
+    """Return the size of each variable whose predictions have yet to be drawn."""
     if not isinstance(entry, EvidenceRequest) or group != "posterior_predictive" or group in entry.groups:
         return {}
     sizes = {seen.name: seen.data.size for seen in entry.density.model_graph.observed}
@@ -55,7 +55,7 @@ def _sizes_to_predict(entry: Entry, group: str, var_names: Sequence[str] | None)
 def _predictions(
     request: EvidenceRequest, posterior: xr.Dataset, sizes: Mapping[str, int], room: int, rng: np.random.Generator
 ) -> Any:
-    """From as many of the draws as fit in `room` numbers."""
+    """Draw predictions from as many of the posterior's draws as fit in `room` numbers."""
     count, length = room // max(sum(sizes.values()), 1), posterior.sizes["draw"]
     chains = min(max(count // length, CHAINS), posterior.sizes["chain"])
     step = -(-length // max(count // chains, FEWEST_PREDICTED))
@@ -69,6 +69,7 @@ def _predictions(
 
 
 def _groups(entry: Entry, run: EvidenceRun) -> dict[str, xr.Dataset]:
+    """Collect the groups of ArviZ data that came with an entry, and those that its estimate made."""
     groups = {
         **(entry.groups if isinstance(entry, EvidenceRequest) else {}),
         **(arviz_groups(run.evidence.idata) or {}),
@@ -80,7 +81,7 @@ def _groups(entry: Entry, run: EvidenceRun) -> dict[str, xr.Dataset]:
 
 
 def _missing_variables(entry: Entry, draws: xr.Dataset, group: str) -> set[str]:
-    """What a model has and its draws lack. No `fill` can stand in for it."""
+    """Return the variables that a model has and its draws lack. No `fill` can stand in for them."""
     left_out = set(draws.attrs.get(LEFT_OUT, "").splitlines())
     if isinstance(entry, EvidenceRequest) and group == "posterior":
         left_out |= {*entry.density.model_graph.free, *entry.density.model_graph.deterministics}
@@ -113,12 +114,12 @@ def _variables_to_average(
 
 
 def _as_text(labels: xr.DataArray) -> Array:
-    """A day reads the same as a date, a time stamp or text."""
+    """Turn labels into text, in which a day reads the same whether it was a date, a time stamp or text."""
     return labels.to_index().astype(str).to_numpy(str)
 
 
 def _align(sets: Mapping[str, xr.Dataset], names: Sequence[str], fill: float | None) -> dict[str, xr.Dataset]:
-    """The models' draws with the same variables and labels."""
+    """Give every model's draws the same variables and labels, with `fill` for what a model lacks."""
     parts = {model: as_storable(draws[[name for name in names if name in draws]]) for model, draws in sets.items()}
     for dim in {dim for part in parts.values() for dim in part.dims} - set(_SAMPLE):
         having = [part for part in parts.values() if dim in part.dims]
@@ -159,7 +160,7 @@ def _variance_of_mean(chains: Array) -> float:
 
 
 def _moments(parts: Mapping[str, xr.Dataset], table: pd.DataFrame) -> tuple[xr.Dataset, xr.Dataset]:
-    """The mixture's mean from all the draws, and its error by the delta method."""
+    """Compute the mixture's mean from all the draws, and its error by the delta method."""
     rows = [(parts[name].astype(float), row.weight, row.error) for name, row in table.iterrows() if row.weight > 0]
     mean: Any = sum(weight * draws.mean(_SAMPLE, skipna=False) for draws, weight, _ in rows)
     variance: Any = 0 * mean
@@ -173,7 +174,10 @@ def _moments(parts: Mapping[str, xr.Dataset], table: pd.DataFrame) -> tuple[xr.D
 def _mix(
     parts: Mapping[str, xr.Dataset], weights: pd.Series, size: int, rng: np.random.Generator
 ) -> tuple[xr.Dataset, Array]:
-    """Each model gives its share of the draws, spread evenly over its own, and they are shuffled."""
+    """Mix `size` draws, and name the model that each came from.
+
+    Each model gives its share of the draws, spread evenly over its own, and then they are shuffled.
+    """
     pieces, sources = [], resample(weights.to_numpy(), size, rng)
     for index, count in zip(*np.unique(sources, return_counts=True), strict=True):
         draws = parts[weights.index[index]]
@@ -203,21 +207,40 @@ def average(
 
     Parameters
     ----------
-    models
-        As in `compare`.
-    group
+    models : dict
+        From a name to a model, a ``(model, idata)`` pair or a result, as in `compare`.
+    group : str, default "posterior"
         The group of ArviZ data to average. ``"posterior"`` and ``"posterior_predictive"`` are drawn
         for any model that lacks them. Any other, such as ``"predictions"``, must be in every entry's
         ArviZ data.
-    var_names
-        By default those that every model has, or with `fill` those that any has.
-    fill
+    var_names : sequence of str, optional
+        The variables to average. By default those that every model has, or with `fill` those that any has.
+    fill : float, optional
         The value of a variable, or of a labelled entry, in the models that lack it. For a
         coefficient it is 0.
-    draws
-        Mixed draws in each of four chains. The mean and its error use all of each model's draws.
-    prior_probs, shared, executor, check_data, **options
-        As in `compare`.
+    draws : int, default 1000
+        The number of mixed draws in each of four chains. The mean and its error use all of each
+        model's draws.
+    prior_probs : dict of str to float, optional
+        The models' prior probabilities, in any units. By default they are equal.
+    shared : sequence of str, optional
+        Variables that have the same prior in every model, which may then be improper, as in `compare`.
+    executor : concurrent.futures.Executor, optional
+        Fits the models side by side, as in `compare`.
+    check_data : bool, default True
+        Whether to refuse models whose evidences are not of the same data.
+    **options : dict
+        Passed to `evidence`. Each model gets its own stream from `random_seed`.
+
+    Returns
+    -------
+    Average
+        The averaged means with their errors, the mixed draws, and the table of weights.
+
+    References
+    ----------
+    Hinne, M., Gronau, Q. F., van den Bergh, D. and Wagenmakers, E.-J. (2020). A conceptual introduction
+    to Bayesian model averaging. *Advances in Methods and Practices in Psychological Science* 3, 200-215.
 
     Examples
     --------

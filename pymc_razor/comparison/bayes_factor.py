@@ -17,7 +17,7 @@ _GRADES = ((1.0, "weak"), (3.0, "positive"), (5.0, "strong"), (np.inf, "very str
 def describe_log_bf(
     log_bf: float, error: float, reliable: bool, sides: tuple[str, str] = ("the first model", "the second model")
 ) -> str:
-    """A log Bayes factor in words."""
+    """Put a log Bayes factor into words. `sides` names what a positive and a negative value favour."""
     grade = next((word for limit, word in _GRADES if abs(log_bf) < limit), "very strong")
     words = f"{grade} evidence for {sides[0 if log_bf > 0 else 1]}"
     words = words if abs(log_bf) > 2 * error else "no preference beyond the error"
@@ -26,14 +26,28 @@ def describe_log_bf(
 
 
 def bayes_factor(a: Any, b: Any, *, shared: Sequence[str] = (), check_data: bool = True, **options: Any) -> BayesFactor:
-    """The Bayes factor of `a` over `b`.
+    """Compute the Bayes factor of `a` over `b`, which is the ratio of their evidences.
 
     Parameters
     ----------
-    a, b
-        Each a model, a ``(model, idata)`` pair, an `Evidence`, or ArviZ data that hold one.
-    shared, check_data, **options
-        As in `compare`.
+    a, b : model, tuple, Evidence or ArviZ data
+        Each is a PyMC or Bambi model, a ``(model, idata)`` pair, an `Evidence`, or ArviZ data that hold one.
+    shared : sequence of str, optional
+        Variables that have the same prior in every model, which may then be improper, as in `compare`.
+    check_data : bool, default True
+        Whether to refuse models whose evidences are not of the same data.
+    **options : dict
+        Passed to `evidence`. Each model gets its own stream from `random_seed`.
+
+    Returns
+    -------
+    BayesFactor
+        A positive ``log_bf`` favours `a`.
+
+    References
+    ----------
+    Kass, R. E. and Raftery, A. E. (1995). Bayes factors. *Journal of the American Statistical
+    Association* 90, 773-795.
 
     Examples
     --------

@@ -14,7 +14,7 @@ def _contradict(a: Sequence[str], b: Sequence[str]) -> bool:
 
 
 def _difference(a: Observations, b: Observations) -> str:
-    """What is empty is unknown, and agrees with anything."""
+    """Say how two sets of observations differ, or return an empty string. An empty field agrees with anything."""
     if not a.checksum.agrees(b.checksum):
         return (
             "observe different data: the values differ beyond their seventh digit, or single precision has blurred "
@@ -44,7 +44,7 @@ def _difference(a: Observations, b: Observations) -> str:
 
 
 def refuse_different_data(data: Mapping[str, tuple[str, Observations]]) -> None:
-    """`data` holds each model's fingerprint and observations."""
+    """Raise unless all the models describe the same data. `data` holds each one's fingerprint and observations."""
     groups: dict[str, list[str]] = {}
     for name, (fingerprint, _) in data.items():
         groups.setdefault(fingerprint, []).append(name)

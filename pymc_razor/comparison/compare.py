@@ -24,19 +24,19 @@ def compare(
 
     Parameters
     ----------
-    models
+    models : dict
         From a name to a PyMC or Bambi model, a ``(model, idata)`` pair, an `Evidence`, or ArviZ data that hold one.
-    prior_probs
+    prior_probs : dict of str to float, optional
         The models' prior probabilities, in any units. By default they are equal.
-    shared
+    shared : sequence of str, optional
         Variables that have the same prior in every model, which may then be improper. Its constant
         cancels from ``log_bf`` and ``weight``, and ``log_evidence`` is NaN.
-    executor
+    executor : concurrent.futures.Executor, optional
         A process pool, or a Dask client's ``get_executor()``, that fits the models side by side. The
         table does not depend on it.
-    check_data
+    check_data : bool, default True
         Whether to refuse models whose evidences are not of the same data.
-    **options
+    **options : dict
         Passed to `evidence`. Each model gets its own stream from `random_seed`.
 
     Returns
@@ -58,6 +58,11 @@ def compare(
     -----
     BoundsWarning
         If a bound of a Jeffreys prior decides the outcome, or cuts into a posterior.
+
+    References
+    ----------
+    Kass, R. E. and Raftery, A. E. (1995). Bayes factors. *Journal of the American Statistical
+    Association* 90, 773-795.
 
     Examples
     --------

@@ -35,11 +35,11 @@ def cross_check(model: Any = None, idata: ArvizData = None, **options: Any) -> p
 
     Parameters
     ----------
-    model
-        As in `evidence`.
-    idata
+    model : pymc.Model or bambi.Model, optional
+        By default, the model in context.
+    idata : xarray.DataTree or arviz.InferenceData, optional
         Posterior draws, for the bridge.
-    **options
+    **options : dict
         Passed to `evidence`, all but `method`. Each method gets its own stream from `random_seed`.
 
     Returns

@@ -14,7 +14,7 @@ SHIFT_ALONE = 3.0
 
 
 def _pair_bounds(ours: Sequence[Bound], theirs: Sequence[Bound]) -> dict[Bound, Bound]:
-    """The bounds that both models have: by name, and the rest by value, the most alike first."""
+    """Pair the bounds that two models share: by name, and the rest by value, the most alike first."""
     named = {(bound.variable, bound.side): bound for bound in theirs}
     pairs = {a: named.pop((a.variable, a.side)) for a in ours if (a.variable, a.side) in named}
     alike = [(a, b) for a in ours if a not in pairs for b in named.values() if (a.side, a.value) == (b.side, b.value)]
@@ -25,7 +25,10 @@ def _pair_bounds(ours: Sequence[Bound], theirs: Sequence[Bound]) -> dict[Bound, 
 
 
 def warn_of_decisive_bounds(runs: Mapping[str, EvidenceRun], priors: Mapping[str, float]) -> None:
-    """A wider bound dilutes each prior by the growth of its volume, which differs between models."""
+    """Warn of each bound that would change the comparison if it were widened tenfold.
+
+    A wider bound dilutes each prior by the growth of its volume, which differs between models.
+    """
     results = {name: run.evidence for name, run in runs.items() if np.isfinite(run.evidence.log_evidence)}
     scores = np.array([result.log_evidence + priors[name] for name, result in results.items()])
     told: set[tuple[str, str]] = set()

@@ -1,4 +1,4 @@
-"""From the entries of a comparison to their evidences. All are checked before any is computed."""
+"""The entries of a comparison, each a model to fit or a finished result. All are checked before any is fitted."""
 
 import hashlib
 import inspect
@@ -67,6 +67,7 @@ def _refuse_unequal_priors(entries: Mapping[str, Entry], shared: Sequence[str]) 
 
 
 def refuse_unknown(options: Mapping[str, Any]) -> None:
+    """Raise if an option is not one of `evidence`'s."""
     if unknown := [option for option in options if option not in _OPTIONS]:
         raise TypeError(f"Unknown option {quoted(unknown)}. Those of evidence are {quoted(_OPTIONS)}.")
 
@@ -74,6 +75,7 @@ def refuse_unknown(options: Mapping[str, Any]) -> None:
 def prepare_entries(
     models: object, shared: Sequence[str], check_data: bool, options: Mapping[str, Any]
 ) -> dict[str, Entry]:
+    """Check the user's models and options, and turn each model into a request for its evidence."""
     if not isinstance(models, Mapping):
         raise TypeError(f"`models` must be a dict from names to models, not {type(models).__name__}.")
     if not models:

@@ -29,19 +29,19 @@ def _log_odds(scores: Array, inside: Array) -> float:
 def inclusion_bayes_factors(
     table: pd.DataFrame, terms: Mapping[str, Collection[str]], *, prior_probs: Mapping[str, float] | None = None
 ) -> pd.DataFrame:
-    """How much the data change the odds that each term belongs in the model.
+    """Compute how much the data change the odds that each term belongs in the model.
 
     The inclusion Bayes factor is the posterior odds of all models with a term against all without it,
-    divided by their prior odds (Hinne et al. 2020).
+    divided by their prior odds.
 
     Parameters
     ----------
-    table
-        From `compare`.
-    terms
+    table : pandas.DataFrame
+        A comparison, from `compare`.
+    terms : dict of str to list of str
         From each model's name to the terms that it includes. Terms that every model has are left out.
-    prior_probs
-        The ones that `compare` was given.
+    prior_probs : dict of str to float, optional
+        The prior probabilities that `compare` was given.
 
     Returns
     -------
@@ -49,6 +49,11 @@ def inclusion_bayes_factors(
         A row for each term, the best supported first, with the columns ``prior`` and ``posterior``
         (its probabilities of inclusion), ``posterior_error``, ``log_bf``, ``log_bf_error`` and
         ``warning``, which is true if any model is flagged.
+
+    References
+    ----------
+    Hinne, M., Gronau, Q. F., van den Bergh, D. and Wagenmakers, E.-J. (2020). A conceptual introduction
+    to Bayesian model averaging. *Advances in Methods and Practices in Psychological Science* 3, 200-215.
 
     Examples
     --------

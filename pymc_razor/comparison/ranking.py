@@ -17,6 +17,7 @@ NO_RESULT = Evidence(np.nan, np.nan, "failed", False, (), {}, "")
 
 
 def log_priors(prior_probs: object, names: Sequence[str]) -> dict[str, float]:
+    """Check the models' prior probabilities and return their logarithms, which are not normalised."""
     if prior_probs is None:
         return dict.fromkeys(names, 0.0)
     if not isinstance(prior_probs, Mapping):
@@ -40,7 +41,7 @@ def refuse_all_refuted(names: Iterable[str], scores: Sequence[float]) -> None:
 
 
 def rank_models(runs: Mapping[str, EvidenceRun], priors: Mapping[str, float], shared: Sequence[str]) -> pd.DataFrame:
-    """A row for each name in `priors`. Those without an outcome have failed."""
+    """Build the table of `compare`, with a row for each name in `priors`. A model without a run has failed."""
     rows = [runs[name].evidence if name in runs else NO_RESULT for name in priors]
     values, errors = np.array([(row.log_evidence, row.error) for row in rows]).T
     known = ~np.isnan(values)
@@ -71,7 +72,7 @@ def rank_models(runs: Mapping[str, EvidenceRun], priors: Mapping[str, float], sh
 
 
 def as_table(table: object, source: str, columns: Sequence[str]) -> pd.DataFrame:
-    """A table that the function `source` returned, or some of its rows."""
+    """Check that this is a table that the function `source` returned, or some of its rows."""
     if not isinstance(table, pd.DataFrame) or not set(columns) <= set(table.columns):
         raise TypeError(f"`table` must be what {source} returns, with the columns {quoted(columns)}.")
     if table.empty:

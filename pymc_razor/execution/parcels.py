@@ -38,6 +38,7 @@ class _Packer(cloudpickle.Pickler):
 
 
 def pack(content: object) -> bytes:
+    """Pickle anything that may hold a model, with the functions that are registered for its classes."""
     file = io.BytesIO()
     packer = _Packer(file)
     packer.dump((_process(), content))
@@ -50,6 +51,7 @@ def pack(content: object) -> bytes:
 
 
 def unpack(parcel: bytes) -> Any:
+    """Restore what `pack` made, and register its functions if it came from another process."""
     unpickler = pickle.Unpickler(io.BytesIO(parcel))
     sender, content = unpickler.load()
     # In a thread the classes are the user's own, and must keep their own functions.

@@ -12,7 +12,7 @@ SECONDS_BEFORE_SHOWING = 1.0
 
 @contextmanager
 def progress(label: str, enabled: bool) -> Iterator[Callable[[str, float], None]]:
-    """Yields a function to tell of the current stage and the fraction of it that is done."""
+    """Show a bar, and yield a function that takes the current stage and the fraction of it that is done."""
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
     bar = Progress(*columns, console=Console(stderr=True), redirect_stdout=False, redirect_stderr=False)
     task, began = bar.add_task(label, total=1.0), time.monotonic()

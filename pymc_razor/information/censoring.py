@@ -24,6 +24,7 @@ def _standardise(limit: Array, location: Tensor, scale: Tensor, lowest: float, h
 
 
 def _terms(location: Tensor, scale: Tensor, first: Tensor, cross: Tensor, second: Tensor) -> list[Term]:
+    """Return the terms of a location and a scale, given the three entries of the standardised information."""
     return [Term(first / scale**2, location), Term(2 * cross / scale, location, log(scale)), Term(second, log(scale))]
 
 
@@ -50,6 +51,7 @@ def _weibull(shape: Tensor, scale: Tensor, upper: Array) -> list[Term]:
 
 
 def censored_terms(model_graph: ModelGraph, rv: Tensor) -> list[Term] | None:
+    """Return the information in one draw of a censored variable, or None if it has no closed form."""
     base, *limits = rv.owner.inputs
     op, limits = base.owner.op, model_graph.bind(limits)
     if not is_kind(op, "NormalRV", "LogNormalRV", "WeibullBetaRV", "ExponentialRV"):

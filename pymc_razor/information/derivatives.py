@@ -21,7 +21,7 @@ CHECKED_ENTRIES = 4096
 
 
 def _multiply_out(node: Apply, examples: Mapping[Tensor, Array]) -> Tensor:
-    """A Prod, which has no forward derivative, as products of halves."""
+    """Rewrite a Prod, which has no forward derivative, as repeated products of halves."""
     x, axes = node.inputs[0].astype(node.outputs[0].dtype), reduced_axes(node.op, node.inputs[0].ndim)
     shape = np.shape(evaluate([x], examples)[0])
     count, rest = math.prod(shape[axis] for axis in axes), [n for axis, n in enumerate(shape) if axis not in axes]
@@ -35,7 +35,7 @@ def _multiply_out(node: Apply, examples: Mapping[Tensor, Array]) -> Tensor:
 
 
 def replace_awkward_ops(x: Tensor, examples: Mapping[Tensor, Array]) -> Tensor:
-    """The same values without the Ops that PyTensor differentiates or rewrites wrongly, or cannot batch."""
+    """Rewrite a graph without the Ops that PyTensor differentiates or rewrites wrongly, or cannot batch."""
     for node in toposort([x]):
         if is_kind(node.op, "IfElse"):
             condition, *branches = node.inputs
@@ -71,7 +71,7 @@ def derivative(x: Tensor, symbol: Tensor, tangent: Tensor, examples: Mapping[Ten
 
 
 def difference(x: Tensor, symbol: Tensor, tangent: Tensor) -> Tensor:
-    """The same by central differences, which need nothing of an Op but its values."""
+    """The change in x along `tangent` by central differences, which need nothing of an Op but its values."""
     step = 1e-5 * pt.maximum(pt.abs(symbol * tangent).sum(), 0.1)
     ahead, behind = (substitute([x], {symbol: (symbol + s * tangent).astype(symbol.dtype)})[0] for s in (step, -step))
     return (ahead - behind) / (2 * step)
@@ -107,7 +107,10 @@ def _passes_audit(probes: Probes, x: Tensor, change: Tensor, name: str, tangent:
 
 
 def audited_derivative(probes: Probes, x: Tensor, name: str, tangent: Tensor) -> Tensor:
-    """The change in x as a variable of the model moves along `tangent`."""
+    """The change in x as a variable of the model moves along `tangent`.
+
+    It is PyTensor's derivative if the values of x confirm that, and central differences if not.
+    """
     symbol, examples = probes.model_graph.free[name].symbol, probes.model_graph.examples
     if x is symbol:
         return tangent

@@ -15,7 +15,7 @@ from pymc_razor.information.probes import FailedAudit, Probes
 
 
 def as_elementwise(probes: Probes, rv: Tensor, data: Array) -> Tensor:
-    """The same distribution with a `logp` that works entry by entry."""
+    """Rebuild a distribution with a `logp` that works entry by entry, or raise FailedAudit."""
     y = pt.tensor(dtype=rv.dtype, shape=data.shape)
     logp = probes.log_density(rv, y, data.astype(rv.dtype))
     while logp.owner and is_kind(logp.owner.op, "Sum", "CheckAndRaise"):

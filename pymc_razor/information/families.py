@@ -75,7 +75,7 @@ def _gumbel(op: Any, mu: Tensor, beta: Tensor) -> list[Term]:
 
 @closed_form.register(pm.StudentT.rv_type)
 def _student(op: Any, nu: Tensor, mu: Tensor, sigma: Tensor) -> list[Term]:
-    """Lange, Little and Taylor (1989), appendix B."""
+    """The formulas are from Lange, Little and Taylor (1989), appendix B."""
     difference = trigamma_excess(nu / 2) - trigamma_excess((nu + 1) / 2)
     exact = difference / 4 - 1 / (nu * (nu + 1) * (nu + 3))
     series = _power_series(_STUDENT_SERIES, pt.maximum(nu, _STUDENT_SERIES_FROM))
@@ -169,7 +169,7 @@ def _strip_padding(x: Tensor) -> Tensor:
 
 
 def _negative_binomial_mean(alpha: Tensor, p: Tensor) -> Tensor:
-    """PyMC turns `mu` into p = alpha / (mu + alpha), from which it comes back only with rounding."""
+    """Recover the mean from the graph if possible, because p = alpha / (mu + alpha) gives it back with rounding."""
     p = _strip_padding(p)
     if argument_of("TrueDiv", p) is not None and not is_selection(p):
         top, bottom = map(_strip_padding, p.owner.inputs)

@@ -35,15 +35,16 @@ def fisher_information(
     var_names: Sequence[str] | None = None,
     latent: Sequence[str] | None = None,
 ) -> Callable[[Mapping[str, Any]], Array]:
-    """The expected Fisher information in all of a model's data.
+    """Build the expected Fisher information in all of a model's data, as a function of its parameters.
 
     Parameters
     ----------
-    model
+    model : pymc.Model or bambi.Model, optional
         By default, the model in context. Its data are read once, now.
-    var_names
-        The variables. By default the flat ones, or all continuous ones if none is flat.
-    latent
+    var_names : sequence of str, optional
+        The variables that the information is about. By default the flat ones, or all continuous ones
+        if none is flat.
+    latent : sequence of str, optional
         Non-centred latent variables to integrate out, as in `jeffreys`. By default the normal vectors
         that one of the variables scales.
 

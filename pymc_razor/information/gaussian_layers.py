@@ -70,7 +70,10 @@ def _terms(groups: Groups, mean: Tensor, sigma: Tensor, loadings: Tensor) -> lis
 
 
 def gaussian_source(probes: Probes, latent: Sequence[str], observed: Sequence[Observed], *, shortcuts: bool) -> Source:
-    """Unless it is `shortcuts`, it does not look for independent groups."""
+    """The information in normal data, with normal latent variables integrated out.
+
+    Without `shortcuts` it does not look for independent groups.
+    """
     model_graph = probes.model_graph
     layer = standardise(model_graph, latent)
     columns = zip(*(_rows(model_graph, seen) for seen in observed), strict=True)

@@ -44,7 +44,7 @@ _SUPPORTS = [
 
 
 def _logp(rv: Tensor, y: Tensor) -> Tensor:
-    """Between the integers too, where the formula allows, since long sums are done as integrals."""
+    """The log density, between the integers too where its formula allows, since long sums are done as integrals."""
     if rv.dtype.startswith("int") and not is_kind(rv.owner.op, "CensoredRV", "Elemwise"):
         try:
             return real_valued_logp(rv, y)
@@ -63,7 +63,10 @@ def _graphs(
 
 
 def _layout(parts: Anatomy, rv: Tensor, symbols: Sequence[Tensor]) -> list[Tensor]:
-    """A location is nearly always one of the parameters, so they are the guesses at the bulk."""
+    """Where quadrature should look: the two ends, the point masses, and guesses at the bulk.
+
+    A location is nearly always one of the parameters, so they are the guesses.
+    """
     constants = [v for v in ancestors([rv]) if v.owner is None and getattr(v, "dtype", "") == "float64" and v.ndim == 0]
     guesses = list(dict.fromkeys([*symbols, *(v for v in constants if hasattr(v, "data") and np.isfinite(v.data))]))
     points = pt.stack([point.astype("float64") for point in parts.points] or [np.float64(np.nan)])
@@ -84,7 +87,7 @@ def _trial_rows(model_graph: ModelGraph, table: Tensor) -> Array:
 
 
 def _find_support(rule: GraphRule, name: str, trials: Array, data: Array) -> GraphRule:
-    """The rule on the support where a `logp` of unknown support has mass one."""
+    """Cut the rule to the support on which a `logp` of unknown support has mass one."""
     hump = rule.family.components[0]
 
     def is_natural(ends: tuple[float, float]) -> bool:
@@ -123,7 +126,10 @@ def _moving_support_error(name: str, movers: Sequence[str]) -> UnsupportedModelE
 
 @dataclass(frozen=True)
 class RowQuadrature:
-    """A likelihood as a rule for one row, and a table of each row's parameters on its last axis."""
+    """A likelihood whose information comes from quadrature, one row at a time.
+
+    `rule` integrates one row, and `table` has each row's parameters on its last axis. `values` are its columns.
+    """
 
     name: str
     rule: GraphRule
@@ -131,12 +137,12 @@ class RowQuadrature:
     table: Tensor
 
     def some_rows(self, rng: np.random.Generator) -> Array:
-        """A mask of a few rows of the table."""
+        """Choose a few rows of the table at random, as a mask."""
         shape = self.table.type.shape[:-1]
         return rng.permutation(int(np.prod(shape))).reshape(shape) < INTEGRATED_ROWS
 
     def terms(self, rows: Array | None = None) -> list[Term]:
-        """With a mask of `rows`, they are right only in those."""
+        """The terms of the information. With a mask of `rows`, they are right only in those rows."""
         table = self.table
         if rows is not None:
             table = pt.switch(rows[..., None], table, table[np.unravel_index(rows.argmax(), rows.shape)])
@@ -173,6 +179,7 @@ class _RowLikelihood:
         self.examples = dict(zip(row.symbols, self.trials[0], strict=True))
 
     def movers(self, columns: Sequence[int]) -> list[str]:
+        """The variables of interest on which these columns of the table depend."""
         free, values = self.probes.model_graph.free, self.row.values
         return [n for n in self.probes.names if any(depends(values[i], {free[n].symbol}) for i in columns)]
 
@@ -257,7 +264,7 @@ class _RowLikelihood:
         return table[some, :-1], tried[some]
 
     def check_mass(self, rule: GraphRule, data: Array) -> GraphRule:
-        """The rule on the right support, once its mass and its mean score are checked."""
+        """Check the rule's mass and its mean score, and return it on the right support."""
         is_known, trials = self.parts.is_known, self.trials
         rule = rule if is_known or rule.is_discrete else _find_support(rule, self.name, trials, data)
         found = rule.moments(trials)
@@ -287,6 +294,7 @@ def _has_wrong_scores(rule: GraphRule, rows: Array, outcomes: Array) -> bool:
 
 
 def _audit(likelihood: _RowLikelihood, rv: Tensor, data: Array) -> RowQuadrature:
+    """Build the rule for a likelihood, and check its densities, its scores and its mass against the model."""
     rows, outcomes = likelihood.audit_rows(rv, data)
     # PyMC has no derivative for Polya and Gamma's density.
     for by_differences in (is_kind(rv.owner.op, "PolyaGammaRV"), True):
@@ -306,7 +314,7 @@ def _audit(likelihood: _RowLikelihood, rv: Tensor, data: Array) -> RowQuadrature
 
 
 def quadrature(probes: Probes, name: str, rv: Tensor, data: Array) -> RowQuadrature:
-    """The general rule for `rv`, whose values are `data`."""
+    """Build and audit the general rule for `rv`, whose values are `data`."""
     is_custom = any(v.owner and not _is_library(v.owner.op) for v in ancestors([probes.alone(rv)]))
     with np.errstate(all="ignore"):
         try:
@@ -331,7 +339,7 @@ def _is_library(op: object) -> bool:
 
 
 def quadrature_over(probes: Probes, seen: Observed, latent: Free, *, shortcuts: bool) -> RowQuadrature:
-    """The same with a latent effect for each row. Unless it is `shortcuts`, their grid is finer."""
+    """Build the general rule with a latent effect for each row. Without `shortcuts` the effects' grid is finer."""
     with np.errstate(all="ignore"):
         return _audit(_RowLikelihood(probes, seen.name, seen.rv, latent, 1 if shortcuts else 6), seen.rv, seen.data)
 

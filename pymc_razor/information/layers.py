@@ -18,7 +18,7 @@ from pymc_razor.model.latent.patterns import has_steps
 from pymc_razor.model.latent.scaled import is_normal
 from pymc_razor.model.reading.model_graph import Free, ModelGraph, Observed
 
-# Of the noise at which the joint density is tried. The first is the reference.
+# The sizes of the noise at which the joint density is tried. The first is the reference.
 SPREADS = np.array([0, 0.3, 1, 1, 1, 2, 2, 4])
 TOLERANCE = 1e-5
 
@@ -29,6 +29,8 @@ class NotThisLayer(Exception):
 
 @dataclass(frozen=True)
 class Layer:
+    """Normal latent variables, written as functions of one vector of standard normal noise."""
+
     model_graph: ModelGraph
     names: Sequence[str]
     noise: Tensor
@@ -40,7 +42,10 @@ class Layer:
     """What their log density then is, up to a term without the noise."""
 
     def linear(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """For a vector that is linear in the noise: its value without noise, its change along a tangent, and that."""
+        """Split a vector that is linear in the noise.
+
+        Returns its value without noise, its change along a tangent of the noise, and that tangent's symbol.
+        """
         examples, tangent = self.model_graph.examples | {self.noise: self.zeros}, self.noise.type()
         (x,) = fold(substitute([x], self.values), examples)
         (change,) = fold([derivative(x, self.noise, tangent, examples)], examples | {tangent: self.zeros})
@@ -75,7 +80,7 @@ class Layer:
 
 
 def _with_softplus(graphs: Sequence[Tensor]) -> list[Tensor]:
-    """Mends what PyTensor's stabilising rewrites miss: a sigmoid behind an index, and Bernoulli's ln(1 - sigmoid)."""
+    """Mend what PyTensor's stabilising rewrites miss: a sigmoid behind an index, and Bernoulli's ln(1 - sigmoid)."""
     logits = {v: argument_of("Sigmoid", v) for v in ancestors(graphs) if is_selection(v)}
     graphs = substitute(graphs, {v: pt.sigmoid(x) for v, x in logits.items() if x is not None})
     found = {v: v for v in ancestors(graphs)}
@@ -85,7 +90,7 @@ def _with_softplus(graphs: Sequence[Tensor]) -> list[Tensor]:
 
 
 def _from_noise(model_graph: ModelGraph, variable: Free, noise: Tensor) -> tuple[Tensor, Tensor]:
-    """The variable as a function of its parents and of noise of its own shape, and the part of that which counts."""
+    """Write a variable as a function of its parents and of noise. Also return the part of the noise that it uses."""
     op, node = variable.rv.owner.op, variable.rv.owner
     if not is_normal(variable):
         raise NotThisLayer(f"{variable.name!r} is not an untransformed normal variable")
@@ -107,6 +112,7 @@ def _from_noise(model_graph: ModelGraph, variable: Free, noise: Tensor) -> tuple
 
 
 def standardise(model_graph: ModelGraph, latent: Sequence[str]) -> Layer:
+    """Write the `latent` variables as functions of standard noise, or raise NotThisLayer."""
     variables = [v for v in model_graph.in_order if v.name in latent]
     size = sum(v.initial.size for v in variables)
     noise, start, squares = pt.tensor(dtype="float64", shape=(size,)), 0, []

@@ -25,6 +25,7 @@ from pymc_razor.model.reading.model_graph import ModelGraph, Observed
 
 
 def _closed_terms(model_graph: ModelGraph, rv: Tensor) -> list[Term] | None:
+    """The information in one draw of `rv` by a formula, or None if there is none."""
     op = rv.owner.op
     if closed_form.dispatch(type(op)) is closed_form.dispatch(object):
         if is_kind(op, "CensoredRV"):
@@ -157,7 +158,7 @@ def information_in(probes: Probes, seen: Observed) -> Information:
 def informative_variables(
     model_graph: ModelGraph, candidates: Sequence[Observed], names: Sequence[str]
 ) -> list[Observed]:
-    """The candidates that depend on any of `names`."""
+    """The candidates that depend on any of `names`, and so carry information about them."""
     found = [seen for seen in candidates if seen.data.size and set(model_graph.parents(seen.name)) & set(names)]
     shapes = [v for v in ancestors([seen.rv for seen in found]) if v.owner and is_kind(v.owner.op, "Shape", "Shape_i")]
     for seen in found:

@@ -1,4 +1,7 @@
-"""J = D' I D: the information matrix and its determinant, as graphs of the parameters."""
+"""The information matrix and its determinant, as graphs of the model's parameters.
+
+The matrix is J = D' I D, where I is a likelihood's information about its own parameters, and D is their Jacobian.
+"""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -65,7 +68,7 @@ def _along(change: Tensor, tangent: Tensor, basis: Array) -> Tensor:
 
 @dataclass(frozen=True)
 class _Product:
-    """left diag(weight) right', where each side has a block of rows for each variable that it involves."""
+    """One term's part of the matrix: left diag(weight) right'. Each side has a block of rows for each variable."""
 
     weight: Tensor
     """A scalar, or a vector with an entry for each column."""
@@ -212,7 +215,7 @@ class Information:
         return pt.switch(trusted, pt.log(pt.diagonal(factor)).sum() + offset, np.float64(np.nan))
 
     def half_log_det(self, names: Sequence[str], reference: Mapping[Tensor, Array]) -> Tensor:
-        """(1/2) ln det of the block for these variables. It is not finite where floating point fails.
+        """Half the log determinant of the block for these variables. It is not finite where floating point fails.
 
         `reference` is a point at which the block is regular.
         """

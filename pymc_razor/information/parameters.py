@@ -15,6 +15,7 @@ from pymc_razor.model.swapping.swapped import JeffreysRV
 
 
 def is_flat(model_graph: ModelGraph, variable: Free) -> bool:
+    """Whether a variable's prior is constant on its support, or is already a Jeffreys prior."""
     op = variable.rv.owner.op
     if is_kind(op, "FlatRV", "HalfFlatRV") or isinstance(op, JeffreysRV):
         return True
@@ -35,6 +36,7 @@ def flat_names(model_graph: ModelGraph) -> list[str]:
 
 
 def chosen_names(model_graph: ModelGraph, var_names: object) -> list[str]:
+    """Check the user's `var_names`."""
     names = as_names("var_names", var_names, list(model_graph.free), "a free variable")
     if not names:
         raise RazorError("`var_names` is empty. Name a free variable, or leave it out for the flat ones.")
@@ -42,6 +44,7 @@ def chosen_names(model_graph: ModelGraph, var_names: object) -> list[str]:
 
 
 def refuse_uninformed(model_graph: ModelGraph) -> None:
+    """Raise if the model has no observed variable."""
     if not any(seen.data.size for seen in model_graph.observed):
         if model_graph.potentials:
             raise UnsupportedModelError(
@@ -55,6 +58,7 @@ def refuse_uninformed(model_graph: ModelGraph) -> None:
 
 
 def refuse_unfit(model_graph: ModelGraph, names: Sequence[str]) -> None:
+    """Raise if these variables are discrete, lie on a surface other than a simplex, or are too many."""
     for variable in (model_graph.free[name] for name in names):
         if variable.is_discrete:
             raise UnsupportedModelError(

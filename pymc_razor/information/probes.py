@@ -15,7 +15,7 @@ from pymc_razor.compiler.surgery import substitute
 from pymc_razor.model.coordinates.coordinates import Coordinates
 from pymc_razor.model.reading.model_graph import ModelGraph
 
-# From the initial point, in unconstrained coordinates. The short ones serve where large predictors overflow.
+# How far the points lie from the initial one, in unconstrained coordinates. Short steps serve where long ones overflow.
 DISTANCES = np.array([1.0, 0.4, 1.8, 0.1, 1e-2, 1e-4])
 
 
@@ -28,10 +28,10 @@ class Probes:
 
     Parameters
     ----------
-    tangents
+    tangents : dict of str to array
         For each variable that the information is about, the directions in which it moves.
-    transforms
-        Those that keep variables within narrower supports than their own.
+    transforms : dict
+        The transforms that keep variables within narrower supports than their own.
     """
 
     def __init__(self, model_graph: ModelGraph, tangents: Mapping[str, Array], transforms: Mapping[str, Any]) -> None:
@@ -47,7 +47,7 @@ class Probes:
     def program(
         self, graphs: Sequence[Tensor], others: Mapping[Tensor, Array] | None = None, *, draws: bool = False
     ) -> Callable[[Sequence[Mapping[Tensor, Array]]], list[Array]]:
-        """From a list of points to the graphs' values. Further inputs default to their examples in `others`."""
+        """Compile graphs to a function of a list of points. Further inputs default to their examples in `others`."""
         examples = self.model_graph.examples | dict(others or {})
         program = Program(examples, graphs, self.rng if draws else None)
 
@@ -63,7 +63,7 @@ class Probes:
         return np.where(basis != 0, np.abs(value), np.inf).reshape(len(basis), value.size).min(axis=1, initial=np.inf)
 
     def alone(self, rv: Tensor) -> Tensor:
-        """A random variable of the model, with values in place of its parents."""
+        """Copy a random variable of the model, with values in place of its parents."""
         values = {v.rv: v.symbol for v in self.model_graph.free.values()}
         values |= {seen.rv: seen.data.astype(seen.rv.dtype) for seen in self.model_graph.observed}
         return substitute([rv], {old: new for old, new in values.items() if old.owner is not rv.owner})[0]

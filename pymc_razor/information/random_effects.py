@@ -24,7 +24,7 @@ MOST_OUTCOMES = 4096
 
 
 def _log_rate(rate: Tensor) -> Tensor:
-    """An exposure that multiplies the rate becomes an offset."""
+    """The logarithm of a rate, in which an exposure that multiplies the rate becomes an offset."""
     op = rate.owner.op if rate.owner else None
     if is_selection(rate):
         return rate.owner.op(_log_rate(rate.owner.inputs[0]), *rate.owner.inputs[1:])
@@ -48,7 +48,10 @@ def _poisson_terms(groups: Groups, offsets: Tensor, tau: Tensor) -> list[Term]:
 
 
 def _merge_rows(groups: Groups, offsets: Array, counts: Array) -> Array:
-    """Rows of a group with equal `offsets` are one binomial row. Tables of the first, and of the summed `counts`."""
+    """Merge the rows of a group that have equal `offsets`, which make one binomial row.
+
+    Returns a table of each merged row's first member, and one of its sums for each line of `counts`.
+    """
     lines = []
     for rows, present in zip(groups.rows, groups.present, strict=True):
         own = rows[present]
@@ -75,7 +78,7 @@ def _binomial_terms(name: str, rows: Array, trials: Array, offsets: Tensor, tau:
 def random_effect_source(
     probes: Probes, latent: Sequence[str], observed: Sequence[Observed], *, shortcuts: bool
 ) -> Source:
-    """Unless it is `shortcuts`, it does not merge rows."""
+    """The information in counts, with a random intercept integrated out. Without `shortcuts` no rows are merged."""
     model_graph, seen, op = probes.model_graph, observed[0], observed[0].rv.owner.op
     if len(observed) > 1 or not is_kind(op, "PoissonRV", "BernoulliRV", "BinomialRV"):
         raise NotThisLayer("they do not feed a single Poisson, Bernoulli or binomial likelihood")

@@ -35,9 +35,14 @@ def register_information(distribution: Any) -> Callable[[Formula], Formula]:
 
     Parameters
     ----------
-    distribution
+    distribution : type or TensorVariable
         A PyMC distribution class, the class of its Op, or a variable. Each ``pm.CustomDist`` is a
         distribution of its own, so pass the variable that it returns.
+
+    Returns
+    -------
+    callable
+        A decorator, which registers a formula and returns it unchanged.
 
     Examples
     --------

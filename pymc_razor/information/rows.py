@@ -28,7 +28,7 @@ class NotRowwise(Exception):
 
 @dataclass
 class Row:
-    """Builds the scalar distribution, and keeps what each of its parameters stands for."""
+    """A builder of one row's scalar distribution, which records what each of its parameters stands for."""
 
     model_graph: ModelGraph
     latent: Tensor | None = None
@@ -60,6 +60,7 @@ class Row:
         return self.symbol_for(value)
 
     def symbol_for(self, value: Tensor) -> Tensor:
+        """Add a scalar parameter that stands for this row's entry of `value`."""
         self.symbols.append(pt.dscalar())
         self.values.append(value.astype("float64"))
         return self.symbols[-1] if value.dtype.startswith("float") else self.symbols[-1].astype("int64")
@@ -148,6 +149,7 @@ class Row:
 
 
 def base_of(truncated: Tensor) -> Tensor:
+    """The distribution that a truncated variable cuts."""
     return truncated.owner.op.base_rv_op.make_node(*truncated.owner.inputs[:-2]).default_output()
 
 
@@ -160,7 +162,9 @@ class Anatomy:
     body: Tensor
     """A distribution with the same density between the ends, which may be cheaper."""
     humps: list[Tensor]
+    """The plain distributions that it is made of, such as the components of a mixture."""
     points: list[Tensor]
+    """The places of its point masses."""
     is_known: bool = True
     """False if the ends had to be assumed."""
 
@@ -171,6 +175,7 @@ class Anatomy:
 
 
 def anatomy(rv: Tensor) -> Anatomy:
+    """Find the support, the continuous parts and the point masses of a scalar distribution."""
     op, inputs = rv.owner.op, rv.owner.inputs
     if is_kind(op, "CensoredRV", "TruncatedRV"):
         base = anatomy(inputs[0] if is_kind(op, "CensoredRV") else base_of(rv))

@@ -17,9 +17,9 @@ from pymc_razor.information.probes import Probes
 POINTS = 3
 # Numbers that are simulated at each point: at first, and before a model is refused.
 QUICK, THOROUGH = 2**13, 2**19
-# In units of what one row resolves, or of the parameter itself if that is less.
+# The step of the differences, in units of what one row resolves, or of the parameter itself if that is less.
 STEP = 1e-4
-# In standard errors.
+# The gaps, in standard errors, at which a formula is checked further and at which it is refused.
 SUSPECT, REFUTED = 4.5, 7.0
 # Fewer effective draws than this say nothing, since the scores' variance may lie in outcomes that were not drawn.
 FEWEST_DRAWS = 30
@@ -27,20 +27,21 @@ FEWEST_DRAWS = 30
 
 @dataclass(frozen=True)
 class Trial:
-    """The information along one direction at one point."""
+    """A comparison of the claimed information with a simulation, along one direction at one point."""
 
     ratio: float
-    """Of the simulated to the claimed."""
+    """The simulated information divided by the claimed."""
     distance: float
-    """Between the two, in standard errors."""
+    """The gap between the two, in standard errors."""
     is_sound: bool
     """Whether the scores stand clear of rounding and pass Bartlett's two identities, as those of a true sampler do."""
 
 
 def _trial(claimed: float, centre: Array, nudged: Array, ahead: Array, behind: Array) -> Trial | None:
-    """The log densities have an axis of data sets, and then one of their independent rows.
+    """Judge a claim by the log densities at a point and a step to either side, or return None if they cannot tell.
 
-    `nudged` is `centre` with the last digit of the data changed.
+    The densities have an axis of data sets, and then one of their independent rows. `nudged` is `centre` with the
+    last digit of the data changed.
     """
     scores = (ahead - behind) / 2
     squares = scores**2

@@ -31,7 +31,7 @@ class OutcomeGraphs:
 
 
 class InformationRule(ABC):
-    """Computes the information in each row of a table of parameters."""
+    """A way to compute the information in each row of a table of parameters, by quadrature."""
 
     varying: Sequence[int]
     """The columns that scores are taken for."""
@@ -42,7 +42,7 @@ class InformationRule(ABC):
     def moments(self, a: Array) -> Moments: ...
 
     def information(self, a: Array) -> Array:
-        """For parameters on the last axis. It is NaN where the nodes do not hold the whole mass."""
+        """The information for parameters on the last axis. It is NaN where the nodes do not hold the whole mass."""
         rows, where = np.unique(a.reshape(-1, a.shape[-1]), axis=0, return_inverse=True)
         result = np.full((len(rows), len(self.varying), len(self.varying)), np.nan)
         finite = np.flatnonzero(~np.isnan(rows).any(axis=1) & np.isfinite(rows[:, self.varying]).all(axis=1))
@@ -56,6 +56,7 @@ class InformationRule(ABC):
         return result[where.ravel()].reshape(*a.shape[:-1], *result.shape[1:])
 
     def pullback(self, a: Array, information: Array, cotangent: Array) -> Array:
+        """Carry a gradient with respect to the information back to the parameters, by forward differences."""
         gradient = np.zeros(np.broadcast_shapes(a.shape[:-1], cotangent.shape[:-2]) + a.shape[-1:])
         with np.errstate(all="ignore"):
             for j, column in enumerate(self.varying):
@@ -69,6 +70,8 @@ class InformationRule(ABC):
 
 @dataclass(eq=False)
 class ArrayRule(InformationRule):
+    """A rule that is given as a NumPy function."""
+
     function: Callable[[Array], Moments]
     varying: Sequence[int]
 
@@ -78,7 +81,7 @@ class ArrayRule(InformationRule):
 
 @dataclass(eq=False)
 class GraphRule(InformationRule):
-    """A family as graphs, which can be pickled. Its programs are compiled again where they are needed."""
+    """A rule that is given as graphs, so that it can be pickled. Its programs are compiled where they are needed."""
 
     symbols: Sequence[Tensor]
     example: Array
@@ -124,6 +127,8 @@ class GraphRule(InformationRule):
 
 
 class _OfRule(Op):
+    """An Op that calls a rule in Python, on whole batches at once."""
+
     __props__ = ("rule",)
     takes_batches = True
 
@@ -140,7 +145,7 @@ class _OfRule(Op):
 
 
 class ExpectedSquares(_OfRule):
-    """From parameters on the last axis to the information about the varying ones."""
+    """The Op that takes parameters on the last axis to the information about the varying ones."""
 
     gufunc_signature = "(a)->(p,p)"
 
@@ -163,6 +168,8 @@ class ExpectedSquares(_OfRule):
 
 
 class ExpectedSquaresGradient(_OfRule):
+    """The Op for the gradient of `ExpectedSquares`."""
+
     gufunc_signature = "(a),(p,p),(p,p)->(a)"
 
     def make_node(self, *inputs: Tensor) -> Apply:

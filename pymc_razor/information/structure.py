@@ -24,6 +24,8 @@ from pymc_razor.model.reading.model_graph import ModelGraph, Observed
 
 @dataclass(frozen=True)
 class ModelInformation:
+    """A model's Fisher information, with what was decided about its variables on the way to it."""
+
     information: Information
     is_valid: Tensor
     """Whether the parameters make a possible distribution."""
@@ -44,6 +46,7 @@ def _descendants(model_graph: ModelGraph, names: Sequence[str], stops: Sequence[
 
 
 def _per_row_source(probes: Probes, latent: Sequence[str], observed: Sequence[Observed], *, shortcuts: bool) -> Source:
+    """The information in data with one latent effect for each observation, which is integrated out on a grid."""
     effect, seen = probes.model_graph.free[latent[0]], observed[0]
     if len(latent) > 1 or len(observed) > 1 or effect.initial.shape != seen.data.shape or effect.is_discrete:
         raise NotThisLayer("they are not one continuous effect for each observation")
@@ -55,7 +58,7 @@ def _per_row_source(probes: Probes, latent: Sequence[str], observed: Sequence[Ob
 
 
 def _integrate_out(probes: Probes, latent: Sequence[str], observed: Sequence[Observed], named: Sequence[str]) -> Source:
-    """The first rule that applies and passes its audit, with its shortcuts or else without."""
+    """Integrate out `latent` by the first rule that applies and passes its audit, with its shortcuts or without."""
     reasons: list[Exception] = []
     for rule in (gaussian_source, random_effect_source, _per_row_source):
         for shortcuts in (True, False):

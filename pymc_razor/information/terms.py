@@ -41,7 +41,7 @@ class Source:
 
 
 def scale_terms(factor: Tensor | Array, terms: Sequence[Term]) -> list[Term]:
-    """The terms with each row's information multiplied by its entry of `factor`."""
+    """Multiply each row's information by its entry of `factor`."""
     return [replace(term, weight=term.weight * pt.shape_padright(factor, term.axes)) for term in terms]
 
 
@@ -81,12 +81,12 @@ def argument_of(kind: str, x: Tensor) -> Tensor | None:
 
 
 def log(x: Tensor) -> Tensor:
-    """ln x, which undoes a log link exactly."""
+    """The logarithm of x, which undoes a log link exactly."""
     inner = argument_of("Exp", x)
     return pt.log(x) if inner is None else inner
 
 
 def safe_ratio(numerator: Tensor, x: Tensor) -> Tensor:
-    """numerator / x for a probability or a rate x. An outcome that cannot happen carries no information."""
+    """Divide by a probability or a rate x, and give 0 where x is 0: an impossible outcome carries no information."""
     vanishes = pt.lt(x, 1e-300)
     return pt.switch(vanishes, 0.0, numerator / pt.switch(vanishes, 1.0, x))

@@ -7,7 +7,7 @@ Axes: TypeAlias = Any
 
 
 def canvas(ax: Axes | None, **layout: Any) -> Axes:
-    """`ax`, or else new axes from `matplotlib.pyplot.subplots(**layout)`."""
+    """Return `ax`, or else new axes from `matplotlib.pyplot.subplots(**layout)`."""
     try:
         from matplotlib import pyplot
     except ImportError as error:
@@ -18,5 +18,5 @@ def canvas(ax: Axes | None, **layout: Any) -> Axes:
 
 
 def escape(text: object) -> str:
-    """A user's text, safe from being read as mathematics or hidden from a legend."""
+    """Keep a user's text from being read as mathematics, or hidden from a legend."""
     return str(text).replace("$", r"\$").replace("_", "\u200b_", str(text).startswith("_"))

@@ -21,17 +21,34 @@ def plot_cells(model: pm.Model | None, n: float, kappa: float, *, ax: Axes | Non
 
     Parameters
     ----------
-    model
+    model : pymc.Model or None
         A model from `jeffreys` with two swapped parameters and a finite volume. None means the model
         in context.
-    n, kappa
-        As for `indistinguishable_volume`. They must leave at most 1,000 cells.
-    ax
-        Where to draw. By default, a new figure.
+    n : float
+        The sample size at which distributions are to be told apart.
+    kappa : float
+        How far apart they must be, as for `indistinguishable_volume`. With `n` it must leave at most
+        1,000 cells.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default, those of a new figure.
 
     Returns
     -------
     matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    References
+    ----------
+    Balasubramanian, V. (1997). Statistical inference, Occam's razor, and statistical mechanics on the
+    space of probability distributions. *Neural Computation* 9, 349-368.
+
+    Examples
+    --------
+    >>> with pm.Model() as normal:
+    ...     _ = pm.Normal("y", pm.Uniform("mu", -1, 1), pm.Uniform("sigma", 1, 2), observed=[0.4, 1.3])
+    >>> ax = plot_cells(jeffreys(normal), n=100, kappa=1)
+    >>> ax.get_xlabel(), ax.get_ylabel()
+    ('mu', 'sigma')
     """
     model = as_model(model)
     n, kappa = as_positive("n", n), as_positive("kappa", kappa)

@@ -40,7 +40,7 @@ def _draw_terms(ax: Axes, result: Evidence, trace: xr.Dataset) -> None:
 
 
 def plot_diagnostics(result: Evidence | ArvizData, *, ax: Axes | None = None) -> Axes:
-    """How an estimate came about. The title gives it, and any checks that failed.
+    """Draw how an estimate of the evidence came about. The title gives it, and any checks that failed.
 
     For SMC it shows how independent runs part as they are tempered: a sudden fan marks a hard
     temperature. For the bridge it shows the density ratio on both kinds of points, which must
@@ -49,10 +49,22 @@ def plot_diagnostics(result: Evidence | ArvizData, *, ax: Axes | None = None) ->
 
     Parameters
     ----------
-    result
+    result : Evidence, xarray.DataTree or arviz.InferenceData
         An `Evidence`, or ArviZ data that hold one.
-    ax
-        The matplotlib axes to draw on and return. By default, new ones.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default, those of a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> with pm.Model() as coin:
+    ...     _ = pm.Binomial("heads", 20, pm.Uniform("p"), observed=14)
+    >>> plot_diagnostics(evidence(coin, method="bridge", random_seed=1)).get_xlabel()
+    'ln (posterior / proposal)'
     """
     result = result if isinstance(result, Evidence) else Evidence.from_idata(result)
     trace = (arviz_groups(result.idata) or {}).get(TRACE_GROUP, xr.Dataset())

@@ -35,7 +35,7 @@ def _log_axes(log: Any, samples: Sequence[Array]) -> list[bool]:
 
 
 def _visible_rows(samples: Sequence[Array]) -> list[Array]:
-    """For each sample, which rows are near enough to the bulk of all of them to be shown."""
+    """Mark the rows of each sample that are near enough to the bulk of all of them to be shown."""
     bulk = np.vstack([np.quantile(sample, [0.05, 0.95], axis=0) for sample in samples])
     low, high = bulk.min(axis=0), bulk.max(axis=0)
     margin = np.where(high > low, OUTLYING * (high - low), np.inf)
@@ -43,7 +43,7 @@ def _visible_rows(samples: Sequence[Array]) -> list[Array]:
 
 
 def _spacing(y: Array) -> float:
-    """That of the lattice on which the draws lie, as counts and proportions do. Zero if there is none."""
+    """Find the step of the lattice on which the draws lie, as counts and proportions do, or zero if there is none."""
     distinct = np.unique(y)
     gaps = np.diff(distinct)
     gaps = gaps[gaps > 1e-9 * np.ptp(y)]
@@ -58,7 +58,7 @@ def _spacing(y: Array) -> float:
 
 
 def _edges(y: Array) -> Array:
-    """Each model has its own bins, since one may be a thousand times narrower than another."""
+    """Choose the bins for one model. Each has its own, since one may be a thousand times narrower than another."""
     bins = int(np.clip(np.sqrt(len(y)) / 2, 1, MOST_BINS))
     if not (unit := _spacing(y)):
         return np.histogram_bin_edges(y, bins)
@@ -97,25 +97,26 @@ def plot_implied_prior(
 
     Parameters
     ----------
-    models
+    models : dict of str to pymc.Model, or pymc.Model
         A dict from labels to models, or one model.
-    name
+    name : str
         A random variable or a Deterministic that every model has.
-    statistic
+    statistic : callable
         A function of that variable's tensor that returns one statistic or a list of two.
-    draws
-        How many to make from each model.
-    log
+    draws : int, default 4000
+        How many draws to make from each model.
+    log : bool or sequence of bool, optional
         Whether to use a log axis, for both statistics or for each. By default a statistic has one if it is
         positive and spread over orders of magnitude. A histogram then shows the density of its logarithm.
-    random_seed
+    random_seed : int or numpy.random.Generator, optional
         The same seed gives the same picture.
-    ax
-        The matplotlib axes to draw on. By default, new ones.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default, those of a new figure.
 
     Returns
     -------
     matplotlib.axes.Axes
+        The axes that were drawn on.
 
     Examples
     --------

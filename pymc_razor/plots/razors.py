@@ -42,7 +42,7 @@ def _as_crossovers(crossovers: object) -> list[xr.DataArray]:
 
 
 def _changes_of_lead(curves: Sequence[xr.Dataset]) -> list[float]:
-    """Where the drawn lines cross, between sizes at which one reliable razor is clearly the highest."""
+    """Find where the drawn lines cross, between sizes at which one reliable razor is clearly the highest."""
     curves = xr.align(*(curve[list(FIELDS[1:])] for curve in curves), join="inner")
     values, errors, reliable = (np.array([curve[field].values for curve in curves]) for field in FIELDS[1:])
     leaders, log_n = values.argmax(axis=0), np.log(curves[0]["n"].values.astype(float))
@@ -86,23 +86,32 @@ def plot_razor(
     relative_to: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw ln R against the sample size, with a band of two errors. Flagged values are crosses.
+    """Draw the log razor against the sample size, with a band of two errors. Flagged values are crosses.
 
     Parameters
     ----------
-    razors
+    razors : xarray.Dataset, or dict of str to xarray.Dataset
         A result of `razor`, or a dict from names to results.
-    crossovers
+    crossovers : xarray.DataArray or sequence of xarray.DataArray, optional
         Results of `crossover`, to mark and label. By default, unlabelled marks show where the highest
         of the drawn lines changes.
-    relative_to
+    relative_to : str, optional
         The name of a razor to subtract from all, which leaves typical log Bayes factors against it.
-    ax
-        Where to draw. By default, a new figure.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default, those of a new figure.
 
     Returns
     -------
     matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> from scipy import stats
+    >>> with pm.Model() as coin:
+    ...     _ = pm.Bernoulli("y", pm.Uniform("p"), observed=[1, 0, 1])
+    >>> plot_razor(razor(jeffreys(coin), stats.bernoulli(0.6), [10, 100, 1000])).get_xlabel()
+    'sample size N'
     """
     curves, base = _as_curves(razors), None
     exact = None if crossovers is None else _as_crossovers(crossovers)

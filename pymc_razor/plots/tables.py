@@ -37,14 +37,29 @@ def _draw_estimates(ax: Axes, values: pd.Series, errors: pd.Series, flagged: Arr
 
 
 def plot_compare(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
-    """Each model's log Bayes factor against the best, with two errors either side and its weight.
+    """Draw each model's log Bayes factor against the best, with two errors either side and its weight.
 
     Parameters
     ----------
-    table
+    table : pandas.DataFrame
         From `compare`, or some of its rows. A flagged result is labelled so, and drawn as a cross.
-    ax
-        The matplotlib axes to draw on and return. By default, new ones.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default, those of a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> with pm.Model() as fair:
+    ...     _ = pm.Binomial("heads", 20, 0.5, observed=18)
+    >>> with pm.Model() as biased:
+    ...     _ = pm.Binomial("heads", 20, pm.Uniform("p"), observed=18)
+    >>> ax = plot_compare(compare({"fair": fair, "biased": biased}, random_seed=1))
+    >>> [label.get_text() for label in ax.get_yticklabels()]
+    ['biased', 'fair']
     """
     table = as_table(table, "compare", ["log_bf", "log_bf_error", "weight", "warning"])
     ax = _axes_with_rows(ax, _labels(table, table["log_bf"]))
@@ -58,14 +73,27 @@ def plot_compare(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
 
 
 def plot_cross_check(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
-    """The three methods' estimates of one evidence, with two errors either side.
+    """Draw the three methods' estimates of one evidence, with two errors either side.
 
     Parameters
     ----------
-    table
+    table : pandas.DataFrame
         From `cross_check`. A result that is flagged or disagrees is labelled so, and drawn as a cross.
-    ax
-        The matplotlib axes to draw on and return. By default, new ones.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default, those of a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> with pm.Model() as coin:
+    ...     _ = pm.Binomial("heads", 20, pm.Uniform("p"), observed=14)
+    >>> ax = plot_cross_check(cross_check(coin, random_seed=1))
+    >>> [label.get_text() for label in ax.get_yticklabels()]
+    ['smc', 'bridge', 'series']
     """
     table = as_table(table, "cross_check", ["log_evidence", "error", "agrees", "warning"])
     apart = ~table["agrees"] & ~table["warning"]
@@ -77,15 +105,30 @@ def plot_cross_check(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
 
 
 def plot_terms(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
-    """Each model's terms of the series, less those of the first model. The bars show why that one wins.
+    """Draw each model's terms of the series, less those of the first model, to show why that one wins.
 
     Parameters
     ----------
-    table
+    table : pandas.DataFrame
         From ``compare(models, method="series")``, or some of its rows. A flagged model is labelled so,
         and hatched.
-    ax
-        The matplotlib axes to draw on and return. By default, new ones.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default, those of a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> with pm.Model() as narrow:
+    ...     _ = pm.Normal("y", pm.Normal("mu", 0, 1), 1, observed=[0.4, 1.3, 0.7])
+    >>> with pm.Model() as wide:
+    ...     _ = pm.Normal("y", pm.Normal("mu", 0, 30), 1, observed=[0.4, 1.3, 0.7])
+    >>> table = compare({"narrow": narrow, "wide": wide}, method="series", random_seed=1)
+    >>> plot_terms(table).get_ylabel()
+    'nats more than narrow'
     """
     table = as_table(table, "compare", COLUMNS[2:])
     terms = table.drop(columns=list(COLUMNS), errors="ignore").select_dtypes(float)
@@ -114,14 +157,27 @@ def plot_terms(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
 
 
 def plot_sensitivity(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
-    """Each model's log Bayes factor as each bound moves, against the model that leads before any does.
+    """Draw each model's log Bayes factor as each bound moves, against the model that leads before any does.
 
     Parameters
     ----------
-    table
+    table : pandas.DataFrame
         From `bounds_sensitivity`, or some of its rows. Flagged results are marked with crosses.
-    ax
-        The matplotlib axes to draw on and return. By default, new ones.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default, those of a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> with pm.Model() as counts:
+    ...     _ = pm.Poisson("y", pm.HalfFlat("rate"), observed=[2, 0, 3, 1])
+    >>> swapped = jeffreys(counts, bounds={"rate": (0, 250)})
+    >>> plot_sensitivity(bounds_sensitivity({"poisson": swapped}, random_seed=1)).get_xlabel()
+    'factor by which the bound widens'
     """
     keys = ["variable", "side", "factor"]
     table = as_table(table, "bounds_sensitivity", [*keys, "model", "log_evidence", "error", "warning"])

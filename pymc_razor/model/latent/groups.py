@@ -17,7 +17,7 @@ MOST_LATENT_VALUES = 5000
 
 @dataclass(frozen=True)
 class Groups:
-    """Tables with a line for each group, padded to a common length."""
+    """Independent groups of rows, as tables with a line for each group, padded to a common length."""
 
     rows: Array
     present: Array
@@ -35,7 +35,11 @@ def _table(labels: Array, used: Array) -> Array:
 
 
 def find_groups(model_graph: ModelGraph, change: Tensor, tangent: Tensor, count: int, *, divide: bool = True) -> Groups:
-    """`change` is the derivative of `count` rows along `tangent`. Without `divide` they make one group."""
+    """Find the groups of rows that share no latent value.
+
+    `change` is the derivative of `count` rows along `tangent`, a direction of the latent values. Without `divide`
+    all the rows make one group.
+    """
     (size,) = tangent.type.shape
     if size > MOST_LATENT_VALUES:
         raise UnsupportedModelError(

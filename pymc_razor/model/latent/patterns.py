@@ -25,7 +25,7 @@ def _arbitrary_function(inputs: Sequence[Tensor], rng: np.random.Generator) -> T
 
 
 def _replacement(node: Apply, inputs: list[Tensor], is_open: bool, rng: np.random.Generator) -> list[Tensor]:
-    """`is_open` says whether the parameters reach the first input."""
+    """The outputs of a node in the generic graph. `is_open` says whether the parameters reach its first input."""
     op = node.op
     if is_kind(op, "Elemwise"):
         if is_kind(op.scalar_op, "Switch") and is_open:
@@ -48,7 +48,10 @@ def _replacement(node: Apply, inputs: list[Tensor], is_open: bool, rng: np.rando
 
 
 def generic_graphs(graphs: Sequence[Tensor], parameters: Mapping[Tensor, Array]) -> list[Tensor] | None:
-    """Graphs without the `parameters` whose zeros and ties hold for all of them, or None if that cannot be told."""
+    """Copy graphs without their `parameters`, so that a zero or a tie in a copy holds for all values of them.
+
+    Returns None if that cannot be told.
+    """
     rng = np.random.default_rng(0)
     new = {symbol: pt.constant(rng.uniform(1, 2, np.shape(example))) for symbol, example in parameters.items()}
     for node in toposort(graphs):

@@ -18,6 +18,7 @@ _SUMS = ("Add", "Sub", "Neg", "Cast", "Identity", "Second", "Switch")
 
 
 def is_normal(variable: Free) -> bool:
+    """Whether a variable is normal on its whole space: a Normal, an MvNormal, a ZeroSumNormal or a Gaussian walk."""
     op, inputs = variable.rv.owner.op, variable.rv.owner.inputs
     is_walk = is_kind(op, "RandomWalkRV") and all(is_kind(v.owner.op, "NormalRV") for v in inputs[:2])
     is_whole = all(is_kind(step, "ZeroSumTransform") for step in steps_of(variable.transform))

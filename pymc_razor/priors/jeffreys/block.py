@@ -27,18 +27,22 @@ WORK = 4e9
 
 @dataclass(frozen=True)
 class Block:
+    """The Jeffreys prior of some swapped variables, with its volume and a way to draw from it."""
+
     log_density: Tensor
     """A graph of the block's symbols and of kept ones. It is normalised if the volume is finite."""
     log_volume: float
     error: float
     divergent: tuple[tuple[str, int], ...]
+    """The variables, each with a side, towards which the volume is infinite."""
     varies_with: tuple[str, ...]
+    """The other variables on which the volume depends."""
     draws: Sequence[tuple[Array, Tensor]]
     """Axes of the chart, each with a random graph for their coordinates."""
 
 
 def _draws(factors: Sequence[Factor], axes: Array) -> list[tuple[Array, Tensor]]:
-    """Quantile functions for single coordinates, and a pick from a pool for groups of them."""
+    """Build random graphs for the factors: a quantile function for one coordinate, a pick from a pool for several."""
     draws = [
         (axes[f.axes], pt.constant(f.table)[pm.DiscreteUniform.dist(0, len(f.table) - 1)])
         for f in factors
@@ -67,7 +71,7 @@ def _axes_that_react(chart: Chart, target: Target, axes: Array, others: Mapping[
 
 
 def _check_quadratures(chart: Chart, root: Tensor, target: Target, factors: Sequence[Factor], axes: Array) -> None:
-    """A failed quadrature counts as no information, which must not happen where the prior has mass."""
+    """Raise if a quadrature fails where the prior has mass, because a failure counts as no information."""
     rules = rules_in(root)
     if not rules or not factors:
         return
@@ -164,6 +168,7 @@ def normalised_block(chart: Chart, names: Sequence[str], root: Tensor, constrain
 
 
 def _scales_volume(chart: Chart, target: Target, axes: Array) -> bool:
+    """Whether the block's unnormalised density changes with these coordinates of another variable."""
     x = np.tile(chart.centre, (16, 1))
     x[1:, axes] = chart.probes()[:15, axes]
     values = target.value(x)

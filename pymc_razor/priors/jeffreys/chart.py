@@ -55,11 +55,11 @@ class Chart:
 
     Attributes
     ----------
-    own
+    own : int
         The number of coordinates that belong to swapped variables.
-    centre
+    centre : array
         A point at which the information is regular, near the posterior's mode if one is found.
-    scale
+    scale : array
         For each coordinate, a distance over which the information may change.
     """
 
@@ -130,7 +130,7 @@ class Chart:
         return substitute(graphs, {v.symbol: v.initial for v in others})
 
     def density(self, graph: Tensor, names: Sequence[str]) -> Tensor:
-        """A log density of these variables, as one of their coordinates."""
+        """Express a log density of these variables as one of their coordinates."""
         return total([*self.coordinates.express([graph]), *(self.coordinates.log_jacobians[name] for name in names)])
 
     def recentre(self, log_posterior: Tensor | None) -> None:

@@ -45,7 +45,10 @@ def _as_blocks(blocks: object, names: Sequence[str]) -> list[list[str]]:
 
 
 def _review_potentials(chart: Chart, constraints: Sequence[str], recognised: Sequence[str]) -> None:
-    """`evidence` puts those that are `recognised` into the prior, whether or not they are `constraints`."""
+    """Check the `constraints`, and warn of each other Potential on a swapped variable that counts as likelihood.
+
+    `evidence` puts those that are `recognised` into the prior, whether or not they are `constraints`.
+    """
     model_graph = chart.model_graph
     names = [name for name in model_graph.potentials if set(model_graph.parents(name)) & set(chart.supports)]
     if idle := [name for name in constraints if name not in names]:
@@ -81,6 +84,7 @@ def _draws(chart: Chart, record: JeffreysRecord, blocks: Sequence[Block]) -> lis
 
 
 def _assemble(model: pm.Model, chart: Chart, record: JeffreysRecord, blocks: Sequence[Block]) -> pm.Model:
+    """Copy the model, with the new prior in place of the swapped variables' old ones."""
     free = chart.model_graph.free
 
     def members(copies: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -118,35 +122,36 @@ def jeffreys(
 ) -> pm.Model:
     """Swap a model's flat priors for Jeffreys' prior, sqrt(det J) / V.
 
+    J is the Fisher information in one observation, and the volume V makes the prior integrate to one.
     The prior is joint over the swapped variables, and conditional on those that keep their priors.
     It is fixed at this call: later changes to the data do not move it.
 
     Parameters
     ----------
-    model
+    model : pymc.Model or bambi.Model, optional
         By default, the model in context. It is left as it is.
-    var_names
+    var_names : sequence of str, optional
         The variables to swap. By default the flat ones: ``Flat``, ``HalfFlat``, ``Uniform``,
         ``Beta(1, 1)`` and ``Dirichlet(ones)``.
-    bounds
+    bounds : dict of str to tuple, optional
         ``{name: (lower, upper)}`` cuts a variable's support. Ends may be arrays. An end that is
         infinite or None leaves that side as it is.
-    constraints
+    constraints : sequence of str, optional
         The Potentials, each 0 or -inf, that cut the support further. By default all of that form
         that involve a swapped variable and read no observed one.
-    blocks
+    blocks : sequence of sequences of str, optional
         Groups of swapped variables that get independent priors, each from its own block of J.
-    latent
+    latent : sequence of str, optional
         Non-centred latent variables, to be integrated out of the information. By default the kept
         normal vectors that a swapped variable scales; ``[]`` conditions on them. Centred ones, whose
         priors depend on swapped variables, are always integrated out.
-    outcomes
+    outcomes : sequence of str, optional
         Free variables to treat as if they were the data, which gives the prior of one layer.
-    n_obs
+    n_obs : float, optional
         N, the number of observations. By default the observed entries, or rows for a multivariate
         likelihood. It changes the volume and the series' terms, and never the evidence.
-    random_seed
-        For the volume, where that needs sampling.
+    random_seed : int or numpy.random.Generator, optional
+        Seeds the estimate of the volume, where that needs sampling.
 
     Returns
     -------
@@ -159,6 +164,14 @@ def jeffreys(
         If the data cannot tell the parameters apart.
     UnsupportedModelError
         If the model has no Fisher information, or one that cannot be computed.
+
+    References
+    ----------
+    Jeffreys, H. (1946). An invariant form for the prior probability in estimation problems.
+    *Proceedings of the Royal Society A* 186, 453-461.
+
+    Balasubramanian, V. (1997). Statistical inference, Occam's razor, and statistical mechanics on the
+    space of probability distributions. *Neural Computation* 9, 349-368.
 
     Examples
     --------

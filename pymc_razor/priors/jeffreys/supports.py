@@ -68,6 +68,7 @@ def _ends(name: str, given: Any, own: Support) -> tuple[Array, Array]:
 
 
 def supports_of(model_graph: ModelGraph, names: Sequence[str], bounds: object) -> dict[str, Support]:
+    """Check the user's `bounds`, and cut each variable's own support to them."""
     bounds = {} if bounds is None else bounds
     if not isinstance(bounds, Mapping):
         raise TypeError(f"`bounds` must be a dict from names to (lower, upper), not {type(bounds).__name__}.")

@@ -13,11 +13,11 @@ from pymc_razor.results import Volume
 
 
 def volume(model: pm.Model | None = None) -> Volume:
-    """The volume that normalises a model's Jeffreys prior, as computed when it was swapped.
+    """Return the volume that normalises a model's Jeffreys prior, as computed when it was swapped.
 
     Parameters
     ----------
-    model
+    model : pymc.Model, optional
         A model from `jeffreys`. By default, the model in context.
 
     Returns
@@ -29,6 +29,11 @@ def volume(model: pm.Model | None = None) -> Volume:
     ------
     UnsupportedModelError
         If the volume depends on a variable that kept its prior.
+
+    References
+    ----------
+    Balasubramanian, V. (1997). Statistical inference, Occam's razor, and statistical mechanics on the
+    space of probability distributions. *Neural Computation* 9, 349-368.
 
     Examples
     --------
