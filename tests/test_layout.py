@@ -2,6 +2,7 @@
 
 import ast
 import doctest
+import functools
 import re
 import subprocess
 import sys
@@ -16,55 +17,71 @@ from pymc_razor.diagnostics import REMEDIES
 
 PACKAGE = Path(pmr.__file__).parent
 ROOT = Path(__file__).parent.parent
-LAYERS = [
-    "array_types",
-    "compat",
-    "errors",
-    "diagnostics",
-    "netcdf",
-    "results",
-    "arguments",
-    "execution",
-    "numerics",
-    "compiler",
-    "model",
-    "information",
-    "priors",
-    "estimators",
-    "planning",
-    "comparison",
-    "plots",
-    "_api",
-]
+# Each part imports only from those before it. A key is the path of the package that holds them.
+LAYERS = {
+    (): "array_types compat errors diagnostics netcdf results arguments execution numerics compiler model information "
+    "priors estimators planning comparison plots _api",
+    ("numerics",): "core search sampling quadrature laplace integration curves exponential_family",
+    ("model",): "reading swapping coordinates data latent audits posterior",
+}
 
 
+def parts_of(folder):
+    return {path.stem for path in folder.iterdir() if path.suffix == ".py" or (path / "__init__.py").exists()}
+
+
+@functools.cache
 def imports():
-    for path in PACKAGE.rglob("*.py"):
-        layer = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+    """Pairs of a module's path within the package, and the whole dotted path of a name that it imports."""
+    found = []
+    for path in set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py"}:
+        module = path.relative_to(PACKAGE).with_suffix("").parts
         for node in ast.walk(ast.parse(path.read_text())):
-            if layer != "__init__" and isinstance(node, ast.Import | ast.ImportFrom):
-                for alias in node.names:
-                    yield layer, f"{getattr(node, 'module', '')}.{alias.name}".strip(".").split(".")
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                assert not getattr(node, "level", 0), f"{path} has a relative import, which hides its layer."
+                names = (f"{getattr(node, 'module', '')}.{alias.name}".strip(".") for alias in node.names)
+                found += [(module, tuple(name.split("."))) for name in names]
+    return sorted(found)
 
 
-def test_each_layer_imports_only_those_before_it():
-    upward = [(a, b) for a, b in imports() if b[0] == "pymc_razor" and LAYERS.index(b[1]) > LAYERS.index(a)]
-    assert not upward
+@pytest.mark.parametrize("package", LAYERS, ids=lambda package: ".".join(package) or "top")
+def test_each_layer_imports_only_those_before_it(package):
+    order, depth = LAYERS[package].split(), len(package)
+    assert set(order) == parts_of(PACKAGE.joinpath(*package)) - {"__init__"}
+    rank = {"__init__": -1} | {layer: place for place, layer in enumerate(order)}
+    inside = [(a, b[1:]) for a, b in imports() if a[:depth] == package and b[: depth + 1] == ("pymc_razor", *package)]
+    assert inside
+    assert not [f"{'.'.join(a)} imports {'.'.join(b)}" for a, b in inside if rank[b[depth]] > rank[a[depth]]]
 
 
 def test_numerics_knows_nothing_of_models():
-    assert not [b for a, b in imports() if a == "numerics" and b[0] in ("pymc", "pytensor", "arviz")]
+    """In a fresh process, so that what it imports through other modules counts too."""
+    paths = (path.relative_to(PACKAGE.parent).with_suffix("") for path in (PACKAGE / "numerics").rglob("*.py"))
+    modules = ", ".join(".".join(path.parts) for path in paths)
+    code = f"import sys, {modules}; print(*{{name.partition('.')[0] for name in sys.modules}})"
+    loaded = set(subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split())
+    assert "scipy" in loaded
+    assert not loaded & {"pymc", "pytensor"}
+    # An import inside a function is not run by the above.
+    assert not [b for a, b in imports() if a[0] == "numerics" and (b[0] in ("pymc", "pytensor") or "compat" in b)]
 
 
 def test_only_compat_imports_private_names():
-    assert not [(a, b) for a, b in imports() if a != "compat" and any(part.startswith("_") for part in b)]
+    assert not [(a, b) for a, b in imports() if a != ("compat",) and any(part.startswith("_") for part in b)]
 
 
-@pytest.mark.parametrize("name", [name for name in pmr.__all__ if ">>>" in getattr(pmr, name).__doc__])
+def test_the_tests_mirror_the_package():
+    tested = {path.parent.relative_to(ROOT / "tests") for path in (ROOT / "tests").rglob("test_*.py")}
+    packages = {path.parent.relative_to(PACKAGE) for path in PACKAGE.rglob("__init__.py")}
+    assert tested - packages == {Path("generators")}
+    assert {path.parts[:1] for path in packages} <= {path.parts[:1] for path in tested}
+
+
+@pytest.mark.parametrize("name", pmr.__all__)
 def test_docstring_examples(name):
     scope = {"np": np, "pm": pm, **{export: getattr(pmr, export) for export in pmr.__all__}}
     example = doctest.DocTestParser().get_doctest(getattr(pmr, name).__doc__, scope, name, None, 0)
-    assert doctest.DocTestRunner().run(example).failed == 0
+    assert doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(example).failed == 0
 
 
 def test_importing_loads_nothing_and_computing_needs_no_extra():
