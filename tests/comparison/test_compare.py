@@ -177,6 +177,7 @@ def test_a_flat_prior_can_be_shared():
     assert_bayes_factor(pmr.bayes_factor(model(1), model(2), shared=["mu"], **QUIET), exact[0] - exact[1])
 
 
+@pytest.mark.slow
 def test_priors_that_differ_cannot_be_shared():
     with pytest.raises(pmr.ImproperPriorError, match="'sigma' differs between 'a' and 'b'"):
         pmr.bayes_factor(sleep(True, 0, np.inf), sleep(False, 0, np.inf), shared=["sigma"])

@@ -60,7 +60,11 @@ def check(graph):
     return program
 
 
-@pytest.mark.parametrize("name", GRAPHS)
+# PyTensor compiles code for these.
+SLOW = dict.fromkeys(("inner graphs", "reductions", "softmax"), pytest.mark.slow)
+
+
+@pytest.mark.parametrize("name", [pytest.param(name, marks=SLOW.get(name, ())) for name in GRAPHS])
 def test_values_and_gradients_with_no_call_per_point(name):
     assert not check(GRAPHS[name]).unbatched
 
@@ -69,6 +73,7 @@ def test_an_op_without_a_rule_runs_point_by_point():
     assert check(pt.linalg.eigh(SPD)[0] + x).unbatched
 
 
+@pytest.mark.slow
 def test_a_shape_that_varies_runs_point_by_point():
     assert check(x[: k + 1].sum() + m.sum()).unbatched
 

@@ -129,6 +129,7 @@ def test_a_constrained_prior_whose_integral_misses_a_spike(monkeypatch):
     monkeypatch.setattr(view, "spikes", lambda *_: None)
     density = posterior_of(CASES["constrained_spike_and_slab"]()[0])
     assert density.log_prior_mass == pytest.approx(np.log(0.75), abs=4 * density.error)
+    assert density.error <= 0.05
 
 
 def test_a_search_that_misses_the_peak_of_the_data(monkeypatch):

@@ -109,7 +109,7 @@ def test_an_index_past_the_end_is_flagged_and_does_not_wrap_round(table):
     result = flagged(model)
     assert flags(result) == {"nan_density"}
     exact = special.logsumexp(stats.norm.logpdf(Y[:, None], table).sum(axis=0)) - np.log(3)
-    assert abs(result.log_evidence - exact) < 4 * result.error
+    assert abs(result.log_evidence - exact) < 4 * result.error <= 0.2
 
 
 def test_a_constraint_can_be_counted_as_likelihood():

@@ -142,7 +142,11 @@ def test_budget(method, budget):
     (diagnostic,) = [d for d in result.diagnostics if d.name == "budget"]
     assert diagnostic.value <= diagnostic.threshold == budget
     assert np.isfinite(result.log_evidence)
-    assert abs(result.log_evidence - exact) <= 4 * result.error
+    if budget < 20_000 or method == "series":
+        # Nothing has been sampled, or the series has not been checked, so the error must be withheld.
+        assert result.error == np.inf
+    else:
+        assert abs(result.log_evidence - exact) <= 4 * result.error <= 0.2
 
 
 @pytest.mark.parametrize("function", [pt.sqrt, pt.log])

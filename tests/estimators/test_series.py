@@ -68,6 +68,7 @@ def test_an_open_ridge():
     assert result.terms["dimension"] == pytest.approx(-np.log(200) / 2)
 
 
+@pytest.mark.slow
 def test_a_ridge_that_is_a_circle():
     y = Y + 3
     with pm.Model() as model:
@@ -84,6 +85,7 @@ def _kink():
     return model, None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "case, flag",
     [(cases.hierarchy, "no_maximum"), (lambda: cases.hierarchy(centred=False), "truncation"), (_kink, "no_maximum")],

@@ -8,6 +8,8 @@ from scipy import stats
 import pymc_razor as pmr
 from tests.planning.families import built, coin, normal
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_cell_is_where_the_divergence_is_small():
     n, kappa, p = 1e6, 2.0, 0.2

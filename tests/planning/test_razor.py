@@ -422,6 +422,7 @@ def test_too_few_digits_are_flagged():
     assert result["diagnostics"].values.tolist() == ["", "expectation"]
     assert result["reliable"].values.tolist() == [True, False]
     assert np.all(np.abs(result["log_razor"] - normal_razor(0, truth.var(), truth.entropy(), n)) < result["error"])
+    assert np.isfinite(result["error"]).all()
 
 
 def test_an_undefined_likelihood_is_flagged():

@@ -23,6 +23,7 @@ def positive(name, kind, lower, upper):
     return forward(pm.Uniform(name, *np.sort(back(np.array([lower, upper])))))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", MAPS)
 @pytest.mark.parametrize("seed", range(2))
 def test_a_poisson_rate(seed, kind):
@@ -62,6 +63,7 @@ def test_a_normal_mean_and_scale(kind):
     assert_right(result, integral - log_volume)
 
 
+@pytest.mark.slow
 def test_a_simplex_and_its_sticks():
     counts = np.array([9, 14, 7])
     exact = stats.dirichlet_multinomial.logpmf(counts, np.full(3, 0.5), 30)

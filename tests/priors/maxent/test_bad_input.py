@@ -118,6 +118,7 @@ def test_a_mistake_is_named(error, message, call):
         call()
 
 
+@pytest.mark.slow
 def test_two_targets_that_cannot_hold_together():
     """On (0, 1), the variance is below mean * (1 - mean)."""
     with pm.Model(), pytest.raises(RazorError, match="combinations"):
