@@ -11,7 +11,7 @@ from pytensor.graph.traversal import toposort
 from pymc_razor.array_types import Array, Tensor
 from pymc_razor.compat import inner_graph, is_kind, pushforward
 from pymc_razor.compiler.program import evaluate, fold
-from pymc_razor.compiler.rules.elementwise import reduced_axes
+from pymc_razor.compiler.rules.reductions import reduced_axes
 from pymc_razor.compiler.surgery import depends, substitute
 from pymc_razor.information.probes import FailedAudit, Probes
 

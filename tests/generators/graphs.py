@@ -199,7 +199,7 @@ class LeftToPyTensor(Exception):
     """The compiler gave the whole graph up, so there is nothing of its own to check."""
 
 
-@mock.patch("pymc_razor.compiler.program._whole_graph", mock.Mock(side_effect=LeftToPyTensor))
+@mock.patch("pymc_razor.compiler.lowering._whole_graph", mock.Mock(side_effect=LeftToPyTensor))
 def check(seed):
     """The names of the comparisons that fail, and the graph."""
     builder = Builder(seed)

@@ -1,65 +1,58 @@
-"""Cheaper ways to the values of some nodes, which the shapes and the constants reveal."""
-
-from collections.abc import Sequence
-from typing import Any
+"""Cheaper ways to the values of some instructions, which the shapes and the constants reveal."""
 
 import numpy as np
 
-from pymc_razor.compiler.passes.algebra import apply, filled, is_number, reshaped, summed
-from pymc_razor.compiler.rules.rule import Slot
-from pymc_razor.compiler.tape import Tape, constant
+from pymc_razor.compiler.instructions import Instruction, Slot, constant
+from pymc_razor.compiler.passes.algebra import is_number, sum_over
+from pymc_razor.compiler.tape import Tape
 
 _UNARY = ("Neg", "Softplus", "Log", "Exp", "Sigmoid")
 
 
-def _shape(reads: Sequence[Slot]) -> tuple[int, ...]:
-    return np.broadcast_shapes(*(slot.example.shape for slot in reads))
-
-
-def _negated(tape: Tape, x: Slot) -> Slot | None:
-    reads = tape.made_by(x, "Mul")
-    if len(reads) == 2 and is_number(reads[0], -1):
-        return reads[1]
+def _negative_of(tape: Tape, x: Slot) -> Slot | None:
+    """The slot that was negated to make `x`, if there is one."""
+    inputs = tape.made_by(x, "Mul")
+    if len(inputs) == 2 and is_number(inputs[0], -1):
+        return inputs[1]
     return next(iter(tape.made_by(x, "Neg")), None)
 
 
-def _chosen(tape: Tape, mask: Slot, a: Slot, b: Slot) -> Slot | None:
-    """With a constant mask, as in a Bernoulli likelihood, choose first and compute one branch only."""
+def _choose_first(tape: Tape, mask: Slot, a: Slot, b: Slot) -> Slot | None:
+    """With a constant mask, as in a Bernoulli likelihood, choose between the arguments and compute one branch only."""
     first, second = tape.origins.get(a), tape.origins.get(b)
-    if not mask.example.shape == a.example.shape == b.example.shape:
+    if not mask.shape == a.shape == b.shape:
         return None
-    if _negated(tape, a) is b or _negated(tape, b) is a:
-        return apply(tape, "Mul", constant(np.where(mask.example, 1.0, -1.0)), a)
-    if (x := _negated(tape, a)) and (y := _negated(tape, b)):
-        inside = _chosen(tape, mask, x, y)
-        return inside and apply(tape, "Mul", constant(-1.0), inside)
-    if first and second and first.kind == second.kind and first.kind in _UNARY:
-        inside = _chosen(tape, mask, first.reads[0], second.reads[0])
-        return inside and tape.record(first.kind, first.step, [inside], first.node)[0]
+    if _negative_of(tape, a) is b or _negative_of(tape, b) is a:
+        return tape.apply("Mul", constant(np.where(mask.example, 1.0, -1.0)), a)
+    if (x := _negative_of(tape, a)) and (y := _negative_of(tape, b)):
+        inside = _choose_first(tape, mask, x, y)
+        return inside and tape.apply("Mul", constant(-1.0), inside)
+    if first and second and first.op == second.op and first.op in _UNARY:
+        inside = _choose_first(tape, mask, first.inputs[0], second.inputs[0])
+        return inside and tape.repeat(first, [inside])
     return None
 
 
-def _always_holds(tape: Tape, kind: str, x: Slot, y: Slot) -> bool:
-    """Whether a comparison is one of PyMC's checks on a probability or a rate that cannot fail."""
-    low, high = (y, x) if kind == "GE" else (x, y)
+def _is_always_below(tape: Tape, low: Slot, high: Slot) -> bool:
+    """Whether ``low <= high`` is one of PyMC's checks on a probability or a rate that cannot fail."""
     return bool(
         (is_number(low, 0) and tape.made_by(high, "Sigmoid", "Exp"))
         or (is_number(high, 1) and tape.made_by(low, "Sigmoid"))
     )
 
 
-def shortcut(tape: Tape, kind: str, node: Any, reads: Sequence[Slot]) -> Slot | None:
-    is_float = node.outputs[0].type.dtype.startswith("float")
-    if kind == "Sum" and is_float and node.outputs[0].type.ndim == 0:
-        whole = reads[0].example.shape
-        return reshaped(tape, summed(tape, reads[0], whole, range(len(whole))), ())
-    if kind == "Switch" and is_float and not reads[0].varies:
-        return _chosen(tape, *reads)
-    if kind == "Pow" and is_float and is_number(reads[1], 2) and reads[0].example.dtype.kind == "f":
-        return tape.record("Sqr", np.square, reads[:1], key="Sqr")[0]
-    if kind in ("GE", "LE") and _always_holds(tape, kind, *reads):
-        return filled(tape, constant(np.True_), _shape(reads))
-    if kind == "AND" and all(slot.example.dtype == bool for slot in reads):
-        open_ = [slot for slot in reads if slot.varies or not slot.example.all()]
-        return open_[0] if len(open_) == 1 and open_[0].example.shape == _shape(reads) else None
+def shortcut(tape: Tape, instruction: Instruction) -> Slot | None:
+    """A slot that has the value of the instruction's output and costs less, if one is known."""
+    op, inputs, output = instruction.op, instruction.inputs, instruction.outputs[0]
+    if op == "Sum" and output.dtype.kind == "f" and not output.shape:
+        return tape.reshape(sum_over(tape, inputs[0], inputs[0].shape, range(len(inputs[0].shape))), ())
+    if op == "Switch" and output.dtype.kind == "f" and not inputs[0].varies:
+        return _choose_first(tape, *inputs)
+    if op == "Pow" and output.dtype.kind == inputs[0].dtype.kind == "f" and is_number(inputs[1], 2):
+        return tape.apply("Sqr", inputs[0])
+    if op in ("GE", "LE") and _is_always_below(tape, *(inputs if op == "LE" else inputs[::-1])):
+        return tape.broadcast(constant(np.True_), output.shape)
+    if op == "AND" and all(slot.dtype == bool for slot in inputs):
+        open_ = [slot for slot in inputs if slot.varies or not slot.example.all()]
+        return open_[0] if len(open_) == 1 and open_[0].shape == output.shape else None
     return None

@@ -1,22 +1,28 @@
-"""Rules for elementwise Ops and reductions."""
+"""Elementwise functions, branches and checks.
+
+The attributes of an elementwise instruction are PyTensor's scalar Op, and the dtypes of its inputs and outputs.
+"""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import pytensor.tensor as pt
 from pytensor.graph.basic import Constant
 from scipy import special
 
-from pymc_razor.array_types import Array
+from pymc_razor.array_types import Array, Tensor
 from pymc_razor.compat import is_kind, kind_names
-from pymc_razor.compiler.rules.rule import Slot, Step, Unbatchable, constants, rule
+from pymc_razor.compiler.instructions import Instruction, Slot, Unbatchable, constant
+from pymc_razor.compiler.interpreter import perform
+from pymc_razor.compiler.numpy_backend import Kernel, kernel
+from pymc_razor.compiler.passes.differentiation import ZERO, Backward, derivative
+from pymc_razor.compiler.tape import FLOAT, NAMED_SCALARS
+from pymc_razor.compiler.tracing import Tracer, translation
 
-# NumPy reduces an axis this short several times faster slice by slice.
-SHORT_AXIS = 6
 
-
-def _chain(ufunc: np.ufunc) -> Step:
+def _chain(ufunc: np.ufunc) -> Kernel:
     return lambda *terms: functools.reduce(ufunc, terms)
 
 
@@ -29,7 +35,7 @@ def _log1mexp(x: Array) -> Array:
 
 
 # Scalar Ops that name no NumPy function, take many arguments, or have a faster form than SciPy's.
-_SCALAR: dict[str, Step] = {
+_SCALAR: dict[str, Kernel] = {
     "Add": _chain(np.add),
     "Mul": _chain(np.multiply),
     "AND": _chain(np.bitwise_and),
@@ -47,35 +53,43 @@ _SCALAR: dict[str, Step] = {
     "TriGamma": lambda x: special.zeta(2, x),
     "MulWithoutZeros": lambda x, y: np.where(x == 0, y, np.where(y == 0, x, x * y)),
 }
+_ARITHMETIC = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "TrueDiv": np.divide}
+Dtypes = tuple[np.dtype, ...]
 
 
-def _wide(dtype: str) -> np.dtype:
+@functools.cache
+def wide_dtype(dtype: Any) -> np.dtype:
     """Every float is computed in double precision, whatever the graph asks for."""
-    return np.dtype("float64" if dtype.startswith("float") else "complex128" if dtype.startswith("complex") else dtype)
+    return np.dtype({"f": float, "c": complex}.get(np.dtype(dtype).kind, dtype))
 
 
-def _scalar_graph(fgraph: Any) -> Step:
+def _dtypes(node: Any) -> tuple[Dtypes, Dtypes]:
+    """Those that a node declares for its inputs, and those in which its outputs are computed."""
+    return tuple(np.dtype(v.type.dtype) for v in node.inputs), tuple(wide_dtype(v.type.dtype) for v in node.outputs)
+
+
+def _scalar_graph(fgraph: Any) -> Kernel:
     """The inner graph of a scalar Op, on arrays."""
-    nodes = [(node, _scalar_step(node.op, node)) for node in fgraph.toposort()]
+    nodes = [(node, _scalar_function(node.op, *_dtypes(node))) for node in fgraph.toposort()]
     fixed = {v: v.data for v in fgraph.variables if isinstance(v, Constant)}
 
-    def step(*arrays: Array) -> list[Array]:
+    def run(*arrays: Array) -> list[Array]:
         values = fixed | dict(zip(fgraph.inputs, arrays, strict=True))
         for node, function in nodes:
             result = function(*(values[v] for v in node.inputs))
-            values.update(zip(node.outputs, result if len(node.outputs) > 1 else [result], strict=True))
+            values.update(zip(node.outputs, result if type(result) is list else [result], strict=True))
         return [values[v] for v in fgraph.outputs]
 
-    return step
+    return run
 
 
-def _scalar_loop(op: Any) -> Step:
+def _scalar_loop(op: Any) -> Kernel:
     """A scalar loop, as in the derivatives of the incomplete gamma and beta functions."""
     body = _scalar_graph(op.fgraph)
-    dtypes = [_wide(v.type.dtype) for v in op.fgraph.outputs]
+    dtypes = [wide_dtype(v.type.dtype) for v in op.fgraph.outputs]
     carried = len(dtypes) - op.is_while
 
-    def step(*arrays: Array) -> list[Array]:
+    def run(*arrays: Array) -> list[Array]:
         shape = np.broadcast_shapes(*map(np.shape, arrays))
         limit, *state = (np.broadcast_to(a, shape).ravel() for a in arrays)
         results = [s.astype(dtype) for s, dtype in zip(state[:carried], dtypes, strict=False)]
@@ -92,167 +106,139 @@ def _scalar_loop(op: Any) -> Step:
             active = active[going & ~results[-1][active] if op.is_while else going]
         return [result.reshape(shape) for result in results]
 
-    return step
+    return run
 
 
-def _scalar_step(op: Any, node: Any) -> Step:
-    """A scalar Op as a function of arrays, with the result types that `node` declares."""
-    dtypes = [_wide(v.type.dtype) for v in node.outputs]
+def _scalar_function(op: Any, given: Dtypes, wanted: Dtypes) -> Kernel:
+    """A scalar Op as a function of arrays, from inputs of the `given` dtypes to outputs of the `wanted` ones."""
+    kinds, dtype = kind_names(op), wanted[0]
+    if kinds and kinds[0] in _ARITHMETIC and len(given) == 2 and dtype == FLOAT:
+        return functools.partial(_ARITHMETIC[kinds[0]], dtype=float)
     if is_kind(op, "ScalarLoop", "Composite"):
-        inner = _scalar_loop(op) if is_kind(op, "ScalarLoop") else _scalar_graph(op.fgraph)
-        return inner if len(dtypes) > 1 else lambda *arrays: inner(*arrays)[0]
-    known = next((_SCALAR[kind] for kind in kind_names(op) if kind in _SCALAR), None)
+        return _scalar_loop(op) if is_kind(op, "ScalarLoop") else _scalar_graph(op.fgraph)
+    known = next((_SCALAR[kind] for kind in kinds if kind in _SCALAR), None)
     if known is None and (spec := getattr(op, "nfunc_spec", None)):
-        name = spec[0].rpartition(".")[2]
-        known = getattr(special if spec[0].startswith("scipy") else np, name, None)
-    function = known or np.vectorize(op.impl, otypes=dtypes)
-    if len(dtypes) > 1 or all(v.type.dtype == dtypes[0] for v in node.inputs):
+        known = getattr(special if spec[0].startswith("scipy") else np, spec[0].rpartition(".")[2], None)
+    function = known or np.vectorize(op.impl, otypes=wanted)
+    if len(wanted) > 1:
+        return lambda *arrays: list(function(*arrays))
+    if all(other == dtype for other in given):
         return function
-    dtype = dtypes[0]
     if is_kind(op, "Switch"):
         return lambda condition, x, y: np.asarray(np.where(condition, x, y), dtype)
-    has_complex = any(v.type.dtype.startswith("complex") for v in node.inputs)
-    if has_complex or (dtype.kind not in "fc" and not is_kind(op, "Add", "Mul", "Sub")):
+    if any(other.kind == "c" for other in given) or (dtype.kind not in "fc" and not is_kind(op, "Add", "Mul", "Sub")):
         return lambda *arrays: np.asarray(function(*arrays)).astype(dtype, copy=False)
     # NumPy would take the logarithm of a small integer in half precision, and add booleans as "or".
     return lambda *arrays: function(*[np.asarray(a, dtype) for a in arrays])
 
 
-@rule("ScalarOp")
-def _scalar(node: Any, slots: Sequence[Slot]) -> Step:
-    return _scalar_step(node.op, node)
+@translation("Elemwise", "ScalarOp")
+def _translate(tape: Tracer, node: Any, inputs: Sequence[Slot]) -> Sequence[Slot]:
+    op, (given, wanted) = getattr(node.op, "scalar_op", node.op), _dtypes(node)
+    name = next(iter(kind_names(op)), "")
+    chosen = inputs[1] if name == "Second" else None
+    if name == "Switch" and not inputs[0].varies:
+        condition = inputs[0].example
+        chosen = inputs[1] if np.all(condition) else None if np.any(condition) else inputs[2]
+    if chosen is not None:
+        shape = np.broadcast_shapes(*(slot.shape for slot in inputs))
+        if not chosen.varies:
+            return [Slot(np.broadcast_to(np.asarray(chosen.example, wanted[0]), shape), varies=False)]
+        if chosen.shape == shape and chosen.dtype == wanted[0]:
+            return [chosen]
+    name = name if name in NAMED_SCALARS else "Elementwise" if len(wanted) == 1 else "MultiElementwise"
+    return tape.emit(name, (op, given, wanted), inputs, node)
 
 
-@rule("Elemwise")
-def _elemwise(node: Any, slots: Sequence[Slot]) -> Step | Slot:
-    op = node.op.scalar_op
-    shape = np.broadcast_shapes(*(np.shape(slot.example) for slot in slots))
-    dtype = _wide(node.outputs[0].type.dtype)
-    chosen = slots[1] if is_kind(op, "Second") else None
-    if is_kind(op, "Switch") and not slots[0].varies:
-        condition = slots[0].example
-        chosen = slots[1] if np.all(condition) else None if np.any(condition) else slots[2]
-    if chosen is not None and not chosen.varies:
-        return Slot(np.broadcast_to(np.asarray(chosen.example, dtype), shape), varies=False)
-    if chosen is not None and chosen.example.shape == shape and chosen.example.dtype == dtype:
-        return chosen
-    if is_kind(op, "Pow") and dtype.kind == "f" and not slots[1].varies and slots[1].example.size == 1:
+@kernel("Elementwise", "MultiElementwise", *NAMED_SCALARS)
+def _elementwise(inputs: Sequence[Slot], op: Any, given: Dtypes, wanted: Dtypes) -> Kernel:
+    if type(op) is type(NAMED_SCALARS["Pow"]) and wanted[0] == FLOAT and not inputs[1].varies and inputs[1].size == 1:
         # NumPy has fast paths for squares and roots, but only if the exponent is a scalar.
-        exponent = float(slots[1].example.item())
-        return lambda base, _: np.asarray(base, dtype) ** exponent
-    return _scalar_step(op, node)
+        exponent = float(inputs[1].example.item())
+        return lambda base, _: np.asarray(base, float) ** exponent
+    return _scalar_function(op, given, wanted)
 
 
-def reduced_axes(op: Any, ndim: int) -> tuple[int, ...]:
-    axes = range(ndim) if op.axis is None or ndim == 0 else np.atleast_1d(op.axis)
-    return tuple(int(axis) % ndim for axis in axes)
+@kernel("MulOrZero")
+def _product_or_zero(inputs: Sequence[Slot]) -> Kernel:
+    """A product in which zero times anything, even NaN, is zero."""
+    return lambda a, b: np.where((a == 0) | (b == 0), 0.0, a * b)
 
 
-def _axes(op: Any, ndim: int) -> tuple[int, ...]:
-    return tuple(axis + 1 for axis in reduced_axes(op, ndim))
+@functools.lru_cache(maxsize=512)
+def _partial_graph(op: Any, dtypes: Dtypes, i: int) -> tuple[list[Tensor], Tensor]:
+    """A scalar Op's derivative in input `i`, as a graph of scalars. It serves for arrays of any shape."""
+    inputs = [pt.scalar(dtype=dtype.name) for dtype in dtypes]
+    return inputs, pt.grad(pt.elemwise.Elemwise(op)(*inputs), inputs[i], disconnected_inputs="ignore")
 
 
-def reduction(ufunc: np.ufunc, shape: tuple[int, ...], axes: Sequence[int], dtype: np.dtype, *, keep: bool) -> Step:
-    """Reduces some of the axes of an array whose shape at each point is `shape`."""
-    long = [axis for axis in axes if shape[axis] != 1]
-    kept = tuple(1 if axis in axes else length for axis, length in enumerate(shape) if keep or axis not in axes)
-    if len(long) != 1 or not 1 < shape[long[0]] <= SHORT_AXIS:
-        return lambda x: ufunc.reduce(x, axis=tuple(axis + 1 for axis in axes), dtype=dtype, keepdims=keep)
-    slices = [(*(slice(None),) * (long[0] + 1), i) for i in range(shape[long[0]])]
-    pairwise = functools.partial(ufunc, dtype=dtype)
-    return lambda x: functools.reduce(pairwise, [x[index] for index in slices]).reshape(len(x), *kept)
+def _partial_by_pytensor(tape: Tracer, step: Instruction, i: int) -> list[Slot]:
+    inputs, graph = _partial_graph(*step.attributes[:2], i)
+    return tape.trace([graph], dict(zip(inputs, step.inputs, strict=True)))
 
 
-_REDUCTIONS: dict[str, np.ufunc] = {
-    "Add": np.add,
-    "Mul": np.multiply,
-    "Maximum": np.maximum,
-    "Minimum": np.minimum,
-    "AND": np.logical_and,
-    "OR": np.logical_or,
+def _partial_of_quotient(tape: Tracer, step: Instruction, i: int) -> list[Slot]:
+    inverse = tape.apply("TrueDiv", constant(1.0), step.inputs[1])
+    return [inverse, constant(-1.0), step.outputs[0]] if i else [inverse]
+
+
+def _partial_of_switch(tape: Tracer, step: Instruction, i: int) -> list[Slot]:
+    is_taken = tape.apply("NEQ" if i == 1 else "EQ", step.inputs[0], constant(False), dtype=np.dtype(bool))
+    return [tape.apply("Mul", is_taken, constant(1.0)) if i else ZERO]
+
+
+# Each gives factors whose product is an instruction's derivative in its input i.
+_PARTIALS: dict[str, Callable[[Tracer, Instruction, int], list[Slot]]] = {
+    "Add": lambda tape, step, i: [],
+    "Sub": lambda tape, step, i: [constant(-1.0)] * i,
+    "Neg": lambda tape, step, i: [constant(-1.0)],
+    "Mul": lambda tape, step, i: [*step.inputs[:i], *step.inputs[i + 1 :]],
+    "Sqr": lambda tape, step, i: [constant(2.0), step.inputs[0]],
+    "TrueDiv": _partial_of_quotient,
+    "Switch": _partial_of_switch,
 }
 
 
-@rule("Sum", "Prod", "Max", "Min", "All", "Any")
-def _reduce(node: Any, slots: Sequence[Slot]) -> Step:
-    ufunc = _REDUCTIONS[type(node.op.scalar_op).__name__]
-    axes, dtype = reduced_axes(node.op, node.inputs[0].ndim), _wide(node.outputs[0].type.dtype)
-    return reduction(ufunc, slots[0].example.shape, axes, dtype, keep=False)
+@derivative("Elementwise", *NAMED_SCALARS)
+def _chain_rule(backward: Backward, step: Instruction, i: int, adjoint: Slot) -> Slot:
+    factors = _PARTIALS.get(step.op, _partial_by_pytensor)(backward.tape, step, i)
+    product = functools.reduce(backward.multiply, factors, adjoint)
+    return backward.unbroadcast(product, step.outputs[0].shape, step.inputs[i])
 
 
-@rule("LogSumExp")
-def _log_sum_exp(node: Any, slots: Sequence[Slot]) -> Step:
-    if slots[0].example.dtype.kind == "c":
+@translation("IfElse")
+def _translate_branch(tape: Tracer, node: Any, inputs: Sequence[Slot]) -> Sequence[Slot]:
+    if not inputs[0].varies:
+        return perform(node, [inputs[0].example, *inputs[1:]])
+    pairs = list(zip(inputs[1:], inputs[1 + len(node.outputs) :], strict=False))
+    if any(x.shape != y.shape for x, y in pairs):
         raise Unbatchable
-    shape, axes = slots[0].example.shape, reduced_axes(node.op, node.inputs[0].ndim)
-    largest = reduction(np.maximum, shape, axes, np.dtype(float), keep=True)
-    total = reduction(np.add, shape, axes, np.dtype(float), keep=False)
-
-    def step(x: Array) -> Array:
-        top = np.clip(largest(x), -1e308, 1e308)
-        sums = total(np.exp(x - top))
-        return np.log(sums) + top.reshape(sums.shape)
-
-    return step
+    return [
+        tape.apply("Switch", tape.reshape(inputs[0], (1,) * len(x.shape)), x, y, dtype=np.result_type(x.dtype, y.dtype))
+        for x, y in pairs
+    ]
 
 
-@rule("ProdWithoutZeros")
-def _product_without_zeros(node: Any, slots: Sequence[Slot]) -> Step:
-    axes = _axes(node.op, node.inputs[0].ndim)
-    return lambda x: np.where(x == 0, 1, x).prod(axis=axes) * x.any(axis=axes)
+@translation("CheckAndRaise")
+def _translate_check(tape: Tracer, node: Any, inputs: Sequence[Slot]) -> Sequence[Slot]:
+    """A batch cannot raise for one point, so invalid parameters give -inf, and failed assertions NaN."""
+    always_holds = all(not slot.varies and np.all(slot.example) for slot in inputs[1:])
+    if always_holds or not node.outputs[0].type.dtype.startswith("float"):
+        return inputs[:1]
+    return tape.emit("Check", (-np.inf if getattr(node.op, "can_be_replaced_by_ninf", False) else np.nan,), inputs)
 
 
-@rule("CumOp")
-def _accumulate(node: Any, slots: Sequence[Slot]) -> Step:
-    ufunc = np.add if node.op.mode == "add" else np.multiply
-    (axis,) = _axes(node.op, node.inputs[0].ndim)
-    return lambda x: ufunc.accumulate(x, axis=axis)
+@kernel("Check")
+def _check(inputs: Sequence[Slot], failure: float) -> Kernel:
+    """The first input, or `failure` at the points where any of the others is false."""
 
-
-@rule("SortOp", "ArgSortOp")
-def _sort(node: Any, slots: Sequence[Slot]) -> Step:
-    function = np.argsort if is_kind(node.op, "ArgSortOp") else np.sort
-    axis = int(constants(slots[1:])[0] if len(slots) > 1 else node.op.axis) % node.inputs[0].ndim
-    return lambda x, *_: function(x, axis=axis + 1, kind=node.op.kind)
-
-
-@rule("Softmax", "LogSoftmax")
-def _softmax(node: Any, slots: Sequence[Slot]) -> Step:
-    function = special.softmax if is_kind(node.op, "Softmax") else special.log_softmax
-    return functools.partial(function, axis=_axes(node.op, node.inputs[0].ndim))
-
-
-@rule("SoftmaxGrad")
-def _softmax_gradient(node: Any, slots: Sequence[Slot]) -> Step:
-    axes = _axes(node.op, node.inputs[0].ndim)
-    return lambda outer, p: p * (outer - (outer * p).sum(axis=axes, keepdims=True))
-
-
-@rule("CheckAndRaise")
-def _check(node: Any, slots: Sequence[Slot]) -> Step | Slot:
-    """A batch cannot raise for one point: invalid parameters give -inf, and failed assertions NaN."""
-    if all(not slot.varies and np.all(slot.example) for slot in slots[1:]):
-        return slots[0]
-    failure = -np.inf if getattr(node.op, "can_be_replaced_by_ninf", False) else np.nan
-    if not node.outputs[0].type.dtype.startswith("float"):
-        return slots[0]
-
-    def step(x: Array, *conditions: Array) -> Array:
+    def run(x: Array, *conditions: Array) -> Array:
         holds = functools.reduce(np.logical_and, conditions)
         return np.where(holds.reshape((-1,) + (1,) * (x.ndim - 1)), x, failure)
 
-    return step
+    return run
 
 
-@rule("IfElse")
-def _branch(node: Any, slots: Sequence[Slot]) -> Step:
-    count = len(node.outputs)
-    if any(x.example.shape != y.example.shape for x, y in zip(slots[1:], slots[1 + count :], strict=False)):
-        raise Unbatchable
-
-    def step(condition: Array, *branches: Array) -> Any:
-        pairs = zip(branches[:count], branches[count:], strict=True)
-        results = [np.where(condition.reshape((-1,) + (1,) * (x.ndim - 1)), x, y) for x, y in pairs]
-        return results[0] if count == 1 else results
-
-    return step
+@derivative("Check")
+def _through_check(backward: Backward, step: Instruction, i: int, adjoint: Slot) -> Slot:
+    return ZERO if i else adjoint

@@ -1,178 +1,188 @@
-"""Rules for Ops that move entries around."""
+"""Ops that pick entries, join arrays or write entries into them.
+
+However an Op spells its index, it becomes a table of *positions* in the flattened array.
+"""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from pymc_razor.array_types import Array
 from pymc_razor.compat import is_kind, numpy_index
+from pymc_razor.compiler.instructions import Instruction, Slot, Unbatchable, constant, fixed_value
 from pymc_razor.compiler.interpreter import perform
-from pymc_razor.compiler.rules.rule import Slot, Step, Unbatchable, constants, rule, spread
+from pymc_razor.compiler.numpy_backend import Kernel, kernel, spread
+from pymc_razor.compiler.passes.differentiation import ZERO, Backward, derivative
+from pymc_razor.compiler.tape import Tape
+from pymc_razor.compiler.tracing import Tracer, translation
 
 
-def _flat(array: Array) -> Array:
+def _flatten(array: Array) -> Array:
     return array.reshape(len(array), math.prod(array.shape[1:]))
 
 
-@rule("ViewOp", "DeepCopyOp", "SpecifyShape", "ScalarFromTensor", "TensorFromScalar", "TypeCastingOp")
-def _same(node: Any, slots: Sequence[Slot]) -> Slot:
-    return slots[0]
-
-
-@rule("ZeroGrad", "DisconnectedGrad", "UndefinedGrad", "GradClip", "GradScale")
-def _same_but_for_gradient(node: Any, slots: Sequence[Slot]) -> Step:
-    return lambda x: x
-
-
-@rule("Shape", "Shape_i")
-def _shape(node: Any, slots: Sequence[Slot]) -> Slot:
-    shape = np.array(np.shape(slots[0].example), dtype="int64")
-    return Slot(np.asarray(shape[node.op.i]) if is_kind(node.op, "Shape_i") else shape, varies=False)
-
-
-@rule("ARange", "Nonzero", "Unique", "Eye", "Tri", "MakeSlice", "AllocEmpty", "Scan")
-def _ragged(node: Any, slots: Sequence[Slot]) -> Step:
-    raise Unbatchable
-
-
-@rule("DimShuffle")
-def _shuffle(node: Any, slots: Sequence[Slot]) -> Step:
-    order = node.op.new_order
-    kept = [axis for axis in order if axis != "x"]
-    dropped = [axis for axis in range(node.inputs[0].ndim) if axis not in kept]
-    axes = (0, *(axis + 1 for axis in kept + dropped))
-    index = (slice(None), *(None if axis == "x" else slice(None) for axis in order), *(0 for _ in dropped))
-    return lambda x: x.transpose(axes)[index]
-
-
-@rule("Reshape")
-def _reshape(node: Any, slots: Sequence[Slot]) -> Step:
-    shape = np.reshape(slots[0].example, constants(slots[1:])[0]).shape
-    return lambda x, _: x.reshape(len(x), *shape)
-
-
-@rule("Alloc")
-def _alloc(node: Any, slots: Sequence[Slot]) -> Step:
-    shape = tuple(int(length) for length in constants(slots[1:]))
-    return lambda x, *_: spread(x, shape)
-
-
-@rule("Join", "MakeVector", "Split", "ExtractDiag", "Repeat", "FillDiagonal")
-def _rearrange(node: Any, slots: Sequence[Slot]) -> Step:
+@translation("Join", "MakeVector", "Split", "ExtractDiag", "Repeat", "FillDiagonal")
+def _translate_rearrangement(tape: Tracer, node: Any, inputs: Sequence[Slot]) -> Sequence[Slot]:
     """Number the input entries and let the Op show where each number lands."""
-    moved = list(range(len(slots)))
+    moved = list(range(len(inputs)))
     if is_kind(node.op, "Split", "Repeat"):
         moved = [0]
     elif is_kind(node.op, "Join") and node.inputs[0].type.ndim == 0:
         moved = moved[1:]  # PyTensor 2 passes the axis as the first input.
-    constants([slot for i, slot in enumerate(slots) if i not in moved])
-    values, count = [slot.example for slot in slots], 0
+    values, count = [None if i in moved else fixed_value(slot) for i, slot in enumerate(inputs)], 0
     for i in moved:
-        size = np.size(values[i])
-        values[i], count = np.arange(count, count + size).reshape(np.shape(values[i])), count + size
-    inputs = [v.type.clone(dtype="int64")() if i in moved else v for i, v in enumerate(node.inputs)]
-    tables = [np.arange(count)] if is_kind(node.op, "MakeVector") else perform(node.op.make_node(*inputs), values)
-
-    def step(*arrays: Array) -> Any:
-        parts = [_flat(arrays[i]) for i in moved]
-        size = max(map(len, parts))
-        parts = [part if len(part) == size else part.repeat(size, axis=0) for part in parts]
-        source = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
-        results = [source.take(table, axis=1) for table in tables]
-        return results[0] if len(results) == 1 else results
-
-    return step
+        values[i], count = np.arange(count, count + inputs[i].size).reshape(inputs[i].shape), count + inputs[i].size
+    numbers = [v.type.clone(dtype="int64")() if i in moved else v for i, v in enumerate(node.inputs)]
+    tables = [np.arange(count)] if is_kind(node.op, "MakeVector") else perform(node.op.make_node(*numbers), values)
+    return [tape.emit("Take", (np.asarray(table),), [inputs[i] for i in moved])[0] for table in tables]
 
 
-def _positions(
-    op: Any, shape: tuple[int, ...], slots: Sequence[Slot]
-) -> tuple[Callable[..., Array], Callable[..., Array]]:
-    """Two functions of a Subtensor Op's index inputs: the flat positions selected, and whether any is past the end."""
-    index = numpy_index(op, slots)
+@kernel("Take")
+def _take(inputs: Sequence[Slot], table: Array) -> Kernel:
+    """The entries at fixed positions of the inputs laid end to end."""
 
-    def fixed(entry: Any) -> Any:
+    def run(*arrays: Array) -> Array:
+        size = max(map(len, arrays))
+        parts = [_flatten(a if len(a) == size else a.repeat(size, axis=0)) for a in arrays]
+        return np.concatenate(parts, axis=1).take(table, axis=1)
+
+    return run if len(inputs) > 1 else lambda x: _flatten(x).take(table, axis=1)
+
+
+@derivative("Take")
+def _through_take(backward: Backward, step: Instruction, i: int, adjoint: Slot) -> Slot:
+    table = step.attributes[0].ravel() - sum(slot.size for slot in step.inputs[:i])
+    places = np.flatnonzero((table >= 0) & (table < step.inputs[i].size))
+    adjoint = backward.tape.broadcast(adjoint, step.outputs[0].shape)
+    return backward.tape.emit("Put", (places, table[places], step.inputs[i].shape), [adjoint])[0]
+
+
+@kernel("Put")
+def _put(inputs: Sequence[Slot], places: Array, targets: Array, shape: tuple[int, ...]) -> Kernel:
+    """Zeros of this shape, to which the input's entries at `places` are added at `targets`."""
+    size = math.prod(shape)
+    if len(np.unique(targets)) < len(targets):
+        adding = sparse.csr_array((np.ones(len(places)), (targets, places)), shape=(size, inputs[0].size))
+        return lambda x: (adding @ _flatten(x).T).T.reshape(len(x), *shape)
+
+    def run(x: Array) -> Array:
+        result = np.zeros((len(x), size))
+        result[:, targets] = _flatten(x)[:, places]
+        return result.reshape(len(x), *shape)
+
+    return run
+
+
+def _positions(tape: Tape, op: Any, shape: tuple[int, ...], indices: Sequence[Slot]) -> tuple[Slot, Slot | None]:
+    """The positions that a Subtensor Op selects, and a slot that says whether its varying indices are in range."""
+    index = numpy_index(op, indices)
+
+    def at_zero(entry: Any) -> Any:
         if isinstance(entry, slice):
-            ends = (entry.start, entry.stop, entry.step)
-            return slice(*(None if end is None else constants([end])[0] for end in ends))
-        if entry.varies and entry.example.dtype == bool:
+            return slice(*(None if end is None else fixed_value(end) for end in (entry.start, entry.stop, entry.step)))
+        if entry.varies and entry.dtype == bool:
             raise Unbatchable
         return np.zeros_like(entry.example) if entry.varies else entry.example
 
-    base_index = [fixed(entry) for entry in index]
-    base = np.arange(np.prod(shape, dtype=int)).reshape(shape)[tuple(base_index)]
-    moving, axis = [], 0
+    base_index = [at_zero(entry) for entry in index]
+    base = np.asarray(np.arange(math.prod(shape)).reshape(shape)[tuple(base_index)])
+    varying, layouts, axis = [], [], 0
     for i, entry in enumerate(index):
         if isinstance(entry, Slot) and entry.varies:
             # Which entry of this index does each selected position read?
-            size = entry.example.size
-            marks = np.arange(size).reshape((-1,) + (1,) * (len(shape) - axis - 1))
-            marked = np.broadcast_to(marks, (*shape[:axis], size, *shape[axis + 1 :]))
-            probe = (*base_index[:i], np.arange(size).reshape(entry.example.shape), *base_index[i + 1 :])
-            stride = np.prod(shape[axis + 1 :], dtype=int)
-            moving.append((list(slots).index(entry), marked[probe], shape[axis], stride))
+            marks = np.arange(entry.size).reshape((-1,) + (1,) * (len(shape) - axis - 1))
+            marked = np.broadcast_to(marks, (*shape[:axis], entry.size, *shape[axis + 1 :]))
+            probe = (*base_index[:i], np.arange(entry.size).reshape(entry.shape), *base_index[i + 1 :])
+            varying.append(entry)
+            layouts.append((marked[probe], shape[axis], math.prod(shape[axis + 1 :])))
         is_mask = getattr(base_index[i], "dtype", None) == np.bool_
         axis += base_index[i].ndim if is_mask else base_index[i] is not None
-
-    def positions(*indices: Array) -> Array:
-        result = np.asarray(base)[None]
-        for i, reads, length, stride in moving:
-            result = result + _flat(indices[i]).take(reads, axis=1) % length * stride
-        return result
-
-    def outside(*indices: Array) -> Array:
-        return np.any([((_flat(indices[i]) >= n) | (_flat(indices[i]) < -n)).any(axis=1) for i, _, n, _ in moving], 0)
-
-    return positions, outside
+    if not varying:
+        return constant(base), None
+    positions, in_range = tape.emit("Positions", (base, layouts), varying)
+    return positions, in_range
 
 
-def _guarded(step: Step, node: Any, outside: Callable[..., Array], first: int) -> Step:
-    """The step, undefined at the points where an index among its inputs from `first` on is past the end."""
-    if not node.outputs[0].type.dtype.startswith("float"):
-        step.fault = lambda *arrays: outside(*arrays[first:])  # type: ignore[attr-defined]
-        return step
+@kernel("Positions")
+def _varying_positions(inputs: Sequence[Slot], base: Array, layouts: list[tuple[Array, int, int]]) -> Kernel:
+    """`base` is for indices of zero. An index's layout has the entries that are read, its axis's length and stride."""
 
-    def guarded(*arrays: Array) -> Array:
-        result, undefined = step(*arrays), outside(*arrays[first:])
-        return (
-            np.where(undefined.reshape((-1,) + (1,) * (result.ndim - 1)), np.nan, result) if undefined.any() else result
-        )
+    def run(*indices: Array) -> list[Array]:
+        positions, in_range = base[None], np.ones(1, bool)
+        for index, (entries, length, stride) in zip(map(_flatten, indices), layouts, strict=True):
+            positions = positions + index.take(entries, axis=1) % length * stride
+            in_range = in_range & ((index < length) & (index >= -length)).all(axis=1)
+        return [positions, in_range]
 
-    return guarded
-
-
-@rule("Subtensor", "AdvancedSubtensor", "AdvancedSubtensor1")
-def _gather(node: Any, slots: Sequence[Slot]) -> Step:
-    positions, outside = _positions(node.op, slots[0].example.shape, slots[1:])
-    if not any(slot.varies for slot in slots[1:]):
-        table = positions()[0]
-        return lambda x, *_: _flat(x).take(table, axis=1)
-
-    def step(x: Array, *indices: Array) -> Array:
-        table = positions(*indices)
-        return np.take_along_axis(_flat(x), _flat(table), axis=1).reshape(table.shape)
-
-    return _guarded(step, node, outside, 1)
+    return run
 
 
-@rule("IncSubtensor", "AdvancedIncSubtensor", "AdvancedIncSubtensor1")
-def _scatter(node: Any, slots: Sequence[Slot]) -> Step:
-    shape, length = slots[0].example.shape, slots[0].example.size
-    positions, outside = _positions(node.op, shape, slots[2:])
+def _undefined_unless(tape: Tracer, result: Slot, in_range: Slot | None) -> Sequence[Slot]:
+    """The result, made NaN where an index is out of range. An integer has no NaN, so the program's outputs get it."""
+    if in_range and result.dtype.kind == "f":
+        return tape.emit("Check", (np.nan,), [result, in_range])
+    tape.conditions += [in_range] if in_range else []
+    return [result]
 
-    def step(x: Array, y: Array, *indices: Array) -> Array:
-        table = positions(*indices)
+
+def _pick(tape: Tape, x: Slot, positions: Slot) -> Slot:
+    return (
+        tape.emit("Gather", (), [x, positions]) if positions.varies else tape.emit("Take", (positions.example,), [x])
+    )[0]
+
+
+@translation("Subtensor", "AdvancedSubtensor", "AdvancedSubtensor1")
+def _translate_subtensor(tape: Tracer, node: Any, inputs: Sequence[Slot]) -> Sequence[Slot]:
+    positions, in_range = _positions(tape, node.op, inputs[0].shape, inputs[1:])
+    return _undefined_unless(tape, _pick(tape, inputs[0], positions), in_range)
+
+
+@kernel("Gather")
+def _gather(inputs: Sequence[Slot]) -> Kernel:
+    """The entries of the first input at the positions in the second, which vary."""
+    return lambda x, table: np.take_along_axis(_flatten(x), _flatten(table), axis=1).reshape(table.shape)
+
+
+@derivative("Gather")
+def _through_gather(backward: Backward, step: Instruction, i: int, adjoint: Slot) -> Slot:
+    x, positions = step.inputs
+    return backward.tape.emit("Scatter", ("add",), [constant(np.zeros(x.shape)), adjoint, positions])[0]
+
+
+@translation("IncSubtensor", "AdvancedIncSubtensor", "AdvancedIncSubtensor1")
+def _translate_increment(tape: Tracer, node: Any, inputs: Sequence[Slot]) -> Sequence[Slot]:
+    positions, in_range = _positions(tape, node.op, inputs[0].shape, inputs[2:])
+    mode = "set" if node.op.set_instead_of_inc else "add once" if getattr(node.op, "ignore_duplicates", 0) else "add"
+    return _undefined_unless(tape, tape.emit("Scatter", (mode,), [*inputs[:2], positions])[0], in_range)
+
+
+@kernel("Scatter")
+def _scatter(inputs: Sequence[Slot], mode: str) -> Kernel:
+    """The first input, with the second set or added at the positions in the third."""
+    shape, length = inputs[0].shape, inputs[0].size
+
+    def run(x: Array, y: Array, table: Array) -> Array:
         size = max(len(x), len(y), len(table))
-        where = (_flat(table) + length * np.arange(size)[:, None]).ravel()
+        where = (_flatten(table) + length * np.arange(size)[:, None]).ravel()
         what = np.broadcast_to(spread(y, table.shape[1:]), (size, *table.shape[1:])).ravel()
         result = np.broadcast_to(x, (size, *shape)).flatten()
-        if node.op.set_instead_of_inc:
-            result[where] = what
-        elif getattr(node.op, "ignore_duplicates", False):
-            result[where] += what
-        else:
+        if mode == "add":
             np.add.at(result, where, what)
+        else:
+            result[where] = what if mode == "set" else result[where] + what
         return result.reshape(size, *shape)
 
-    return _guarded(step, node, outside, 2) if any(slot.varies for slot in slots[2:]) else step
+    return run
+
+
+@derivative("Scatter")
+def _through_scatter(backward: Backward, step: Instruction, i: int, adjoint: Slot) -> Slot:
+    tape, (x, y, positions) = backward.tape, step.inputs
+    if i:
+        return backward.unbroadcast(_pick(tape, tape.broadcast(adjoint, x.shape), positions), positions.shape, y)
+    return (
+        tape.repeat(step, [tape.broadcast(adjoint, x.shape), ZERO, positions]) if "set" in step.attributes else adjoint
+    )

@@ -1,5 +1,6 @@
-"""Rules for matrix products, factorisations and solves. A failure gives NaN at that point alone."""
+"""Matrix products, factorisations and solves. A failure gives NaN at that point alone."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,45 +9,118 @@ import scipy.linalg
 from scipy import sparse
 
 from pymc_razor.array_types import Array
-from pymc_razor.compat import is_kind
-from pymc_razor.compiler.rules.rule import Slot, Step, Unbatchable, pointwise, rule
+from pymc_razor.compiler.instructions import Instruction, Slot, Unbatchable
+from pymc_razor.compiler.numpy_backend import Kernel, kernel
+from pymc_razor.compiler.passes.differentiation import Backward, derivative
+from pymc_razor.compiler.tracing import Tracer, translation
 
 # Beyond this order LAPACK on one matrix at a time beats a row-by-row sweep over the batch.
 LARGEST_SWEPT_ORDER = 32
 
 
-def product(a: Array, b: Array) -> Array:
+def _product(a: Array, b: Array) -> Array:
     """A constant factor makes the whole batch a single matrix product."""
     if a.shape[2] == 1:
         return a * b
     if len(b) == 1:
         return (a.reshape(len(a) * a.shape[1], a.shape[2]) @ b[0]).reshape(*a.shape[:2], b.shape[2])
-    return product(b.mT, a.mT).mT if len(a) == 1 else a @ b
+    return _product(b.mT, a.mT).mT if len(a) == 1 else a @ b
 
 
-@rule("Dot", "Dot22")
-def _dot(node: Any, slots: Sequence[Slot]) -> Step:
-    dtype = np.result_type(*(slot.example for slot in slots))
+@translation("Dot", "Dot22")
+def _translate_dot(tape: Tracer, node: Any, inputs: Sequence[Slot]) -> Sequence[Slot]:
+    return tape.emit("Dot", (), inputs)
+
+
+@kernel("Dot")
+def _dot(inputs: Sequence[Slot]) -> Kernel:
+    dtype = np.result_type(*(slot.dtype for slot in inputs))
     wide = np.result_type(dtype, float)
-    return lambda a, b: product(a.astype(wide, copy=False), b).astype(dtype, copy=False)
+    return lambda a, b: _product(a.astype(wide, copy=False), b).astype(dtype, copy=False)
 
 
-SPARSE_PRODUCTS = ("SparseDot", "SparseStructuredDot")
+@derivative("Dot")
+def _through_dot(backward: Backward, step: Instruction, i: int, adjoint: Slot) -> Slot:
+    tape = backward.tape
+    (other,) = tape.emit("Transpose", ((1, 0),), [step.inputs[1 - i]])
+    adjoint = tape.broadcast(adjoint, step.outputs[0].shape)
+    return tape.repeat(step, [other, adjoint] if i else [adjoint, other])
 
 
-def sparse_product(matrix: Any, x: Array, axis: int) -> Array:
-    """A sparse matrix applied to one axis of a dense array."""
-    x = np.moveaxis(x, axis, 0)
-    return np.moveaxis((matrix @ x.reshape(len(x), -1)).reshape(-1, *x.shape[1:]), 0, axis)
+@kernel("Inner")
+def _inner(inputs: Sequence[Slot]) -> Kernel:
+    """The sum of all entries of the product of two arrays, with every axis kept."""
+    ones = (1,) * len(inputs[0].shape)
+    return lambda x, y: np.vecdot(x.reshape(len(x), -1), y.reshape(len(y), -1), dtype=float).reshape(-1, *ones)
 
 
-@rule(*SPARSE_PRODUCTS)
-def _sparse_dot(node: Any, slots: Sequence[Slot]) -> Step:
+@derivative("Inner")
+def _through_inner(backward: Backward, step: Instruction, i: int, adjoint: Slot) -> Slot:
+    return backward.multiply(adjoint, step.inputs[1 - i])
+
+
+@kernel("Linear")
+def _linear(inputs: Sequence[Slot], matrices: list[Array], shape: tuple[int, ...]) -> Kernel:
+    """The sum of each flattened input times its own constant matrix."""
+
+    def run(*arrays: Array) -> Array:
+        parts = (a.reshape(len(a), -1) @ matrix for a, matrix in zip(arrays, matrices, strict=True))
+        return functools.reduce(np.add, parts).reshape(-1, *shape)
+
+    return run
+
+
+@derivative("Linear")
+def _through_linear(backward: Backward, step: Instruction, i: int, adjoint: Slot) -> Slot:
+    adjoint = backward.tape.broadcast(adjoint, step.outputs[0].shape)
+    return backward.tape.emit("Linear", ([step.attributes[0][i].T], step.inputs[i].shape), [adjoint])[0]
+
+
+@translation("SparseDot", "SparseStructuredDot")
+def _translate_sparse_dot(tape: Tracer, node: Any, inputs: Sequence[Slot]) -> Sequence[Slot]:
     """A constant sparse matrix times a dense vector or matrix, on either side."""
-    left, right = (sparse.issparse(slot.example) for slot in slots)
-    if left == right:
+    a, b = (slot.example for slot in inputs)
+    if sparse.issparse(a) == sparse.issparse(b):
         raise Unbatchable
-    return (lambda a, b: sparse_product(a, b, 1)) if left else lambda a, b: sparse_product(b.T, a, -1)
+    return (
+        tape.emit("SparseDot", (a, 1), inputs[1:])
+        if sparse.issparse(a)
+        else tape.emit("SparseDot", (b.T, -1), inputs[:1])
+    )
+
+
+@kernel("SparseDot")
+def _sparse_dot(inputs: Sequence[Slot], matrix: Any, axis: int) -> Kernel:
+    """A sparse matrix applied to one axis of the batch of a dense array."""
+
+    def run(x: Array) -> Array:
+        x = np.moveaxis(x, axis, 0)
+        return np.moveaxis((matrix @ x.reshape(len(x), -1)).reshape(-1, *x.shape[1:]), 0, axis)
+
+    return run
+
+
+@derivative("SparseDot")
+def _through_sparse_dot(backward: Backward, step: Instruction, i: int, adjoint: Slot) -> Slot:
+    (matrix, axis), adjoint = step.attributes, backward.tape.broadcast(adjoint, step.outputs[0].shape)
+    return backward.tape.emit("SparseDot", (matrix.T, axis), [adjoint])[0]
+
+
+# The properties of these Ops that become the attributes of their instructions. PyTensor gives their derivatives.
+_PROPERTIES = {
+    "Cholesky": ("lower",),
+    "SolveTriangular": ("lower", "unit_diagonal"),
+    "CholeskySolve": ("lower",),
+    "Solve": ("lower", "assume_a"),
+    "MatrixInverse": (),
+    "Det": (),
+    "SLogDet": (),
+}
+
+
+@translation(*_PROPERTIES)
+def _translate_by_properties(tape: Tracer, node: Any, inputs: Sequence[Slot]) -> Sequence[Slot]:
+    return tape.emit_node(node, inputs, *(getattr(node.op, name) for name in _PROPERTIES[type(node.op).__name__]))
 
 
 def _cholesky_by_columns(a: Array) -> Array:
@@ -58,15 +132,15 @@ def _cholesky_by_columns(a: Array) -> Array:
     return factor
 
 
-@rule("Cholesky")
-def _cholesky(node: Any, slots: Sequence[Slot]) -> Step:
-    def lower(a: Array) -> Array:
+@kernel("Cholesky")
+def _cholesky(inputs: Sequence[Slot], is_lower: bool) -> Kernel:
+    def run(a: Array) -> Array:
         try:
             return np.linalg.cholesky(a)
         except np.linalg.LinAlgError:
             return _cholesky_by_columns(a)
 
-    return lower if node.op.lower else lambda a: lower(a.mT).mT
+    return run if is_lower else lambda a: run(a.mT).mT
 
 
 def _substitute(a: Array, b: Array, lower: bool, unit: bool = False) -> Array:
@@ -84,44 +158,46 @@ def _substitute(a: Array, b: Array, lower: bool, unit: bool = False) -> Array:
     return result
 
 
-def _or_pointwise(step: Step, node: Any, slots: Sequence[Slot]) -> Step:
-    """NumPy refuses a whole batch for one singular matrix."""
-
-    def guarded(*arrays: Array) -> Any:
-        try:
-            return step(*arrays)
-        except np.linalg.LinAlgError:
-            return pointwise(node, slots)(*arrays)
-
-    return guarded
+def _or_nan(function: Kernel, *arrays: Array) -> Array:
+    """NumPy refuses a whole batch for one singular matrix, so the points are then taken one at a time."""
+    try:
+        return function(*arrays)
+    except np.linalg.LinAlgError:
+        if (size := max(map(len, arrays))) == 1:
+            return np.full(arrays[-1].shape, np.nan)
+        return np.concatenate([_or_nan(function, *(a[i % len(a), None] for a in arrays)) for i in range(size)])
 
 
-@rule("SolveTriangular", "CholeskySolve", "Solve")
-def _solve(node: Any, slots: Sequence[Slot]) -> Step:
-    op = node.op
+def _on_columns(inputs: Sequence[Slot], solve: Kernel) -> Kernel:
+    """A solver for matrices on the right, made to take a vector if that is what the instruction has."""
+    return solve if len(inputs[1].shape) == 2 else lambda a, b: solve(a, b[..., None])[..., 0]
 
+
+@kernel("SolveTriangular")
+def _solve_triangular(inputs: Sequence[Slot], is_lower: bool, is_unit: bool) -> Kernel:
+    return _on_columns(inputs, lambda a, b: _substitute(a, b, is_lower, is_unit))
+
+
+@kernel("CholeskySolve")
+def _solve_with_factor(inputs: Sequence[Slot], is_lower: bool) -> Kernel:
     def solve(a: Array, b: Array) -> Array:
-        if is_kind(op, "SolveTriangular"):
-            return _substitute(a, b, op.lower, op.unit_diagonal)
-        if is_kind(op, "CholeskySolve"):
-            factor = a if op.lower else a.mT
-            return _substitute(factor.mT, _substitute(factor, b, lower=True), lower=False)
-        if op.assume_a in ("sym", "her", "pos"):
-            half = a if op.lower else a.mT
+        factor = a if is_lower else a.mT
+        return _substitute(factor.mT, _substitute(factor, b, lower=True), lower=False)
+
+    return _on_columns(inputs, solve)
+
+
+@kernel("Solve")
+def _solve(inputs: Sequence[Slot], is_lower: bool, structure: str) -> Kernel:
+    def solve(a: Array, b: Array) -> Array:
+        if structure in ("sym", "her", "pos"):
+            half = a if is_lower else a.mT
             a = np.tril(half) + np.tril(half, -1).mT
-        return np.linalg.solve(a, b)
+        return _or_nan(np.linalg.solve, a, b)
 
-    step = solve if op.b_ndim == 2 else lambda a, b: solve(a, b[..., None])[..., 0]
-    return _or_pointwise(step, node, slots)
-
-
-_WHOLE: dict[str, Step] = {
-    "MatrixInverse": np.linalg.inv,
-    "Det": np.linalg.det,
-    "SLogDet": lambda a: list(np.linalg.slogdet(a)),
-}
+    return _on_columns(inputs, solve)
 
 
-@rule(*_WHOLE)
-def _whole(node: Any, slots: Sequence[Slot]) -> Step:
-    return _or_pointwise(_WHOLE[type(node.op).__name__], node, slots)
+kernel("MatrixInverse")(lambda inputs: functools.partial(_or_nan, np.linalg.inv))
+kernel("Det")(lambda inputs: np.linalg.det)
+kernel("SLogDet")(lambda inputs: lambda a: list(np.linalg.slogdet(a)))

@@ -1,0 +1,65 @@
+"""The compiler's stages in order, from graphs to a finished block of instructions."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+from pytensor.compile.mode import get_mode
+
+from pymc_razor.array_types import Tensor
+from pymc_razor.compiler.instructions import Block, Instruction, Slot, Unbatchable, constant
+from pymc_razor.compiler.interpreter import UNDEFINED
+from pymc_razor.compiler.passes.differentiation import gradients
+from pymc_razor.compiler.tracing import Tracer
+
+Gradient: TypeAlias = Literal["quick", "careful", None]
+
+
+def input_slots(examples: Mapping[Tensor, Any]) -> dict[Tensor, Slot]:
+    return {variable: Slot(constant(value).example, varies=True) for variable, value in examples.items()}
+
+
+def lower(
+    examples: Mapping[Tensor, Any],
+    outputs: Sequence[Tensor],
+    rng: np.random.Generator | None = None,
+    gradient: Gradient = None,
+    *,
+    batched: bool = True,
+) -> Block:
+    """The instructions that compute `outputs`. The arguments are those of `Program`."""
+    tape, slots = Tracer(rng, simplify=True), input_slots(examples)
+    inputs = list(slots.values())
+    with np.errstate(all="ignore"):
+        try:
+            if not batched:
+                raise Unbatchable
+            results = tape.trace(outputs, slots)
+            if gradient:
+                results += gradients(tape, results[0], inputs, careful=gradient == "careful")
+        except (Unbatchable, *UNDEFINED):
+            if rng is not None:
+                raise
+            if gradient:
+                outputs = [*outputs, *pt.grad(outputs[0], list(examples), disconnected_inputs="ignore")]
+            return _whole_graph(list(examples), (tape.counter, *inputs), outputs)
+        for i, result in enumerate(results):
+            if tape.conditions and result.dtype.kind == "f":
+                (results[i],) = tape.emit("Check", (np.nan,), [result, *tape.conditions])
+    return tape.block([tape.counter, *inputs], results)
+
+
+def _whole_graph(variables: list[Tensor], inputs: tuple[Slot, ...], outputs: Sequence[Tensor]) -> Block:
+    """One instruction that carries the whole graph, compiled by PyTensor."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Numba will use object mode")
+        mode = get_mode("NUMBA").including("local_check_parameter_to_ninf_switch")
+        function = pytensor.function(variables, list(outputs), mode=mode, on_unused_input="ignore")
+    dtypes = [variable.type.dtype for variable in variables]
+    values = function(*map(np.array, [slot.example for slot in inputs[1:]], dtypes))
+    results = tuple(Slot(np.asarray(value), varies=True) for value in values)
+    attributes = (function, dtypes, [slot.shape for slot in results])
+    return Block(inputs, (Instruction("WholeGraph", attributes, inputs, results),), results)
