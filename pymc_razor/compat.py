@@ -1,4 +1,7 @@
-"""One face for PyMC 5 and 6, and the only module that uses their private names."""
+"""One face for PyMC 5 and 6. The private imports and the names of private classes are kept here.
+
+Elsewhere classes are matched by name with `is_kind`, and a test checks that each of those names still exists.
+"""
 
 import functools
 import gc

@@ -36,7 +36,9 @@ def _as_condition(request: EvidenceRequest, restriction: Any) -> Tensor:
         )
     (condition,) = request.density.model_graph.bind([pt.all(pt.stack([pt.all(part) for part in parts]))])
     symbols = {request.density.model_graph.free[name].symbol for name in request.density.names}
-    foreign = [v for v in ancestors([condition]) if v.owner and is_kind(v.owner.op, "RandomVariable", "JeffreysRV")]
+    foreign = [
+        v for v in ancestors([condition]) if v.owner and is_kind(v.owner.op, "RandomVariable", "SymbolicRandomVariable")
+    ]
     if (
         foreign
         or not depends(condition, symbols)

@@ -46,13 +46,13 @@ def perform(node: Any, values: Sequence[Any]) -> list[Any]:
 
 
 def other_rounding(direction: int, seed: int) -> Rounding:
-    """Moves each inexact result by a few last digits: up, down, or at random if `direction` is 0.
+    """A rounding that moves each inexact result by a few last digits: up, down, or at random if `direction` is 0.
 
-    What such moves change is not known to floating point. A result that underflowed or overflowed becomes finite.
+    Digits that such moves change cannot be trusted. A result that underflowed or overflowed becomes finite.
     """
     rng = np.random.default_rng(seed)
 
-    def rounded(node: Any, inputs: Sequence[Any], value: Any) -> Any:
+    def perturb(node: Any, inputs: Sequence[Any], value: Any) -> Any:
         scalar = getattr(node.op, "scalar_op", None)
         is_inexact = not is_kind(scalar, *_EXACT) if scalar else is_kind(node.op, "Dot", "Blockwise")
         if not is_inexact or getattr(value, "dtype", np.dtype(bool)).kind != "f":
@@ -64,7 +64,7 @@ def other_rounding(direction: int, seed: int) -> Rounding:
             moved = np.where(ordinary, np.where(moved == 0, limits.tiny, moved).clip(limits.min, limits.max), moved)
         return moved.astype(value.dtype)
 
-    return rounded
+    return perturb
 
 
 class Interpreter:
@@ -126,7 +126,7 @@ class Interpreter:
         return [self.rounding(node, inputs, value) for value in results] if self.rounding else results
 
     def _blockwise(self, node: Any, inputs: list[Any]) -> list[Any]:
-        """Its own implementation would compile the core."""
+        """The outputs of a Blockwise node, block by block, because its own implementation would compile the core."""
         outer = node.op.batch_ndim(node)
         core = node.op.core_op.make_node(*(v.type.clone(shape=v.type.shape[outer:])() for v in node.inputs))
         shape = np.broadcast_shapes(*(x.shape[:outer] for x in inputs))

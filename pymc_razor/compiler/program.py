@@ -9,11 +9,11 @@ import pytensor.tensor as pt
 from pytensor.graph.traversal import toposort
 
 from pymc_razor.array_types import Array, Tensor
+from pymc_razor.compiler import rules
 from pymc_razor.compiler.instructions import Unbatchable, constant
 from pymc_razor.compiler.interpreter import UNDEFINED
 from pymc_razor.compiler.lowering import Gradient, input_slots, lower
 from pymc_razor.compiler.numpy_backend import NumpyFunction
-from pymc_razor.compiler.rules.opaque import unbatched_ops
 from pymc_razor.compiler.surgery import substitute
 from pymc_razor.compiler.tracing import Tracer
 
@@ -51,7 +51,7 @@ class Program:
         batched: bool = True,
     ) -> None:
         block = lower(examples, outputs, rng, gradient, batched=batched)
-        self.unbatched = unbatched_ops(block)
+        self.unbatched = rules.opaque.unbatched_ops(block)
         """The Ops that cost a Python call for each point. Empty for nearly every model."""
         if self.unbatched:
             _log.debug("Evaluated point by point: %s", ", ".join(sorted(self.unbatched)))

@@ -37,7 +37,7 @@ def freeze_data(outputs: Sequence[Tensor]) -> list[Tensor]:
 
 
 def with_safe_powers(outputs: Sequence[Tensor]) -> list[Tensor]:
-    """With x^b written so that its derivatives at x = 0, as for a zero dose, are 0 and not NaN."""
+    """The graphs with x^b written so that its derivatives at x = 0, as for a zero dose, are 0 and not NaN."""
     for node in toposort(outputs):
         is_power = is_kind(getattr(node.op, "scalar_op", None), "Pow") and not hasattr(node.tag, "is_safe")
         if is_power and any(not isinstance(v, Constant) for v in graph_inputs([node.inputs[1]])):
@@ -51,6 +51,7 @@ def with_safe_powers(outputs: Sequence[Tensor]) -> list[Tensor]:
 
 
 def depends(output: Tensor, variables: Collection[Tensor]) -> bool:
+    """Whether the graph reads any of these variables."""
     return any(variable in variables for variable in ancestors([output]))
 
 

@@ -11,7 +11,7 @@ from pymc_razor.errors import RazorError, UnsupportedModelError, quoted
 from pymc_razor.information.matrix import MOST_PARAMETERS
 from pymc_razor.model.coordinates.coordinates import is_elementwise, steps_of
 from pymc_razor.model.reading.model_graph import Free, ModelGraph
-from pymc_razor.model.swapping.swapped import JeffreysRV
+from pymc_razor.model.swapping.jeffreys_rv import JeffreysRV
 
 
 def is_flat(model_graph: ModelGraph, variable: Free) -> bool:

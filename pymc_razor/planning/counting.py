@@ -13,7 +13,7 @@ from pymc_razor.errors import UnsupportedModelError
 from pymc_razor.model.coordinates.coordinates import Coordinates
 from pymc_razor.model.coordinates.prior_draws import PriorSampler
 from pymc_razor.model.reading.model_graph import ModelGraph
-from pymc_razor.model.swapping.swapped import JeffreysRecord
+from pymc_razor.model.swapping.jeffreys_rv import JeffreysRecord
 from pymc_razor.numerics.core.target import Target
 from pymc_razor.numerics.search.modes import batched_bfgs
 from pymc_razor.planning.likelihood import Likelihood

@@ -11,7 +11,7 @@ from pymc_razor.compiler.surgery import depends
 from pymc_razor.errors import RazorError, UnsupportedModelError, quoted
 from pymc_razor.model.posterior.posterior import Posterior
 from pymc_razor.model.reading.model_graph import ModelGraph
-from pymc_razor.model.swapping.swapped import JeffreysRecord
+from pymc_razor.model.swapping.jeffreys_rv import JeffreysRecord
 
 # The divergence has about fifteen digits, and is multiplied by the sample size.
 LARGEST_SIZE = 1e12

@@ -11,7 +11,7 @@ from pymc_razor.array_types import Array
 from pymc_razor.errors import RazorError, UnsupportedModelError
 from pymc_razor.model.coordinates.prior_draws import PriorSampler
 from pymc_razor.model.reading.model_graph import ModelGraph
-from pymc_razor.model.swapping.swapped import record_of
+from pymc_razor.model.swapping.jeffreys_rv import record_of
 from pymc_razor.numerics.core.quiet import quietly
 from pymc_razor.planning.cells import count_distinguishable, metric_of
 from pymc_razor.planning.design import entry_names

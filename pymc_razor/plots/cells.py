@@ -4,7 +4,7 @@ import numpy as np
 import pymc as pm
 
 from pymc_razor.arguments import as_model, as_positive
-from pymc_razor.model.swapping.swapped import record_of
+from pymc_razor.model.swapping.jeffreys_rv import record_of
 from pymc_razor.numerics.integration.normalise import LARGEST_ERROR
 from pymc_razor.planning.tiling import tiling
 from pymc_razor.plots.canvas import Axes, canvas, escape

@@ -49,7 +49,9 @@ def _kind(x: Tensor) -> str:
     return next(iter(kind_names(x.owner.op.scalar_op)), "") if x.owner and is_kind(x.owner.op, "Elemwise") else ""
 
 
-def _moved(x: Tensor, better: Callable[[Tensor], Tensor | None], plain: Callable[[Tensor], Tensor]) -> Tensor | None:
+def _through_selection(
+    x: Tensor, better: Callable[[Tensor], Tensor | None], plain: Callable[[Tensor], Tensor]
+) -> Tensor | None:
     """If `x` only selects entries, the same selection from a function of them, where there is a `better` form."""
     op, inputs = x.owner.op, x.owner.inputs
     if is_kind(op, *_MOVES, "CheckAndRaise", "ViewOp"):
@@ -65,7 +67,7 @@ def _moved(x: Tensor, better: Callable[[Tensor], Tensor | None], plain: Callable
 
 
 class _Rewriter:
-    """Each method returns None where it knows nothing better than the plain formula."""
+    """Finds accurate forms of logarithms. Each method returns None if it knows none better than the plain formula."""
 
     def __init__(self, examples: Mapping[Tensor, Array]) -> None:
         self.rng = rng = np.random.default_rng(0)
@@ -97,7 +99,7 @@ class _Rewriter:
         if is_kind(x.owner.op, "Softmax") and not flip:
             return pt.special.log_softmax(inputs[0], axis=x.owner.op.axis)
         if kind not in (*_ARITHMETIC, *_SIGMOIDS, "Expm1"):
-            return _moved(x, lambda v: self.log(v, flip), lambda v: self._any_log(v, flip))
+            return _through_selection(x, lambda v: self.log(v, flip), lambda v: self._any_log(v, flip))
         if (odds := self._odds(x)) is not None:
             return _log_sigmoid(-odds if flip else odds)
         if (found := self._through_arithmetic(x, flip)) is not None:
@@ -108,7 +110,7 @@ class _Rewriter:
         return None
 
     def _log_odds(self, x: Tensor) -> Tensor | None:
-        """Of a ratio a / (a + b), as a logistic function is when it is written out."""
+        """The log odds of `x` if it is a ratio a / (a + b), as a logistic function is when it is written out."""
         part, whole = x.owner.inputs if _kind(x) == "TrueDiv" else (x, x)
         terms = whole.owner.inputs if whole is not x and _kind(whole) == "Add" else []
         if len(terms) == 2 and any(_kind(term) == "Exp" for term in terms):
@@ -185,13 +187,14 @@ class _Rewriter:
             return self._any_log(-inputs[0])
         if kind == "Neg" and _kind(inputs[0]) == "Softplus":
             return _log_sigmoid(inputs[0].owner.inputs[0])
-        return _moved(u, self.complement, self._any_complement)
+        return _through_selection(u, self.complement, self._any_complement)
 
     def _any_complement(self, u: Tensor) -> Tensor:
         found = self.complement(u)
         return pt.log1mexp(u.astype("float64")) if found is None else found
 
     def better(self, x: Tensor) -> Tensor | None:
+        """A more accurate form of `x`, if it is a logarithm or a test for zero."""
         kind, inputs = _kind(x), x.owner.inputs
         if kind == "Log":
             return self.log(inputs[0])

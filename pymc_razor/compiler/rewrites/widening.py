@@ -1,4 +1,7 @@
-"""PyTensor keeps small constants in small types, in which sums overflow and logarithms lose digits."""
+"""Moving a graph to 64-bit types.
+
+PyTensor keeps small constants in small types, in which sums overflow and logarithms lose digits.
+"""
 
 from collections.abc import Sequence
 
@@ -31,7 +34,7 @@ def without_overflow(outputs: Sequence[Tensor]) -> list[Tensor]:
 
 
 def _in_double(outputs: Sequence[Tensor]) -> list[Tensor]:
-    """With all arithmetic in double precision."""
+    """The graphs with all their floating-point arithmetic in double precision."""
 
     def is_short(variable: Tensor) -> bool:
         return getattr(variable.type, "dtype", "") in ("float16", "float32")

@@ -14,7 +14,7 @@ from pymc_razor.compiler.numpy_backend import Kernel, kernel
 from pymc_razor.compiler.tracing import Tracer, translation
 
 
-@translation("ARange", "Nonzero", "Unique", "Eye", "Tri", "MakeSlice", "AllocEmpty", "Scan")
+@translation("ARange", "Nonzero", "Unique", "Eye", "MakeSlice", "AllocEmpty", "Scan")
 def _refuse(tape: Tracer, node: Any, inputs: Sequence[Slot]) -> Sequence[Slot]:
     """These loop, or have a shape that depends on their inputs' values."""
     raise Unbatchable

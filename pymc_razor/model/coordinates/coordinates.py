@@ -25,7 +25,7 @@ class Dequantisation(Transform):
     `forward` takes the value plus a number in [0, 1), which picks a place in its interval.
     """
 
-    name = "cells"
+    name = "dequantisation"
     ndim_supp = 0
 
     def __init__(self, rv: Tensor) -> None:
@@ -67,7 +67,7 @@ def steps_of(transform: Any) -> list[Any]:
 
 
 def is_elementwise(step: Any, rv: Tensor) -> bool:
-    """PyMC 5's transforms do not all declare it, but the Jacobian's shape shows it."""
+    """Whether a transform acts entry by entry. Not all of PyMC 5's declare it, but the Jacobian's shape shows it."""
     return bool(step.log_jac_det(rv.type(), *rv.owner.inputs).ndim == rv.ndim) and not step.ndim_supp
 
 
@@ -93,7 +93,7 @@ def _window(offset: Tensor) -> Tensor:
 
 
 class Coordinates:
-    """Lays out some of a model's free variables as a vector in R^dim.
+    """A map between some of a model's free variables and one vector of `dim` real numbers that have no bounds.
 
     Parameters
     ----------
@@ -160,17 +160,18 @@ class Coordinates:
         self.log_jacobians[variable.name] = log_jacobian
 
     def express(self, graphs: Sequence[Tensor]) -> list[Tensor]:
-        """Graphs of the natural values as graphs of the coordinates."""
+        """Turn graphs of the variables' natural values into graphs of the coordinates."""
         return substitute(graphs, self._natural)
 
     def split(self, x: Array) -> list[Array]:
-        """The inputs of a program, from points as rows."""
+        """Cut points, which are the rows of `x`, into one array for each variable, as a program takes them."""
         return [
             x[:, axes[0] : axes[-1] + 1].reshape(len(x), *shape) if axes.size else np.empty((len(x), *shape))
             for axes, shape in zip(self.axes.values(), self.shapes.values(), strict=True)
         ]
 
     def owner(self, axis: int) -> str:
+        """The name of the variable to which an axis belongs."""
         return next(name for name, axes in self.axes.items() if axis in axes)
 
     @cached_property
@@ -188,7 +189,7 @@ class Coordinates:
         return Program(examples, [graph for _, graph in self._forward.values()])
 
     def unconstrained(self, values: Mapping[str, Array], rng: np.random.Generator) -> Array:
-        """Points as rows. Where several stand for the same values, one is drawn with its right weight."""
+        """The coordinates of natural values, as rows. If several points stand for one value, one is drawn by weight."""
         exact = [values[v.name].astype(v.initial.dtype) for v in self.variables]
         spread = [a + rng.random(a.shape) if v.is_discrete else a for a, v in zip(exact, self.variables, strict=True)]
         x = np.hstack([part.reshape(len(part), -1) for part in self._from_natural(*exact, *spread)])

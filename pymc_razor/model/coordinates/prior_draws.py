@@ -1,4 +1,4 @@
-"""Draws from the prior, and the wide density that they suggest."""
+"""Draws from the prior, and the broad density that is fitted to them to start a search from."""
 
 from collections.abc import Collection, Mapping
 
@@ -16,7 +16,9 @@ from pymc_razor.numerics.core.proposals import SearchDensity
 from pymc_razor.numerics.core.target import Target
 from pymc_razor.numerics.search.scans import widths
 
+# Enough for the deciles that give each coordinate its centre and scale.
 PRIOR_DRAWS = 512
+# The most posterior standard deviations that the search density spans in a recentred coordinate.
 WIDEST_RECENTRED = 30.0
 
 
@@ -62,10 +64,7 @@ class PriorSampler:
         for variable in (v for v in self.variables if v.name not in self.model_graph.fixed):
             draws = self._draw(variable, values, size)
             if draws is None:
-                draws, self.is_complete = (
-                    np.broadcast_to(variable.initial, (size, *variable.initial.shape)),
-                    False,
-                )
+                draws, self.is_complete = np.broadcast_to(variable.initial, (size, *variable.initial.shape)), False
             for step in steps_of(variable.transform):
                 if is_kind(step, "Ordered"):
                     draws = np.sort(draws, axis=-1)[..., :: 1 if step.ascending else -1]
@@ -74,12 +73,12 @@ class PriorSampler:
 
 
 def prior_draws(model_graph: ModelGraph, size: int, rng: np.random.Generator) -> dict[str, Array]:
-    """Rough draws of all free variables."""
+    """Draws of all free variables. They are not exact if the prior has constraints or cannot be drawn from."""
     return PriorSampler(model_graph, model_graph.free)(size, rng)
 
 
 def fit_search_density(coordinates: Coordinates, prior: Target, x: Array) -> SearchDensity:
-    """Covers each coordinate's marginal prior. Nothing rests on its draws `x` being exact."""
+    """A density that covers each coordinate's marginal prior. The prior's draws `x` need not be exact."""
     centre, scale = coordinates.initial.copy(), np.zeros(coordinates.dim)
     for axis, column in enumerate(x.T):
         finite = column[np.isfinite(column)]

@@ -43,7 +43,7 @@ _MOMENTS: dict[tuple[str, ...], Callable[..., tuple[Tensor, Tensor]]] = {
 
 
 class Recentred(Transform):
-    """u = m + s z, for a prior with `mean` and `spread` and an observation `seen` of `precision`."""
+    """The map u = m + s z, for a prior with `mean` and `spread` and one observation `seen` with `precision`."""
 
     name = "recentred"
     ndim_supp = 0
@@ -64,7 +64,7 @@ class Recentred(Transform):
 
 
 class Increments(Transform):
-    """A walk as its first value and its steps."""
+    """The map from a random walk's first value and steps to its values."""
 
     name = "increments"
     ndim_supp = 1

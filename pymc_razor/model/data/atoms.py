@@ -1,4 +1,4 @@
-"""Which observations a model gives a probability, and which a density."""
+"""Telling the observations that have a probability, the *atoms*, from those that have a density."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -16,17 +16,18 @@ from pymc_razor.compiler.surgery import depends
 from pymc_razor.model.coordinates.prior_draws import prior_draws
 from pymc_razor.model.reading.model_graph import ModelGraph
 
+# A user's formula is summed over the whole numbers at this many draws from the prior, if that is cheap enough.
 PARAMETER_POINTS = 16
 MOST_EVALUATIONS = 2 * 10**7
 _KEEPING = ("Cast", "Identity", "SpecifyShape", "ViewOp")
 _ROUNDING = ("Floor", "Ceil", "Trunc", "RoundHalfToEven", "RoundHalfAwayFromZero", "Sign")
-_CLIPPING = ("Clip", "Maximum", "Minimum", "ScalarMaximum", "ScalarMinimum")
+_CLIPPING = ("Clip", "Maximum", "Minimum")
 # One entry of each vector follows from the others, so it has no density.
 _TIED = ("DirichletRV", "StickBreakingWeightsRV", "ZeroSumNormalRV")
 
 
 class _Unknown(Exception):
-    """A formula for the log density does not say which it is."""
+    """It cannot be told whether the values have a probability or a density."""
 
 
 def _is_random(model_graph: ModelGraph, variable: Tensor) -> bool:
@@ -59,13 +60,11 @@ def _by_summing(model_graph: ModelGraph, rv: Tensor, values: Array | None) -> bo
         program = Program({value: 1.0} | model_graph.examples, model_graph.bind([logp], {value: 1.0}))
         draws = prior_draws(model_graph, PARAMETER_POINTS, np.random.default_rng(0))
         rows = [np.repeat(draws[name], len(grid), axis=0) for name in model_graph.free]
-        log_densities = np.exp(program(np.tile(grid, PARAMETER_POINTS), *rows)[0]).reshape(
-            PARAMETER_POINTS, reach * 2, 2
-        )
+        densities = np.exp(program(np.tile(grid, PARAMETER_POINTS), *rows)[0]).reshape(PARAMETER_POINTS, reach * 2, 2)
     except Exception:
         # The formula need not be defined for other values than the data.
         raise _Unknown from None
-    whole, between = np.moveaxis(np.nan_to_num(log_densities, nan=0.0), -1, 0)
+    whole, between = np.moveaxis(np.nan_to_num(densities, nan=0.0), -1, 0)
     # Such a formula often goes on past the ends of its support, which starts at 0 or 1 if it has a start.
     sums = np.hstack([whole[:, start:].cumsum(axis=1) for start in (0, reach, reach + 1)])
     is_one = (np.abs(sums - 1) < 1e-6).any(axis=1)
@@ -91,7 +90,7 @@ def _of_mixture(model_graph: ModelGraph, weights: Tensor, components: Sequence[T
 
 
 def _atoms(model_graph: ModelGraph, rv: Tensor, values: Array | None) -> Any:
-    """A boolean for all the values or for each. They are None inside a function of `rv`."""
+    """Whether the values are atoms of `rv`: one boolean, or one each. `values` is None inside a function of it."""
     node = rv.owner
     op = getattr(node.op, "scalar_op", node.op)
     if not rv.dtype.startswith("float") or is_kind(op, *_ROUNDING):

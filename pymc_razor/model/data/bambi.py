@@ -22,7 +22,7 @@ from pymc_razor.model.data.fingerprint import short_hash
 
 
 def is_bambi(model: object) -> bool:
-    """Nobody has such a model without having imported Bambi, so it is never imported here."""
+    """Whether this is a Bambi model. Whoever has one has imported Bambi, so it is never imported here."""
     return "bambi" in sys.modules and isinstance(model, sys.modules["bambi"].Model)
 
 
@@ -37,7 +37,7 @@ class Convention:
     rows: tuple[str, ...] = ()
     """Which rows of the user's table are modelled, as in `Observations`."""
 
-    def _shifted(self, posterior: xr.Dataset, sign: int) -> xr.Dataset:
+    def _shift_intercepts(self, posterior: xr.Dataset, sign: int) -> xr.Dataset:
         for intercept, terms in self.means.items():
             if {intercept, *terms} <= set(posterior):
                 shifted = posterior[intercept]
@@ -49,7 +49,7 @@ class Convention:
         return posterior
 
     def as_reported(self, posterior: xr.Dataset) -> xr.Dataset:
-        return self._shifted(posterior, -1)
+        return self._shift_intercepts(posterior, -1)
 
     def as_sampled(self, posterior: xr.Dataset) -> xr.Dataset:
         offsets = {
@@ -57,7 +57,7 @@ class Convention:
             for effect, spread in self.spreads.items()
             if {effect, spread} <= set(posterior) and f"{effect}_offset" not in posterior
         }
-        return self._shifted(posterior, 1).assign(offsets)
+        return self._shift_intercepts(posterior, 1).assign(offsets)
 
 
 def _means(spec: Any) -> dict[str, dict[str, Array]]:

@@ -48,7 +48,7 @@ def _dims(model: pm.Model, name: str, shape: tuple[int, ...]) -> list[str]:
     ]
 
 
-def _labelled(model: pm.Model, values: Mapping[str, Array], leading: tuple[str, ...]) -> xr.Dataset:
+def _dataset(model: pm.Model, values: Mapping[str, Array], leading: tuple[str, ...]) -> xr.Dataset:
     dims = {name: [*leading, *_dims(model, name, array.shape[len(leading) :])] for name, array in values.items()}
     taken = {dim for some in dims.values() for dim in some}
     dataset = xr.Dataset({name + "_" * (name in taken): (dims[name], array) for name, array in values.items()})
@@ -58,14 +58,17 @@ def _labelled(model: pm.Model, values: Mapping[str, Array], leading: tuple[str, 
 
 
 def observed_group(model: pm.Model, model_graph: ModelGraph) -> xr.Dataset:
-    return _labelled(model, {seen.name: seen.data for seen in model_graph.observed}, ())
+    """The model's observations as ArviZ's `observed_data` group."""
+    return _dataset(model, {seen.name: seen.data for seen in model_graph.observed}, ())
 
 
 class _LeftOut(Exception):
-    """Its message says why."""
+    """A variable cannot be included in the draws. The message says why."""
 
 
-def _closed(model_graph: ModelGraph, variable: Tensor, known: Collection[str], room: int) -> tuple[int, Tensor]:
+def _bind_deterministic(
+    model_graph: ModelGraph, variable: Tensor, known: Collection[str], room: int
+) -> tuple[int, Tensor]:
     """A Deterministic's size at the initial point, and its graph."""
     if type(variable.type) is not TensorType:
         raise _LeftOut("it is not an ordinary tensor")
@@ -79,7 +82,9 @@ def _closed(model_graph: ModelGraph, variable: Tensor, known: Collection[str], r
     return evaluate([graph], model_graph.examples)[0].size, graph
 
 
-def _derived(model_graph: ModelGraph, values: Mapping[str, Array], size: int, room: int) -> dict[str, Array | str]:
+def _deterministic_draws(
+    model_graph: ModelGraph, values: Mapping[str, Array], size: int, room: int
+) -> dict[str, Array | str]:
     """The draws of each Deterministic, or why there are none. `room` is for the numbers of one draw."""
     examples = {model_graph.free[name].symbol: model_graph.free[name].initial for name in values}
     results: dict[str, Array | str] = {}
@@ -97,7 +102,7 @@ def _derived(model_graph: ModelGraph, values: Mapping[str, Array], size: int, ro
 
     for name, variable in model_graph.deterministics.items():
         with attempt(name):
-            graphs[name] = _closed(model_graph, variable, values, room)
+            graphs[name] = _bind_deterministic(model_graph, variable, values, room)
     for name, (numbers, graph) in sorted(graphs.items(), key=lambda item: item[1][0]):
         with attempt(name):
             if numbers > room:
@@ -117,17 +122,19 @@ def posterior_group(model: pm.Model, coordinates: Coordinates, x: Array, rng: np
         imputed = imputer(size, rng, values)
         values = imputed if imputer.is_complete else values
     room = (MOST_NUMBERS - sum(array.size for array in values.values())) // size
-    found = {name: values.get(name, reason) for name in model_graph.free} | _derived(model_graph, values, size, room)
+    found = {name: values.get(name, reason) for name in model_graph.free} | _deterministic_draws(
+        model_graph, values, size, room
+    )
     left_out = [name for name, draws in found.items() if isinstance(draws, str)]
     for name in left_out:
         _log.warning("%r is left out of the draws, because %s. The evidence does not need it.", name, found[name])
     shaped = {n: v.reshape(*x.shape[:2], *v.shape[1:]) for n, v in found.items() if not isinstance(v, str)}
-    posterior = _labelled(model, shaped, ("chain", "draw"))
+    posterior = _dataset(model, shaped, ("chain", "draw"))
     posterior = posterior.assign_coords(chain=np.arange(x.shape[0]), draw=np.arange(x.shape[1]))
     return posterior.assign_attrs({LEFT_OUT: "\n".join(left_out)} if left_out else {})
 
 
-def _aligned(model: pm.Model, variable: Free, posterior: xr.Dataset) -> Array:
+def _align(model: pm.Model, variable: Free, posterior: xr.Dataset) -> Array:
     """A variable's draws with the model's order of dims and labels."""
     name = variable.name
     if name not in posterior:
@@ -218,7 +225,7 @@ def points_of(
         raise RazorError("`idata` has no `posterior` group with chains of draws. Pass what pm.sample returned.")
     shape = (posterior.sizes["chain"], posterior.sizes["draw"])
     needed = [v for v in model_graph.free.values() if v.name in coordinates.inputs or v.name in posterior]
-    values = {v.name: _aligned(model, v, posterior) for v in needed}
+    values = {v.name: _align(model, v, posterior) for v in needed}
     if shape[1] < FEWEST_DRAWS_PER_CHAIN:
         raise RazorError(f"`idata` has {shape[1]} draws per chain, too few for a bridge. Sample 1000 or so.")
     _refuse_other_data(model, model_graph, groups)
@@ -238,5 +245,6 @@ def points_of(
 
 
 def divergent_share(groups: Mapping[str, xr.Dataset]) -> float:
+    """The share of the draws that NUTS marked as divergent."""
     statistics = groups.get("sample_stats", xr.Dataset())
     return float(statistics["diverging"].mean()) if "diverging" in statistics else 0.0

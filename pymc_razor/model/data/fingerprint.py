@@ -1,4 +1,4 @@
-"""What identifies the data of a model."""
+"""Short summaries of a model's data, which tell whether two results are about the same observations."""
 
 import hashlib
 from collections.abc import Iterable, Sequence
@@ -24,12 +24,12 @@ _LINEAR = ("Add", "Sub", "Neg", "Mul", "DimShuffle", "Identity", "Switch", "Chec
 _SERIES = ("RandomWalkRV", "AutoRegressiveRV", "GARCH11RV", "EulerMaruyamaRV")
 
 
-def _pooled(arrays: Iterable[Array]) -> Array:
+def _pool(arrays: Iterable[Array]) -> Array:
     return np.concatenate([np.zeros(0), *(np.ravel(array).astype(float) for array in arrays)])
 
 
-def _single(values: Array) -> Array:
-    """Rounded to single precision, whatever the exponent."""
+def _to_single(values: Array) -> Array:
+    """The values rounded to the digits of single precision, whatever their exponents."""
     mantissas, exponents = np.frexp(values + 0.0)
     return np.ldexp(mantissas.astype("float32").astype(float), exponents)
 
@@ -40,18 +40,18 @@ def short_hash(*parts: Array | str) -> str:
 
 
 def fingerprint(arrays: Iterable[Array]) -> str:
-    """Identifies a collection of values in any order and grouping, to single precision. Files hold it for good."""
-    values = _single(np.sort(_pooled(arrays)))
+    """A hash of some values in any order and grouping, to single precision. Files store it, so it must not change."""
+    values = _to_single(np.sort(_pool(arrays)))
     return f"{len(values)}:{short_hash(values.astype('<f8'))}"
 
 
 def checksum(arrays: Sequence[Array]) -> Checksum:
-    """Sees the digits that a fingerprint drops."""
-    values, parts = np.sort(_pooled(arrays)), [_pooled([array]) for array in arrays if np.size(array)]
+    """Weighted sums of the values, which can tell apart data that differ only beyond single precision."""
+    values, parts = np.sort(_pool(arrays)), [_pool([array]) for array in arrays if np.size(array)]
     sums = [float(np.sum(values * np.cos(k * np.arange(len(values))))) for k in (1.0, 2.0, 2.7)]
     size = np.hypot.reduce(values, initial=0.0)
-    single = np.hypot.reduce(_pooled(part for part in parts if np.array_equal(part, _single(part))), initial=0.0)
-    spread = np.hypot.reduce(_pooled(part - np.median(part) for part in parts), initial=0.0)
+    single = np.hypot.reduce(_pool(part for part in parts if np.array_equal(part, _to_single(part))), initial=0.0)
+    spread = np.hypot.reduce(_pool(part - np.median(part) for part in parts), initial=0.0)
     return Checksum(tuple(sums), float(size), float(single), float(spread))
 
 
@@ -101,7 +101,7 @@ def _in_potential(model_graph: ModelGraph, potential: Tensor) -> set[str]:
     }
 
 
-def _mixed(values: Array) -> Array:
+def _entry_hashes(values: Array) -> Array:
     """Integers whose sum identifies the values in any order."""
     return pd.util.hash_array(values.ravel()).reshape(values.shape)
 
@@ -111,19 +111,20 @@ def _pairings(model_graph: ModelGraph, seen: Observed) -> Iterable[str]:
     if not seen.data.ndim or seen.data.size < 2:
         return
     count = len(seen.data)
-    rows = _mixed(_single(seen.data.astype(float)).reshape(count, -1)).sum(axis=1)
+    rows = _entry_hashes(_to_single(seen.data.astype(float)).reshape(count, -1)).sum(axis=1)
     arrays = [array for array, _ in _data_read(model_graph, seen.rv.owner.inputs)]
     if is_kind(seen.rv.owner.op, *_SERIES) and seen.data.ndim == 1:
         arrays.append(np.arange(float(count)))
     for array in (a for a in arrays if a.shape[:1] == (count,) and a.size <= count * WIDEST_PREDICTOR):
-        for column in _mixed(_single(array.reshape(count, -1).T)):
+        for column in _entry_hashes(_to_single(array.reshape(count, -1).T)):
             if (levels := len(pd.unique(column))) > 1:
                 # Two factors can have the same levels equally often, so a factor is known by their order.
                 key = short_hash(rows.sum(), column.sum() if levels > count / 2 else column)
-                yield f"{key}={short_hash(_mixed(column + _mixed(rows)).sum())}"
+                yield f"{key}={short_hash(_entry_hashes(column + _entry_hashes(rows)).sum())}"
 
 
 def observations_of(model_graph: ModelGraph, prior_potentials: Sequence[str], rows: Sequence[str]) -> Observations:
+    """All that a result keeps about a model's data. `rows` identifies the rows of a Bambi model's table."""
     arrays, counted = [seen.data for seen in model_graph.observed], counted_values(model_graph)
     potentials = [potential for name, potential in model_graph.potentials.items() if name not in prior_potentials]
     parts = sorted({part for potential in potentials for part in _in_potential(model_graph, potential)})
@@ -131,7 +132,7 @@ def observations_of(model_graph: ModelGraph, prior_potentials: Sequence[str], ro
         checksum=checksum(arrays),
         counted="" if counted is None else fingerprint(counted),
         potentials=short_hash(*parts) if parts else "none",
-        order=short_hash(*sorted(short_hash(_single(_pooled([array])).astype("<f8")) for array in arrays)),
+        order=short_hash(*sorted(short_hash(_to_single(_pool([array])).astype("<f8")) for array in arrays)),
         pairings=tuple(sorted({pairing for seen in model_graph.observed for pairing in _pairings(model_graph, seen)})),
         rows=tuple(rows),
     )

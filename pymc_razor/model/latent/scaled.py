@@ -11,7 +11,7 @@ from pymc_razor.model.coordinates.coordinates import steps_of
 from pymc_razor.model.reading.model_graph import Free, ModelGraph
 
 _PRODUCTS = (
-    *("Mul", "TrueDiv", "Dot", "BatchedDot", "StructuredDot", "Einsum", "KroneckerProduct"),
+    *("Mul", "TrueDiv", "Dot", "BatchedDot", "SparseDot", "SparseStructuredDot", "Einsum", "KroneckerProduct"),
     *("SolveBase", "Convolve1d", "Scan"),
 )
 _SUMS = ("Add", "Sub", "Neg", "Cast", "Identity", "Second", "Switch")

@@ -18,7 +18,7 @@ from pymc_razor.model.coordinates.coordinates import image, is_elementwise, step
 from pymc_razor.model.posterior.masses import has_mass_one, measured_constant
 from pymc_razor.model.reading.model_graph import Free, ModelGraph, Observed
 from pymc_razor.model.reading.refusals import has_own_formula, own_ops
-from pymc_razor.model.swapping.swapped import JeffreysRV
+from pymc_razor.model.swapping.jeffreys_rv import JeffreysRV
 
 # The mass of a prior with up to so many entries is checked against its own draws.
 MOST_AUDITED = 30

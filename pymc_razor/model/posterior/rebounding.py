@@ -12,8 +12,8 @@ from pymc_razor.model.posterior.compiled import CompiledPosterior
 from pymc_razor.model.posterior.masses import mass
 from pymc_razor.model.posterior.posterior import Posterior
 from pymc_razor.model.reading.model_graph import ModelGraph
+from pymc_razor.model.swapping.jeffreys_rv import JeffreysRecord
 from pymc_razor.model.swapping.support import Support
-from pymc_razor.model.swapping.swapped import JeffreysRecord
 from pymc_razor.numerics.integration.normalise import Normaliser
 
 SIDES = ("lower", "upper")

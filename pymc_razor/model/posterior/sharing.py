@@ -13,8 +13,8 @@ from pymc_razor.model.coordinates.coordinates import Coordinates, image, is_elem
 from pymc_razor.model.coordinates.density import CompiledDensity
 from pymc_razor.model.posterior.masses import mass
 from pymc_razor.model.reading.model_graph import ModelGraph
+from pymc_razor.model.swapping.jeffreys_rv import JeffreysRecord
 from pymc_razor.model.swapping.support import Support
-from pymc_razor.model.swapping.swapped import JeffreysRecord
 from pymc_razor.numerics.integration.normalise import probes
 from pymc_razor.numerics.search.factors import interacts, usable_pairs
 

@@ -11,6 +11,7 @@ from pymc_razor.array_types import Tensor
 from pymc_razor.compat import MOVES, is_kind
 from pymc_razor.compiler.surgery import data_in
 
+# A constraint is built from a few constants. Following more values than this would only cost time.
 MOST_VALUES = 8
 _CUT = frozenset([0.0, -np.inf])
 _Values = frozenset[float] | None
@@ -22,6 +23,7 @@ def _union(parts: list[_Values]) -> _Values:
 
 
 def _through(node: Tensor, inputs: list[_Values]) -> _Values:
+    """The values that a node's output can take, from those of its inputs."""
     op, scalar = node.op, getattr(node.op, "scalar_op", None)
     if is_kind(op, "IfElse") or is_kind(scalar, "Switch", "Second"):
         return _union(inputs[1:])
@@ -41,6 +43,7 @@ def _through(node: Tensor, inputs: list[_Values]) -> _Values:
 
 
 def _is_cut(graph: Tensor, blockers: list[Tensor]) -> bool:
+    """Whether the graph takes just the two values 0 and -inf."""
     known: dict[Tensor, _Values] = {}
 
     def values(variable: Tensor) -> _Values:

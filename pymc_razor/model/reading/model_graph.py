@@ -22,8 +22,8 @@ from pymc_razor.compiler.program import evaluate, fold
 from pymc_razor.compiler.rewrites.widening import widen_dtypes, without_overflow
 from pymc_razor.compiler.surgery import depends, freeze_data, substitute, with_safe_powers
 from pymc_razor.errors import RazorError, UnsupportedModelError, first_line
+from pymc_razor.model.reading.pymc_terms import written_terms
 from pymc_razor.model.reading.refusals import refuse_unreadable
-from pymc_razor.model.reading.written import written_terms
 
 
 def takes_whole_values(variable: Tensor) -> bool:

@@ -1,4 +1,4 @@
-"""The parts of a model that rule out a right answer."""
+"""Looking inside a model's distributions, and refusing those that rule out a right answer."""
 
 import pymc as pm
 import pytensor.tensor as pt

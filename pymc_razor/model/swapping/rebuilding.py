@@ -26,7 +26,7 @@ def rebuild_model(
     transforms: Mapping[str, Any],
     keep_initvals: bool,
 ) -> pm.Model:
-    """The copy shares no data container with `model`, and keeps its order of variables.
+    """A copy of the model with some free variables replaced. It keeps their order, and shares no data container.
 
     `replace` is given the copies of the free variables by name, and returns the new ones.
     """

@@ -10,10 +10,10 @@ from pymc_razor.compat import is_kind
 from pymc_razor.compiler.surgery import data_in
 from pymc_razor.errors import DataMismatchError, ImproperPriorError, UnsupportedModelError, quoted
 from pymc_razor.model.reading.model_graph import digest, observations
-from pymc_razor.model.swapping.swapped import JeffreysRecord, JeffreysRV
+from pymc_razor.model.swapping.jeffreys_rv import JeffreysRecord, JeffreysRV
 
 
-def _closed_over(model: pm.Model) -> list[Tensor]:
+def _hidden_containers(model: pm.Model) -> list[Tensor]:
     """The containers that a user's `logp` reads without being given them. A copy of the model reads the same ones."""
     found = []
     for rv in ancestors(model.observed_RVs, blockers=model.free_RVs):
@@ -27,7 +27,7 @@ def _closed_over(model: pm.Model) -> list[Tensor]:
 
 def containers_of(model: pm.Model, blockers: Collection[Tensor] = ()) -> dict[str, Tensor]:
     """The data containers that the likelihood reads, by name, leaving out those that it reads through `blockers`."""
-    likelihood, hidden = model.observed_RVs + model.potentials, _closed_over(model)
+    likelihood, hidden = model.observed_RVs + model.potentials, _hidden_containers(model)
     copies = [model.named_vars[v.name] for v in hidden if isinstance(model.named_vars.get(v.name), type(v))]
     found = [v for v in data_in(likelihood) + copies if v not in model.dim_lengths.values()]
     unnamed, read = [v for v in found if v.name is None], data_in(likelihood, blockers) + copies
@@ -36,6 +36,7 @@ def containers_of(model: pm.Model, blockers: Collection[Tensor] = ()) -> dict[st
 
 
 def refuse_fixed(model: pm.Model, record: JeffreysRecord) -> None:
+    """Refuse a model in which a variable with a Jeffreys prior has since been fixed or observed."""
     free = {rv.owner.op.member for rv in model.free_RVs if isinstance(rv.owner.op, JeffreysRV)}
     if fixed := [name for name in record.supports if name not in free]:
         raise UnsupportedModelError(
@@ -45,6 +46,7 @@ def refuse_fixed(model: pm.Model, record: JeffreysRecord) -> None:
 
 
 def refuse_stale(model: pm.Model, record: JeffreysRecord) -> None:
+    """Refuse a model whose free variables or data have changed since its Jeffreys prior was built."""
     refuse_fixed(model, record)
     containers = {name: v.get_value() for name, v in containers_of(model).items()}
     # Freezing a model turns its containers into named constants.
@@ -68,6 +70,7 @@ def describe_divergence(record: JeffreysRecord) -> str:
 
 
 def refuse_infinite(record: JeffreysRecord) -> None:
+    """Refuse a Jeffreys prior whose volume is infinite, and so cannot be normalised."""
     if record.divergent:
         raise ImproperPriorError(
             f"{describe_divergence(record)} Without bounds the model has no marginal likelihood, and none are "

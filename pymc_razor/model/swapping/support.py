@@ -1,4 +1,4 @@
-"""Where a swapped variable lives, and the transforms that map the real line there."""
+"""The range of a variable that has a Jeffreys prior, and the transforms that map the real line onto it."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -22,7 +22,7 @@ class Box(Transform):
         self.lower, self.upper = lower, upper
 
     def _by_case(self, *, both: Any, above: Any, below: Any, neither: Tensor) -> Tensor:
-        """Each case is a function of the ends. It sees harmless ones where it does not apply."""
+        """For each entry, the formula that suits its finite ends. A formula sees harmless ends where it is unused."""
         has_lower, has_upper = np.isfinite(self.lower), np.isfinite(self.upper)
         result = neither
         for case, where in [
@@ -91,7 +91,7 @@ class Sticks(SimplexTransform):
 
 @dataclass(frozen=True, eq=False)
 class Support:
-    """Where a swapped variable lives."""
+    """The values that a variable can take: a box, which may be cut down to a simplex or to ordered vectors."""
 
     lower: Array
     upper: Array
@@ -105,7 +105,7 @@ class Support:
 
     @property
     def free_shape(self) -> tuple[int, ...]:
-        """A simplex's last entry is fixed by the others."""
+        """The shape of the entries that vary freely. A simplex's last entry is fixed by the others."""
         return (*self.shape[:-1], self.shape[-1] - 1) if self.simplex else self.shape
 
     @property

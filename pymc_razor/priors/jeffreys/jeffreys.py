@@ -21,9 +21,9 @@ from pymc_razor.model.coordinates.coordinates import steps_of
 from pymc_razor.model.data.bambi import unwrap_model
 from pymc_razor.model.reading.constraints import constraints_of
 from pymc_razor.model.reading.model_graph import ModelGraph, digest
+from pymc_razor.model.swapping.jeffreys_rv import JeffreysRecord, member, record_of
 from pymc_razor.model.swapping.rebuilding import rebuild_model
 from pymc_razor.model.swapping.staleness import containers_of, describe_divergence
-from pymc_razor.model.swapping.swapped import JeffreysRecord, member, record_of
 from pymc_razor.numerics.core.quiet import quietly
 from pymc_razor.priors.jeffreys.block import Block, normalised_block
 from pymc_razor.priors.jeffreys.chart import Chart

@@ -6,8 +6,8 @@ import pymc as pm
 from pymc_razor.arguments import as_model
 from pymc_razor.diagnostics import failed
 from pymc_razor.errors import RazorError, ReliabilityWarning, UnsupportedModelError, quoted, warn
+from pymc_razor.model.swapping.jeffreys_rv import record_of
 from pymc_razor.model.swapping.staleness import refuse_fixed
-from pymc_razor.model.swapping.swapped import record_of
 from pymc_razor.numerics.integration.normalise import LARGEST_ERROR
 from pymc_razor.results import Volume
 

@@ -25,8 +25,8 @@ from pymc_razor.compat import (
 )
 from pymc_razor.compiler.surgery import substitute
 from pymc_razor.errors import ImproperPriorError, RazorError, UnsupportedModelError
+from pymc_razor.model.swapping.jeffreys_rv import JeffreysRecord
 from pymc_razor.model.swapping.support import Support
-from pymc_razor.model.swapping.swapped import JeffreysRecord
 from pymc_razor.numerics.core.quiet import quietly
 from pymc_razor.numerics.integration.normalise import LARGEST_ERROR
 from pymc_razor.priors.jeffreys.jeffreys import jeffreys

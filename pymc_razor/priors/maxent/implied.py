@@ -15,7 +15,7 @@ from pymc_razor.array_types import Array, Tensor
 from pymc_razor.compat import default_transform, is_kind
 from pymc_razor.errors import ImproperPriorError, RazorError, quoted
 from pymc_razor.model.coordinates.coordinates import steps_of
-from pymc_razor.model.swapping.swapped import JeffreysRV
+from pymc_razor.model.swapping.jeffreys_rv import JeffreysRV
 from pymc_razor.priors.maxent.functions import NotForTensors, is_improper, on_array, scalars
 from pymc_razor.priors.maxent.sampling import draws_of
 

@@ -18,8 +18,8 @@ from pymc_razor.model.posterior.compiled import CompiledPosterior
 from pymc_razor.model.posterior.constants import constant_of
 from pymc_razor.model.posterior.masses import mass
 from pymc_razor.model.reading.model_graph import ModelGraph
+from pymc_razor.model.swapping.jeffreys_rv import JeffreysRV
 from pymc_razor.model.swapping.staleness import refuse_infinite
-from pymc_razor.model.swapping.swapped import JeffreysRV
 from pymc_razor.numerics.core.quiet import quietly
 from pymc_razor.numerics.curves.cubature import MOST_DIMENSIONS
 from pymc_razor.numerics.curves.family import Landscape, SampleSizeFamily

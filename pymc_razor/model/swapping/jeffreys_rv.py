@@ -25,7 +25,7 @@ from pymc_razor.model.swapping.support import Support
 
 @dataclass(frozen=True, eq=False)
 class JeffreysRecord:
-    """All that is known about one call of `jeffreys`."""
+    """All that is known about one call of `jeffreys`. The *swapped* variables are those that got the prior."""
 
     supports: Mapping[str, Support]
     given: tuple[str, ...]
@@ -70,7 +70,7 @@ class JeffreysRV(pm.SymbolicRandomVariable):
 
 
 def member(record: JeffreysRecord, name: str, draw: Tensor, others: Sequence[Tensor]) -> Tensor:
-    """The variable `name`. The last one needs the `others` on which the density depends."""
+    """The random variable that stands for `name` in the model. The last one takes the `others` of the density."""
     support = record.supports[name]
     arguments = [pt.specify_shape(draw, support.shape), *others]
     inputs = [argument.type() for argument in arguments]
