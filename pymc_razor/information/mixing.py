@@ -13,6 +13,7 @@ from pymc_razor.information.rows import NotRowwise, Row
 from pymc_razor.model.coordinates.coordinates import steps_of
 from pymc_razor.model.coordinates.recentring import rough_moments
 from pymc_razor.model.reading.model_graph import Free
+from pymc_razor.numerics.quadrature.rules import sinh_rule
 
 # The latent is at 2 sinh(t) of its standard deviations: 0.1 apart in the middle, and out to 24.
 _STEP, _REACH = 0.05, 64
@@ -32,7 +33,8 @@ def marginaliser(row: Row, latent: Free, prior: Tensor, fineness: int) -> Callab
     mean, spread = moments
     shift = row.symbol_for(pt.constant(np.float64(0)))
     t = _STEP / fineness * (np.arange(-_REACH * fineness, _REACH * fineness + 1) + shift)
-    nodes, log_weights = mean + spread * 2 * pt.sinh(t), pt.log(spread * 2 * pt.cosh(t) * _STEP / fineness)
+    z, log_weights = sinh_rule(t, spread * 2 * _STEP / fineness, ops=pt)
+    nodes = mean + spread * 2 * z
     for step in reversed(steps):
         # A node must not round to the edge of the support, where derivatives are NaN.
         reach = 35.0 if is_kind(step, "LogOddsTransform") else 300.0

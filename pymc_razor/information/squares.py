@@ -14,7 +14,7 @@ from pytensor.graph.op import Op
 from pymc_razor.array_types import Array, Tensor
 from pymc_razor.compat import run_in_python
 from pymc_razor.compiler.program import Program
-from pymc_razor.numerics.quadrature.expectation import MASS_TOLERANCE, Family, Moments, Scored, moments
+from pymc_razor.numerics.quadrature.expectation import MASS_TOLERANCE, ScoredFamily, ScoreMoments, Scored, moments
 
 # Forward differences, in units of the parameter's own resolution. The quadrature is good to 1e-9.
 STEP = 2e-5
@@ -39,7 +39,7 @@ class InformationRule(ABC):
     """How many rows have failed the check of their mass."""
 
     @abstractmethod
-    def moments(self, a: Array) -> Moments: ...
+    def moments(self, a: Array) -> ScoreMoments: ...
 
     def information(self, a: Array) -> Array:
         """The information for parameters on the last axis. It is NaN where the nodes do not hold the whole mass."""
@@ -72,10 +72,10 @@ class InformationRule(ABC):
 class ArrayRule(InformationRule):
     """A rule that is given as a NumPy function."""
 
-    function: Callable[[Array], Moments]
+    function: Callable[[Array], ScoreMoments]
     varying: Sequence[int]
 
-    def moments(self, a: Array) -> Moments:
+    def moments(self, a: Array) -> ScoreMoments:
         return self.function(a)
 
 
@@ -109,10 +109,10 @@ class GraphRule(InformationRule):
         return scored
 
     @cached_property
-    def family(self) -> Family:
+    def family(self) -> ScoredFamily:
         layout = Program(dict(zip(self.symbols, self.example, strict=True)), self.layout)
         humps = [self._program(hump) for hump in self.humps]
-        return Family(
+        return ScoredFamily(
             layout=lambda a: layout(*a.T),
             components=[lambda a, y, hump=hump: hump(*a.T, y)[0] for hump in humps],
             body=self._score_function(self.body),
@@ -120,7 +120,7 @@ class GraphRule(InformationRule):
             is_discrete=self.is_discrete,
         )
 
-    def moments(self, a: Array) -> Moments:
+    def moments(self, a: Array) -> ScoreMoments:
         # PyMC's Beta drops a term at a shape of exactly 1, and that term's derivative with it.
         a = np.where((a == 1) & np.isin(np.arange(a.shape[1]), self.varying), np.nextafter(1, 0), a)
         return moments(self.family, a, len(self.varying))

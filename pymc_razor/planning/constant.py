@@ -9,7 +9,8 @@ from pymc_razor.model.posterior.posterior import Posterior
 from pymc_razor.numerics.core.target import Target
 from pymc_razor.numerics.curves.cubature import MOST_DIMENSIONS
 from pymc_razor.numerics.curves.estimates import Estimate
-from pymc_razor.numerics.curves.family import Landscape, SampleSizeFamily
+from pymc_razor.numerics.curves.family import SampleSizeFamily
+from pymc_razor.numerics.curves.landscape import Landscape
 from pymc_razor.numerics.curves.sweep import by_cubature
 from pymc_razor.numerics.curves.trapezoid import trapezoid
 from pymc_razor.priors.maxent.marginal import MatchedRV

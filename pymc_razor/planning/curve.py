@@ -18,7 +18,8 @@ from pymc_razor.numerics.core.stretching import Stretch
 from pymc_razor.numerics.core.target import Budget, log_sum_exp, normalised, resample
 from pymc_razor.numerics.curves.cubature import MOST_DIMENSIONS
 from pymc_razor.numerics.curves.estimates import DRAWS, Estimate, Points
-from pymc_razor.numerics.curves.family import Landscape, log_integrand
+from pymc_razor.numerics.curves.family import log_integrand
+from pymc_razor.numerics.curves.landscape import Landscape
 from pymc_razor.numerics.curves.sweep import by_cubature, by_importance, reweighted
 from pymc_razor.numerics.integration.normalise import LARGEST_ERROR
 from pymc_razor.planning.constant import prior_mass

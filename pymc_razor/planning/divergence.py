@@ -14,8 +14,8 @@ from pymc_razor.compat import is_kind
 from pymc_razor.compiler.surgery import total
 from pymc_razor.errors import DataMismatchError, RazorError, UnsupportedModelError
 from pymc_razor.model.reading.model_graph import ModelGraph, Observed
-from pymc_razor.numerics.core.thinning import thinned
-from pymc_razor.numerics.quadrature.laws import Quadrature, Rule, Scalars
+from pymc_razor.numerics.core.thinning import thin
+from pymc_razor.numerics.quadrature.laws import OutcomeQuadrature, OutcomeRule, ScalarQuadrature
 from pymc_razor.numerics.quadrature.panels import LARGEST_INTEGER
 from pymc_razor.numerics.quadrature.vector_laws import MOST_OUTCOMES, NoRule, independent, product
 from pymc_razor.planning.likelihood import Likelihood
@@ -42,7 +42,7 @@ class _Split(Op):
 
     takes_batches = True
 
-    def __init__(self, scalars: Scalars, rule: Rule) -> None:
+    def __init__(self, scalars: ScalarQuadrature, rule: OutcomeRule) -> None:
         self.scalars, self.rule = scalars, rule
 
     def _both(self, kinks: Array) -> Array:
@@ -93,7 +93,7 @@ class Part:
     def __init__(self, model_graph: ModelGraph, names: Sequence[str], seen: Observed, truth: Truth) -> None:
         self.likelihood = likelihood = Likelihood(model_graph, names, seen, _fitting(seen, truth))
         self.name, self.rows = seen.name, int(np.prod(likelihood.rows))
-        self.quadrature: Quadrature
+        self.quadrature: OutcomeQuadrature
         if isinstance(truth, ScalarTruth):
             self.quadrature = self._scalars(truth)
         else:
@@ -105,7 +105,7 @@ class Part:
             kinds = ("discrete", "continuous") if is_discrete else ("continuous", "discrete")
             raise _no_mass(self.name, "the truth is {} and the model {}".format(*kinds))
 
-    def _scalars(self, truth: ScalarTruth) -> Quadrature:
+    def _scalars(self, truth: ScalarTruth) -> OutcomeQuadrature:
         likelihood = self.likelihood
         law = truth.law(likelihood.rows + likelihood.core)
         self._match(law.is_discrete)
@@ -114,7 +114,7 @@ class Part:
                 f"{self.name!r} has {len(law.lower):,} rows with their own parameters or truth, and the limit is "
                 f"{MOST_SUMMED // 64 if law.is_discrete else MOST_ROWS:,}. Use a shorter design, which `n` repeats."
             )
-        scalars = Scalars(law)
+        scalars = ScalarQuadrature(law)
         crude = scalars.crude
         if not np.all(crude.weights.sum(axis=0) > 0):
             raise RazorError(
@@ -144,7 +144,7 @@ class Part:
         spread = np.sqrt((rule.weights * (rule.nodes - mean) ** 2).sum(axis=0))
         return independent(mean.reshape(self.rows, -1), spread.reshape(self.rows, -1), rule.entropy)
 
-    def _counts(self, scalars: Scalars) -> Quadrature:
+    def _counts(self, scalars: ScalarQuadrature) -> OutcomeQuadrature:
         """Vectors of independent counts."""
         if is_kind(self.likelihood.seen.rv.owner.op, "MultinomialRV", "DirichletMultinomialRV"):
             raise _no_mass(self.name, "independent counts have no fixed total")
@@ -158,7 +158,7 @@ class Part:
                 "all its rows, and they are summed one by one. Use shorter vectors, or counts with fewer values."
             ) from None
 
-    def _normalised(self, rule: Rule) -> Rule:
+    def _normalised(self, rule: OutcomeRule) -> OutcomeRule:
         masses = rule.weights.sum(axis=0)
         if not np.abs(masses - 1).max() < MASS_TOLERANCE:
             raise RazorError(
@@ -174,7 +174,7 @@ class Part:
             "the truth."
         )
 
-    def _diverges(self, rule: Rule, values: Array) -> Array:
+    def _diverges(self, rule: OutcomeRule, values: Array) -> Array:
         terms, is_rare = np.abs(rule.weights * values), np.abs(rule.weights) < RARE
         is_finite = terms < np.inf
         terms = np.where(is_finite, terms, 0)
@@ -182,7 +182,7 @@ class Part:
         from_rare |= np.isinf(self._beyond(rule, terms))
         return (~is_finite & (np.abs(rule.weights) > np.sqrt(RARE))).any(axis=(1, 2)) | from_rare.any(axis=1)
 
-    def _beyond(self, rule: Rule, terms: Array) -> Array:
+    def _beyond(self, rule: OutcomeRule, terms: Array) -> Array:
         """For each point and row, what lies past floating point's last outcome if the tail goes on as a power."""
         if rule.nodes.ndim > 2:
             return np.zeros(terms.shape[::2])
@@ -201,7 +201,7 @@ class Part:
         crude, extremes = self.quadrature.crude, self.quadrature.extremes
         excluded = self.likelihood.excludes(points, extremes)
         if excluded.any(axis=1).all():
-            if not isinstance(self.quadrature, Scalars):
+            if not isinstance(self.quadrature, ScalarQuadrature):
                 raise _no_mass(self.name, "their supports or their totals differ")
             side = "upper" if excluded[:, 1].sum() > excluded[:, 0].sum() else "lower"
             raise _no_mass(self.name, f"it goes beyond the {side} end of the model's support")
@@ -217,13 +217,13 @@ class Part:
             raise _no_mass(self.name, "some likely outcomes are impossible") if is_impossible else self._infinite()
         return np.array(found).reshape(len(found), -1)
 
-    def _thinned(self, rule: Rule, values: Array) -> Rule | None:
+    def _thinned(self, rule: OutcomeRule, values: Array) -> OutcomeRule | None:
         terms = rule.weights * np.concatenate(
             [np.ones((1, *values.shape[1:])), np.where(np.isfinite(values), values, 0)]
         )
         terms /= np.maximum(np.abs(terms).sum(axis=1, keepdims=True), 1e-300)
-        found = thinned(terms.transpose(2, 1, 0), min(MOST_STATISTICS, len(values) // 2, len(rule.nodes) - 1))
-        return found and rule.taken(*found)
+        found = thin(terms.transpose(2, 1, 0), min(MOST_STATISTICS, len(values) // 2, len(rule.nodes) - 1))
+        return found and rule.select(*found)
 
     def adapt(self, points: Array, tolerance: Array, *, may_relax: int, may_thin: bool) -> None:
         """Choose outcomes that give each point its tolerance, or less for the first `may_relax` if they fit badly."""
@@ -251,13 +251,13 @@ class Part:
             values = likelihood.values(points, rule.nodes)
             self.rule = (self._thinned(rule, values) if may_thin else None) or self._pruned(rule, values, tolerance)
 
-    def _pruned(self, rule: Rule, values: Array, tolerance: Array) -> Rule:
+    def _pruned(self, rule: OutcomeRule, values: Array, tolerance: Array) -> OutcomeRule:
         """Without the nodes that are too light to matter, and are where a formula is most likely to overflow."""
         terms = np.abs(rule.weights) * (1 + np.abs(np.where(np.isfinite(values), values, 0)))
         matters = (terms > 1e-3 * np.maximum(tolerance, 1e-14)[:, None, None]).any(axis=0)
         order = np.argsort(-np.abs(rule.weights) * matters, axis=0, kind="stable")[: matters.sum(axis=0).max()]
         kept = np.take_along_axis(matters, order, axis=0)
-        return rule.taken(np.where(kept, order, order[0]), kept)
+        return rule.select(np.where(kept, order, order[0]), kept)
 
     @property
     def _is_split(self) -> bool:
@@ -266,7 +266,7 @@ class Part:
     def graph(self) -> Tensor:
         likelihood, nodes, weights = self.likelihood, self.rule.nodes, self.rule.weights
         if self._is_split:
-            assert isinstance(self.quadrature, Scalars)
+            assert isinstance(self.quadrature, ScalarQuadrature)
             # Moving a cut does not change the integral, so the gradient may ignore it.
             kinks = pt.specify_shape(likelihood.kinks, likelihood.kinks_at(self._origin).shape[1:])
             both = disconnected_grad(_Split(self.quadrature, self.rule)(kinks))
@@ -283,7 +283,7 @@ class Part:
         results = []
         for rule in (self.rule, self.check):
             if self._is_split:
-                assert isinstance(self.quadrature, Scalars)
+                assert isinstance(self.quadrature, ScalarQuadrature)
                 rule = self.quadrature.split(rule, self.likelihood.kinks_at(points))
             values = self.likelihood.values(points, rule.nodes)
             overflows = ~np.isfinite(values) & (np.abs(rule.weights) < np.sqrt(RARE))

@@ -20,8 +20,8 @@ from pymc_razor.errors import DataMismatchError, RazorError, UnsupportedModelErr
 from pymc_razor.information.rows import NotRowwise, Row, anatomy
 from pymc_razor.model.reading.model_graph import ModelGraph
 from pymc_razor.numerics.quadrature import vector_laws
-from pymc_razor.numerics.quadrature.laws import Law, LogDensity
-from pymc_razor.numerics.quadrature.vector_laws import Vectors
+from pymc_razor.numerics.quadrature.laws import LogDensity, ScalarLaw
+from pymc_razor.numerics.quadrature.vector_laws import VectorQuadrature
 
 Shape = tuple[int, ...]
 
@@ -32,7 +32,7 @@ class ScalarTruth:
     """As the user gave it."""
     varies: Shape
     """The same, with 1 along the axes where all rows are known to be alike."""
-    law: Callable[[Shape], Law]
+    law: Callable[[Shape], ScalarLaw]
     """For rows of a shape to which `varies` broadcasts, raveled."""
 
 
@@ -42,7 +42,7 @@ class VectorTruth:
     varies: Shape
     """Without the last axis of `shape`, which is that of one outcome."""
     is_discrete: bool
-    quadrature: Callable[[Shape], Vectors]
+    quadrature: Callable[[Shape], VectorQuadrature]
 
 
 Truth = ScalarTruth | VectorTruth
@@ -71,7 +71,7 @@ def _from_scipy(dist: Any) -> ScalarTruth:
         lower, upper = np.full(median.shape, -np.pi), np.full(median.shape, np.pi)
     table = [x + lower - family.xk[0] for x in family.xk] if hasattr(family, "xk") else []
 
-    def law(shape: Shape) -> Law:
+    def law(shape: Shape) -> ScalarLaw:
         def density(part: Any) -> LogDensity:
             function = part.logpmf if is_discrete else part.logpdf
             return lambda y: np.reshape(function(y.reshape(y.shape[:-1] + shape)), y.shape)
@@ -79,7 +79,7 @@ def _from_scipy(dist: Any) -> ScalarTruth:
         parts = [] if table else getattr(dist, "components", [dist])
         guesses = _stacked([median, *(part.median() for part in parts[1:])], shape)
         ends, humps = _stacked([lower, upper], shape), [density(part) for part in parts]
-        return Law(density(dist), ends[0], ends[1], is_discrete, _stacked(table, shape), guesses, humps)
+        return ScalarLaw(density(dist), ends[0], ends[1], is_discrete, _stacked(table, shape), guesses, humps)
 
     return ScalarTruth(median.shape, median.shape, law)
 
@@ -115,7 +115,7 @@ def _from_pymc(rv: Tensor) -> ScalarTruth:
     places = [v.astype("float64") for v in (lower, parts.upper, *parts.points, *row.symbols, *constants)]
     layout = Program(examples, places)
 
-    def law(shape: Shape) -> Law:
+    def law(shape: Shape) -> ScalarLaw:
         table = _stacked(columns, shape)
 
         def density(program: Program) -> LogDensity:
@@ -123,7 +123,7 @@ def _from_pymc(rv: Tensor) -> ScalarTruth:
 
         found, count = np.array(layout(*table, size=table.shape[1])), 2 + len(parts.points)
         humps = [density(program) for program in programs[1:] or programs[: len(parts.humps)]]
-        return Law(density(programs[0]), found[0], found[1], is_discrete, found[2:count], found[count:], humps)
+        return ScalarLaw(density(programs[0]), found[0], found[1], is_discrete, found[2:count], found[count:], humps)
 
     return ScalarTruth(_shape_of(rv), columns[0].shape if columns else (), law)
 
@@ -140,7 +140,7 @@ def _elliptical(mean: Any, scale: Any, dof: Any = np.inf) -> VectorTruth:
     if np.ptp(np.nan_to_num(dof)) or not np.all(dof > 0):
         raise UnsupportedModelError("A multivariate t truth needs the same positive degrees of freedom in all rows.")
 
-    def quadrature(shape: Shape) -> Vectors:
+    def quadrature(shape: Shape) -> VectorQuadrature:
         means, scales = _raveled(mean, shape, (size,)), _raveled(scale, shape, (size, size))
         return vector_laws.elliptical(means, scales, float(np.max(dof)))
 

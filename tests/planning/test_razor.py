@@ -10,7 +10,7 @@ from scipy import integrate, special, stats
 
 import pymc_razor as pmr
 from pymc_razor.model.coordinates.density import CompiledDensity
-from pymc_razor.numerics.curves.family import Landscape
+from pymc_razor.numerics.curves.landscape import Landscape
 from pymc_razor.numerics.exponential_family.table import Table
 from pymc_razor.planning import curve
 from pymc_razor.planning import problem as system

@@ -82,6 +82,12 @@ class Student:
         return self.at_distance(squared), -(z * pull[:, None]) @ self.inverse
 
 
+def log_shares(frames: Sequence[Student], x: Array) -> Array:
+    """The log of each frame's share of each point. The shares are smooth, and sum to one over the frames."""
+    claims = np.array([frame.at_distance(frame.squared_distance(x)) for frame in frames])
+    return claims - log_sum_exp(claims, axis=0)
+
+
 @dataclass(frozen=True)
 class Mixture:
     """A weighted sum of multivariate t densities."""

@@ -12,7 +12,7 @@ from pymc_razor.array_types import Array
 ROUNDING = 3e-15
 
 
-def thinned(terms: Array, most: int) -> tuple[Array, Array] | None:
+def thin(terms: Array, most: int) -> tuple[Array, Array] | None:
     """For each row, some nodes and the factors on their terms that give the sum over all nodes.
 
     `terms` has shape (rows, nodes, columns), and is scaled so that its rounding errors are those of 1.

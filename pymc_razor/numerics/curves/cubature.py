@@ -1,4 +1,4 @@
-"""Adaptive cubature of a tempered family in up to three dimensions, for many sample sizes on the same cells.
+"""Adaptive cubature of a `SampleSizeFamily` in up to three dimensions, for many sample sizes on the same cells.
 
 Each peak has a frame: a cube that z = sinh(a atanh(s)) maps onto all of space, in the peak's own standard
 deviations. Broader peaks about the same place are then as easy as the narrowest. The frames share the
@@ -13,10 +13,12 @@ import numpy as np
 from scipy import special
 
 from pymc_razor.array_types import Array
-from pymc_razor.numerics.core.proposals import Student
+from pymc_razor.numerics.core.proposals import Student, log_shares
+from pymc_razor.numerics.core.records import ParallelArrays
 from pymc_razor.numerics.core.target import log_sum_exp
-from pymc_razor.numerics.curves.estimates import Estimate, Points, claimed, representatives, surveyed
+from pymc_razor.numerics.curves.estimates import Estimate, Points, points_from_nodes, representatives
 from pymc_razor.numerics.curves.family import SampleSizeFamily, log_integrand
+from pymc_razor.numerics.quadrature.rules import lobatto_nodes, tensor_grid
 
 MOST_DIMENSIONS = 3
 NODES = 9
@@ -30,7 +32,7 @@ ZOOMS = 9
 FAINTEST_SHARE = 1e-10
 MOST_FOR_NEIGHBOURS = 1_000_000
 
-_X = np.r_[-1, special.roots_jacobi(NODES - 2, 1, 1)[0], 1]
+_X = lobatto_nodes(NODES)
 _LAST = special.eval_legendre(NODES - 1, _X)
 _W = 2 / (NODES * (NODES - 1) * _LAST**2)
 # The last Legendre coefficient. For a step it is about the error, and for a smooth function far more.
@@ -38,7 +40,9 @@ _NULL = 2 * _W * _LAST
 
 
 @dataclass
-class _Cells:
+class _Boxes(ParallelArrays):
+    """The cells into which the frames' cubes are cut, and what has been measured on each."""
+
     frame: Array
     centre: Array
     half: Array
@@ -51,18 +55,14 @@ class _Cells:
     """For each cell, sample size and axis."""
     is_probed: Array
 
-    def __getitem__(self, index: Array) -> "_Cells":
-        return _Cells(*(field[index] for field in vars(self).values()))
-
-    def __add__(self, other: "_Cells") -> "_Cells":
-        return _Cells(*map(np.concatenate, zip(vars(self).values(), vars(other).values(), strict=True)))
-
 
 class _Cubature:
+    """The operations on cells for one family, set of sample sizes and set of frames."""
+
     def __init__(self, family: SampleSizeFamily, sizes: Array, frames: Sequence[Student], stretch: float) -> None:
         self.family, self.loads, self.frames, self.stretch = family, family.loads(sizes), frames, stretch
         self.dim = dim = family.prior.dim
-        self.grid = np.stack(np.meshgrid(*[_X] * dim, indexing="ij"), axis=-1).reshape(-1, dim)
+        self.grid = tensor_grid([_X] * dim)
         self.weights = functools.reduce(np.kron, [_W] * dim)
         self.across = self.weights.reshape(-1, NODES).sum(axis=1) / 2
         self.spent = 0
@@ -76,7 +76,7 @@ class _Cubature:
             x[frame == i] = self.frames[i].centre + z[frame == i] @ self.frames[i].factor.T
             log_weights[frame == i] += self.frames[i].log_det
         if len(self.frames) > 1:
-            claims = claimed(self.frames, x.reshape(-1, self.dim)).reshape(len(self.frames), *s.shape[:2])
+            claims = log_shares(self.frames, x.reshape(-1, self.dim)).reshape(len(self.frames), *s.shape[:2])
             log_weights += claims[frame, np.arange(len(frame))]
         return x, log_weights
 
@@ -84,10 +84,10 @@ class _Cubature:
         x, base = self.place(frame, s)
         inside = np.isfinite(base)
         fits = np.zeros((len(s), len(self.family.fits), s.shape[1]))
-        prior, found = self.family.parts(x[inside])
+        prior, found = self.family.parts_where_possible(x[inside])
         base[~inside] = -np.inf
         base[inside] += prior
-        np.moveaxis(fits, 1, 0)[:, inside] = np.where(prior > -np.inf, found, 0)
+        np.moveaxis(fits, 1, 0)[:, inside] = found
         self.spent += len(prior)
         return base, fits
 
@@ -95,7 +95,7 @@ class _Cubature:
         log_densities = log_integrand(base, np.moveaxis(fits, 1, 0), loads)
         return np.where(log_densities < np.inf, log_densities, -np.inf)
 
-    def cells(self, frame: Array, centre: Array, half: Array) -> _Cells:
+    def cells(self, frame: Array, centre: Array, half: Array) -> _Boxes:
         base, fits = self.evaluate(frame, centre[:, None] + half[:, None] * self.grid)
         log_densities = self.log_densities(base, fits, self.loads)
         top = np.maximum(log_densities.max(axis=2), -1e300)
@@ -106,12 +106,12 @@ class _Cubature:
         errors = np.stack([np.abs(line @ _NULL) @ self.across for line in lines], axis=-1)
         scale = top.T + np.log(half).sum(axis=1)[:, None]
         log_mass, log_errors = scale + np.log(values @ self.weights).T, scale[..., None] + np.log(errors).swapaxes(0, 1)
-        return _Cells(frame, centre, half, base, fits, log_mass, log_errors, np.zeros(len(frame), bool))
+        return _Boxes(frame, centre, half, base, fits, log_mass, log_errors, np.zeros(len(frame), bool))
 
-    def probe(self, cells: _Cells) -> None:
+    def probe(self, cells: _Boxes) -> None:
         """Look between the nodes for a ridge or a peak, and count what is there as the cell's error."""
         new = np.flatnonzero(~cells.is_probed)
-        cells.is_probed[:] = True
+        cells.is_probed[:], numbers = True, np.arange(len(self.grid)).reshape([NODES] * self.dim)
         for size in {0, len(self.loads) - 1} if new.size else ():
             loads = self.loads[[size]]
             log_densities = self.log_densities(cells.base[new], cells.fits[new], loads).reshape(-1, *[NODES] * self.dim)
@@ -126,9 +126,7 @@ class _Cubature:
                 scores = np.where(steep, middle, -np.inf).reshape(len(new), -1)
                 some = np.flatnonzero(steep.any(axis=(1, 2)))
                 which, node = np.divmod(scores[some].argmax(axis=1), NODES - 2)
-                index = np.moveaxis(np.arange(len(self.grid)).reshape(log_densities.shape[1:]), axis, -1).reshape(
-                    -1, NODES
-                )
+                index = np.moveaxis(numbers, axis, -1).reshape(-1, NODES)
                 found.append((new[some], np.full(len(some), axis), index[which, node], index[which, node + 2]))
             cell, axes, *ends = map(np.concatenate, zip(*found, strict=True))
             if not cell.size:
@@ -145,16 +143,19 @@ class _Cubature:
             hidden = np.where(top > seen + 1, top + np.log(cells.half[cell]).sum(axis=1), -np.inf)
             cells.log_errors[cell, size, axes] = np.maximum(cells.log_errors[cell, size, axes], hidden)
 
-    def split(self, cells: _Cells, axes: Array) -> _Cells:
-        shift = cells.half * np.eye(self.dim)[axes] / 2
-        centre = np.concatenate([cells.centre - shift, cells.centre + shift])
-        return self.cells(np.tile(cells.frame, 2), centre, np.tile(cells.half - shift, (2, 1)))
+    def split(self, cells: _Boxes, which: Array, axes: Array) -> _Boxes:
+        """Replace some cells by their halves. `axes` has the axis to cut across for every cell."""
+        old = cells.take(which)
+        shift = old.half * np.eye(self.dim)[axes[which]] / 2
+        centre = np.concatenate([old.centre - shift, old.centre + shift])
+        new = self.cells(np.tile(old.frame, 2), centre, np.tile(old.half - shift, (2, 1)))
+        return _Boxes.join([cells.take(np.delete(np.arange(len(axes)), which)), new])
 
-    def about_neighbours(self, cells: _Cells) -> _Cells:
+    def about_neighbours(self, cells: _Boxes) -> _Boxes:
         """Split until each frame resolves the others' peaks, where its share of the integrand changes quickly."""
         signs = np.vstack([np.eye(self.dim), -np.eye(self.dim)])
         for other, peak in enumerate(self.frames):
-            shares = claimed(self.frames, peak.centre[None])[:, 0]
+            shares = log_shares(self.frames, peak.centre[None])[:, 0]
             for own in np.flatnonzero((shares > np.log(FAINTEST_SHARE)) & (np.arange(len(shares)) != other)):
                 z = self.frames[int(own)].whiten(peak.centre + 4 * signs @ peak.factor.T)
                 s = np.tanh(np.arcsinh(z) / self.stretch)
@@ -164,11 +165,11 @@ class _Cubature:
                     coarse = touches & np.any(cells.half > 2 * reach, axis=1)
                     if not coarse.any() or self.spent > MOST_FOR_NEIGHBOURS:
                         break
-                    cells = cells[~coarse] + self.split(cells[coarse], (cells.half[coarse] / reach).argmax(axis=1))
+                    cells = self.split(cells, np.flatnonzero(coarse), (cells.half / reach).argmax(axis=1))
         return cells
 
-    def points(self, cells: _Cells, size: int) -> Points:
-        cells = cells[np.flatnonzero(cells.log_mass[:, size] > log_sum_exp(cells.log_mass[:, size]) - 21)]
+    def points(self, cells: _Boxes, size: int) -> Points:
+        cells = cells.take(cells.log_mass[:, size] > log_sum_exp(cells.log_mass[:, size]) - 21)
 
         def place(index: Array) -> Array:
             cell, node = np.divmod(index, len(self.grid))
@@ -176,7 +177,9 @@ class _Cubature:
             return self.place(cells.frame[cell], s[:, None])[0][:, 0]
 
         log_densities = log_integrand(cells.base, np.moveaxis(cells.fits, 1, 0), self.loads[[size]])[0]
-        return surveyed((log_densities + np.log(self.weights * cells.half.prod(axis=1)[:, None])).ravel(), place)
+        return points_from_nodes(
+            (log_densities + np.log(self.weights * cells.half.prod(axis=1)[:, None])).ravel(), place
+        )
 
 
 def cubature(
@@ -191,8 +194,7 @@ def cubature(
     run = _Cubature(family, sizes, frames, STRETCH + (0 if anneal else reach))
     # In one dimension a fine start costs nothing, and is a second search for peaks.
     count = (64, 4, 2)[dim - 1]
-    line = (2 * np.arange(count) + 1) / count - 1
-    corners = np.stack(np.meshgrid(*[line] * dim), axis=-1).reshape(-1, dim)
+    corners = tensor_grid([(2 * np.arange(count) + 1) / count - 1] * dim)
     centre = np.tile(corners, (len(frames), 1))
     cells = run.cells(np.arange(len(frames)).repeat(len(corners)), centre, np.full(centre.shape, 1 / count))
     cells = run.about_neighbours(cells)
@@ -215,7 +217,7 @@ def cubature(
         order = np.argsort(-errors.sum(axis=1))
         left = np.cumsum(errors.sum(axis=1)[order][::-1])[::-1]
         worst = min(max(1, int(np.sum(left > max(tolerance / 2, min(left[0], 1) / 8)))), 200_000 // len(run.grid))
-        cells = cells[order[worst:]] + run.split(cells[order[:worst]], errors[order[:worst]].argmax(axis=1))
+        cells = run.split(cells, order[:worst], errors.argmax(axis=1))
     if anneal and np.any(sums > tolerance):
         sums[np.argmax(sums > tolerance) + 1 :] = np.inf
     chosen = representatives(sizes)

@@ -1,13 +1,12 @@
-"""What the rules for a tempered family return: an integral, and points by which the caller can judge it."""
+"""What the rules for a `SampleSizeFamily` return: an integral, and points by which the caller can judge it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from pymc_razor.array_types import Array
-from pymc_razor.numerics.core.proposals import Student
-from pymc_razor.numerics.core.target import log_sum_exp, normalised, resample
+from pymc_razor.numerics.core.target import normalised, resample
 
 DRAWS = 512
 UNDEFINED_KEPT = 16
@@ -17,7 +16,7 @@ SHARING_RATIO = 10.0
 
 @dataclass(frozen=True, eq=False)
 class Points:
-    """All are rows."""
+    """Places, as rows, at which the caller can check the integrand behind an estimate."""
 
     draws: Array
     """From the normalised integrand, in random order."""
@@ -43,13 +42,7 @@ def representatives(sizes: Array) -> Array:
     return np.searchsorted(bands, bands, side="right") - 1
 
 
-def claimed(frames: Sequence[Student], x: Array) -> Array:
-    """The log of each frame's share of each point, in a smooth partition of unity."""
-    claims = np.array([frame.at_distance(frame.squared_distance(x)) for frame in frames])
-    return claims - log_sum_exp(claims, axis=0)
-
-
-def surveyed(log_masses: Array, place: Callable[[Array], Array]) -> Points:
+def points_from_nodes(log_masses: Array, place: Callable[[Array], Array]) -> Points:
     """From the masses at a rule's nodes, which may be NaN, and the nodes' places by their indices."""
     rng, is_undefined = np.random.default_rng(0), ~(log_masses < np.inf)
     log_masses = np.where(is_undefined, -np.inf, log_masses)

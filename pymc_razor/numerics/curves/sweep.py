@@ -1,4 +1,4 @@
-"""The integrals of a tempered family at many sample sizes, with neighbouring sizes sharing their points."""
+"""The integrals of a `SampleSizeFamily` at many sample sizes, with neighbouring sizes sharing their points."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,8 +11,9 @@ from pymc_razor.numerics.core.proposals import Mixture, Student
 from pymc_razor.numerics.core.statistics import pareto_k
 from pymc_razor.numerics.core.target import log_mean_exp, normalised, resample
 from pymc_razor.numerics.curves.cubature import cubature
-from pymc_razor.numerics.curves.estimates import DRAWS, Estimate, Points, representatives, surveyed
-from pymc_razor.numerics.curves.family import Landscape, log_integrand
+from pymc_razor.numerics.curves.estimates import DRAWS, Estimate, Points, points_from_nodes, representatives
+from pymc_razor.numerics.curves.family import log_integrand
+from pymc_razor.numerics.curves.landscape import Landscape
 from pymc_razor.numerics.curves.trapezoid import trapezoid
 
 # Sizes share cells if they are within this ratio, and their peaks within this many standard deviations.
@@ -73,21 +74,18 @@ def by_cubature(landscape: Landscape, sizes: Array, tolerance: float) -> dict[fl
         elif found := cubature(family, group, frames, tolerance, BUDGET * min(len(frames), 3), anneal=False):
             results |= dict(zip(map(float, group), found, strict=True))
     for start in range(0, len(irregular), MOST_SHARING):
-        results |= _annealed(landscape, np.array(irregular[start : start + MOST_SHARING]), tolerance)
+        results |= _anneal(landscape, np.array(irregular[start : start + MOST_SHARING]), tolerance)
     return results
 
 
-def _annealed(landscape: Landscape, sizes: Array, tolerance: float) -> dict[float, Estimate]:
+def _anneal(landscape: Landscape, sizes: Array, tolerance: float) -> dict[float, Estimate]:
     """On cells that are refined for a ladder of sizes from one observation up."""
     ladder = np.union1d(sizes, ANNEALING_RATIO ** np.arange(np.log(sizes[-1]) / np.log(ANNEALING_RATIO) - 0.1))
     frames = list(landscape.shapes(float(ladder[0])).values())
     last = list(landscape.shapes(float(sizes[-1])).values())
     if max(len(frames), len(last)) > MOST_FRAMES:
-        frames = [
-            Student(
-                landscape.search_density.centre, np.diag(landscape.search_density.scale), landscape.search_density.dof
-            )
-        ]
+        broad = landscape.search_density
+        frames = [Student(broad.centre, np.diag(broad.scale), broad.dof)]
     if not landscape.is_smooth:
         # A wall usually lies along an axis, where it costs a row of cells and not a staircase.
         frames = [replace(frame, factor=np.diag(np.linalg.norm(frame.factor, axis=1))) for frame in frames]
@@ -116,8 +114,8 @@ class _Sample:
 
     def __init__(self, landscape: Landscape, proposal: Mixture, batches: int, rng: np.random.Generator) -> None:
         self.family, self.x = landscape.family, proposal.sample(batches * BATCH, rng)
-        prior, fits = self.family.parts(self.x)
-        self.base, self.fits = prior - proposal.value(self.x), np.where(prior > -np.inf, fits, 0)
+        prior, fits = self.family.parts_where_possible(self.x)
+        self.base, self.fits = prior - proposal.value(self.x), fits
 
     def _raw(self, n: float) -> Array:
         return log_integrand(self.base, self.fits, self.family.loads(np.array([n])))[0]
@@ -130,7 +128,7 @@ class _Sample:
         return float(np.sqrt((1 / max(_efficiency(self.log_weights(n)), 1e-300) - 1) / len(self.x)))
 
     def points(self, n: float) -> Points:
-        return surveyed(self._raw(n), self.x.__getitem__)
+        return points_from_nodes(self._raw(n), self.x.__getitem__)
 
 
 def _sample(landscape: Landscape, n: float, precision: float, rng: np.random.Generator) -> _Sample | None:

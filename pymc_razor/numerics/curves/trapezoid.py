@@ -1,4 +1,4 @@
-"""The trapezoid rule about the smooth peaks of a tempered family, for many sample sizes on the same grid.
+"""The trapezoid rule about the smooth peaks of a `SampleSizeFamily`, for many sample sizes on the same grid.
 
 The grid is even in t, where z = BEND sinh(t / BEND) counts the narrowest peak's standard deviations. For a
 smooth integrand, halving the step squares the error. The error given is half the spread of the rules of
@@ -12,10 +12,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from pymc_razor.array_types import Array
-from pymc_razor.numerics.core.proposals import Student
+from pymc_razor.numerics.core.proposals import Student, log_shares
 from pymc_razor.numerics.core.target import log_sum_exp
-from pymc_razor.numerics.curves.estimates import Estimate, claimed, representatives, surveyed
+from pymc_razor.numerics.curves.estimates import Estimate, points_from_nodes, representatives
 from pymc_razor.numerics.curves.family import SampleSizeFamily, log_integrand
+from pymc_razor.numerics.quadrature.rules import sinh_rule, tensor_grid
 
 BEND = 3.0
 # Twice this step integrates a normal density to about 1e-4.
@@ -30,7 +31,9 @@ FACE = 0.02
 
 
 @dataclass(frozen=True)
-class _Grid:
+class _Trapezoid:
+    """One frame's grid, and its sums for each sample size."""
+
     frame: Student
     ends: Array
     """In t, with the lower ones in the first row."""
@@ -50,7 +53,7 @@ class _Grid:
         return np.all((t > self.ends[0]) & (t < self.ends[1]), axis=1)
 
 
-def _aligned(frame: Student) -> Student:
+def _align(frame: Student) -> Student:
     """With the axes that are nearest to the coordinates' own, along which skewness usually lies."""
     left, _, right = np.linalg.svd(frame.factor / np.linalg.norm(frame.factor, axis=1)[:, None])
     return Student(frame.centre, frame.factor @ (left @ right).T, frame.dof)
@@ -58,17 +61,16 @@ def _aligned(frame: Student) -> Student:
 
 def _grid(
     family: SampleSizeFamily, loads: Array, frames: Sequence[Student], own: int, ends: Array, steps: Array
-) -> _Grid:
+) -> _Trapezoid:
     frame, dim = frames[own], len(steps)
     lines = [
         h * np.arange(np.floor(a / h + 0.1), np.ceil(b / h - 0.1) + 1) for a, b, h in zip(*ends, steps, strict=True)
     ]
-    z = np.stack(np.meshgrid(*[BEND * np.sinh(t / BEND) for t in lines], indexing="ij"), axis=-1).reshape(-1, dim)
-    x = frame.centre + z @ frame.factor.T
-    prior, fits = family.parts(x)
-    base = prior + functools.reduce(np.add.outer, [np.log(np.cosh(t / BEND)) for t in lines]).ravel()
-    base += frame.log_det + np.log(steps).sum() + (claimed(frames, x)[own] if len(frames) > 1 else 0)
-    fits = np.where(prior > -np.inf, fits, 0)
+    nodes, log_weights = zip(*(sinh_rule(t, h, BEND) for t, h in zip(lines, steps, strict=True)), strict=True)
+    x = frame.centre + tensor_grid(nodes) @ frame.factor.T
+    prior, fits = family.parts_where_possible(x)
+    base = prior + functools.reduce(np.add.outer, log_weights).ravel()
+    base += frame.log_det + (log_shares(frames, x)[own] if len(frames) > 1 else 0)
     log_values, sums, marginals = [], [], []
     for load in loads:
         log_densities = log_integrand(base, fits, load[None])[0]
@@ -91,10 +93,10 @@ def _grid(
     )
     errors = alternating.reshape(len(loads), -1)[:, 1:].sum(axis=1) / 2 + waves.sum(axis=1)
     ends = np.array([[t[0], t[-1]] for t in lines]).T
-    return _Grid(frame, ends, x, base, fits, np.array(log_values), errors, axis_errors, by_axis, lines)
+    return _Trapezoid(frame, ends, x, base, fits, np.array(log_values), errors, axis_errors, by_axis, lines)
 
 
-def _fitted_ends(grid: _Grid, limit: float, steps: Array) -> Array:
+def _fitted_ends(grid: _Trapezoid, limit: float, steps: Array) -> Array:
     """The first nodes on each side with less than `limit` on and beyond them, or further out if there are none."""
     ends = grid.ends.copy()
     for axis, (t, marginal) in enumerate(zip(grid.lines, grid.marginals, strict=True)):
@@ -104,9 +106,9 @@ def _fitted_ends(grid: _Grid, limit: float, steps: Array) -> Array:
     return ends
 
 
-def _converged(
+def _refine(
     family: SampleSizeFamily, loads: Array, frames: Sequence[Student], own: int, spread: float, tolerance: float
-) -> _Grid | None:
+) -> _Trapezoid | None:
     dim, limit = family.prior.dim, FACE * tolerance
     ends = BEND * np.arcsinh(REACH * spread / BEND) * np.array([[-1.0] * dim, [1.0] * dim])
     # The ends are found on a coarse grid.
@@ -145,14 +147,14 @@ def trapezoid(
     `afar` holds points from all over, their log importance weights under the prior, and their fits. They show
     whether there is a plateau beyond the grids.
     """
-    loads, frames, grids = family.loads(sizes), [_aligned(frame) for frame in frames], []
-    shares = np.exp(claimed(frames, np.array([frame.centre for frame in frames])))
+    loads, frames, grids = family.loads(sizes), [_align(frame) for frame in frames], []
+    shares = np.exp(log_shares(frames, np.array([frame.centre for frame in frames])))
     for own, other in zip(*np.nonzero(shares > 1e-3 * tolerance), strict=True):
         # A much narrower peak within this one's reach would slip between its nodes.
         if np.linalg.norm(frames[other].inverse @ frames[own].factor, 2) > LARGEST_CONTRAST:
             return None
     for own in range(len(frames)):
-        grid = _converged(family, loads, frames, own, np.sqrt((sizes[-1] + 1) / (sizes[0] + 1)), 0.9 * tolerance)
+        grid = _refine(family, loads, frames, own, np.sqrt((sizes[-1] + 1) / (sizes[0] + 1)), 0.9 * tolerance)
         if grid is None:
             return None
         grids.append(grid)
@@ -167,7 +169,7 @@ def trapezoid(
         return None
     x, base = np.vstack([grid.x for grid in grids]), np.concatenate([grid.base for grid in grids])
     fits, chosen = np.hstack([grid.fits for grid in grids]), representatives(sizes)
-    samples = {i: surveyed(log_integrand(base, fits, loads[[i]])[0], x.__getitem__) for i in np.unique(chosen)}
+    samples = {i: points_from_nodes(log_integrand(base, fits, loads[[i]])[0], x.__getitem__) for i in np.unique(chosen)}
     return [
         Estimate(float(v), float(e), samples[i]) for v, e, i in zip(log_values, errors + outside, chosen, strict=True)
     ]

@@ -5,17 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import interpolate, special
+from scipy import interpolate
 
 from pymc_razor.array_types import Array
+from pymc_razor.numerics.quadrature.maps import Interval
 
 
-@dataclass(frozen=True)
-class Axis:
-    """The log of the distance from each finite end, in which a power law is a straight line."""
+@dataclass(eq=False)
+class Axis(Interval):
+    """The range of one statistic, and a coordinate on it in which a power law is a straight line."""
 
-    lower: float
-    upper: float
     centre: float = 0.0
     scale: float = 1.0
     """Without ends, the coordinate is linear within this distance of the centre, and logarithmic beyond."""
@@ -29,20 +28,12 @@ class Axis:
             z = (t - self.centre) / self.scale
             return np.arcsinh(z), 1 / (self.scale * np.hypot(1, z)), -z / (self.scale * (1 + z**2))
         below, above = t - self.lower, self.upper - t
-        y = (np.log(below) if np.isfinite(self.lower) else 0) - (np.log(above) if np.isfinite(self.upper) else 0)
-        slope = 1 / below + 1 / above
-        return np.asarray(y), slope, 1 / above - 1 / below
+        return self.to_line(t), 1 / below + 1 / above, 1 / above - 1 / below
 
     def value(self, y: Array) -> Array:
         if np.isinf(self.lower) and np.isinf(self.upper):
             return self.centre + self.scale * np.sinh(y)
-        if np.isinf(self.upper):
-            return self.lower + np.exp(y)
-        return (
-            self.upper - np.exp(-y)
-            if np.isinf(self.lower)
-            else self.lower + (self.upper - self.lower) * special.expit(y)
-        )
+        return self.from_line(y)
 
 
 def places(axes: Sequence[Axis], t: Array) -> Array:

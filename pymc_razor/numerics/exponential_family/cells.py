@@ -12,6 +12,7 @@ from scipy import linalg, sparse, spatial, special
 
 from pymc_razor.array_types import Array
 from pymc_razor.numerics.exponential_family.axes import Axis, places
+from pymc_razor.numerics.quadrature.rules import tensor_grid
 
 CELLS = {1: 128, 2: 36}
 """Along each continuous axis, by the number of axes."""
@@ -27,15 +28,15 @@ NEWTON_STEPS = 12
 
 
 @dataclass(frozen=True)
-class Record:
-    """What some chains did."""
+class Traffic:
+    """How often some chains were in each cell, and how they moved between cells."""
 
     visits: Array
     flows: sparse.csr_array
     """The expected numbers of moves from the cell of each row to that of each column."""
 
-    def __add__(self, other: "Record") -> "Record":
-        return Record(self.visits + other.visits, self.flows + other.flows)
+    def __add__(self, other: "Traffic") -> "Traffic":
+        return Traffic(self.visits + other.visits, self.flows + other.flows)
 
 
 def _differences(shape: Sequence[int], orders: Array) -> sparse.csr_array:
@@ -45,8 +46,8 @@ def _differences(shape: Sequence[int], orders: Array) -> sparse.csr_array:
     return sparse.csr_array(result)
 
 
-class Cells:
-    """Covers the bulk of the base, the target, and the way between them."""
+class StatisticGrid:
+    """A grid over the statistics that covers the bulk of the base, the target, and the way between them."""
 
     def __init__(self, axes: Sequence[Axis], base: Array, target: Array) -> None:
         self.axes, dim = axes, len(axes)
@@ -73,7 +74,7 @@ class Cells:
             hull = spatial.ConvexHull(
                 (corners[:, None] + 1.1 * np.array([[1, 0], [-1, 0], [0, 1], [0, -1]])).reshape(-1, 2)
             )
-            grid = np.c_[np.indices(self.shape).reshape(2, -1).T, np.ones(self.size)]
+            grid = np.c_[tensor_grid(list(map(np.arange, self.shape))), np.ones(self.size)]
             self.allowed[:-1] = np.all(grid @ hull.equations.T <= 0, axis=1)
 
     def _of(self, y: Array) -> Array:
@@ -92,7 +93,7 @@ class Cells:
         inside = np.nan_to_num(((places(self.axes, t) - self._origin) / self.widths + 0.5) % 1)
         return np.ravel_multi_index(tuple((inside * self._cuts).astype(int).T), self._cuts, mode="clip")
 
-    def correction(self, values: Array, record: Record, ratios: Array, counts: Array) -> Array:
+    def correction(self, values: Array, record: Traffic, ratios: Array, counts: Array) -> Array:
         """What to add to the log density `values`, under whose reciprocal the record was made.
 
         `ratios` are direct estimates of the correction, from `counts` independent draws in each cell.

@@ -27,6 +27,8 @@ LEADING_CANDIDATES = 64
 
 
 class Entries(Protocol):
+    """A vector of independent entries, and some sums over them."""
+
     dual: Dual
     size: int
 
@@ -90,15 +92,15 @@ def _attempt(
     (rows, count), size, candidates = sums.shape, entries.size, _candidates(entries.size)
     every, movable = np.arange(rows), np.arange(size)
 
-    def whitened(terms: Array) -> Array:
+    def whiten(terms: Array) -> Array:
         terms = terms.reshape(rows, -1, count) - sums[:, None] / size
         return (terms @ np.swapaxes(root, 1, 2)).reshape(rows, candidates, -1, count)
 
     x = entries.dual.measure.draw(multipliers, every.repeat(candidates), rng)
-    x, terms = x.reshape(rows, candidates, size), whitened(entries.terms(x))
+    x, terms = x.reshape(rows, candidates, size), whiten(entries.terms(x))
     if tolerance.any() and (leader := _leader(terms)) is not None:
         own, own_terms = entries.entry(leader, multipliers, candidates * LEADING_CANDIDATES, rng)
-        movable, own_terms = np.delete(movable, leader), whitened(own_terms)
+        movable, own_terms = np.delete(movable, leader), whiten(own_terms)
         gaps = own_terms + terms[:, :, movable].sum(axis=2, keepdims=True)
         best = (gaps**2).sum(axis=3).reshape(rows, -1).argmin(axis=1)
         for array, more in ((x, own.reshape(rows, -1)), (terms, own_terms.reshape(rows, -1, count))):

@@ -81,7 +81,7 @@ class Patched:
 
 
 @dataclass(frozen=True)
-class Term:
+class CountTerm:
     """Independent copies of a count from 0 up."""
 
     steps: Array
@@ -93,11 +93,12 @@ class Term:
     def stride(self) -> int:
         return max(int(np.gcd.reduce(self.steps)), 1)
 
-    def reversed(self) -> "Term":
-        return Term(self.steps.max() - self.steps, self.log_masses, self.copies)
+    def mirror(self) -> "CountTerm":
+        """The same count, measured down from its greatest value."""
+        return CountTerm(self.steps.max() - self.steps, self.log_masses, self.copies)
 
 
-def _convolved(a: Array, b: Array, length: int, stride: int = 1) -> Array:
+def _convolve(a: Array, b: Array, length: int, stride: int = 1) -> Array:
     """With the values of `a` so many apart. In logarithms, since the tails are beyond floating point."""
     result = np.full(min(stride * (len(a) - 1) + len(b), length), -np.inf)
     if len(b) < len(a):
@@ -111,7 +112,7 @@ def _convolved(a: Array, b: Array, length: int, stride: int = 1) -> Array:
     return result
 
 
-def work_of(terms: Sequence[Term], length: int) -> float:
+def work_of(terms: Sequence[CountTerm], length: int) -> float:
     """About how many additions `sum_of` takes."""
     work, reached = 0.0, 1.0
     for term in terms:
@@ -121,7 +122,7 @@ def work_of(terms: Sequence[Term], length: int) -> float:
     return work
 
 
-def sum_of(terms: Sequence[Term], length: int) -> Array:
+def sum_of(terms: Sequence[CountTerm], length: int) -> Array:
     """The first log masses of the terms' sum, from 0 up."""
     result = np.zeros(1)
     for term in terms:
@@ -131,14 +132,14 @@ def sum_of(terms: Sequence[Term], length: int) -> Array:
         np.logaddexp.at(power, term.steps[kept] // stride, term.log_masses[kept])
         while copies:
             if copies % 2:
-                own = _convolved(own, power, most)
+                own = _convolve(own, power, most)
             if copies := copies // 2:
-                power = _convolved(power, power, most)
-        result = _convolved(own, result, length, stride)
+                power = _convolve(power, power, most)
+        result = _convolve(own, result, length, stride)
     return result
 
 
-def tilted_sum(terms: Sequence[Term], multiplier: float, values: Array, period: int) -> Array:
+def tilted_sum(terms: Sequence[CountTerm], multiplier: float, values: Array, period: int) -> Array:
     """The log masses of the terms' sum at values near its mean under a tilt, by Fourier's transform.
 
     The `period` must be many standard deviations of the tilted sum.
@@ -156,7 +157,7 @@ def tilted_sum(terms: Sequence[Term], multiplier: float, values: Array, period: 
 class Splits:
     """Exact draws of single terms, given that their sum is some value below `length`."""
 
-    def __init__(self, terms: Sequence[Term], length: int) -> None:
+    def __init__(self, terms: Sequence[CountTerm], length: int) -> None:
         self._terms, self.length = terms, length
         self._kept = [np.flatnonzero(term.steps < length) for term in terms]
         self.work = float(length) * sum(map(len, self._kept))

@@ -67,10 +67,10 @@ class Cumulative:
         exists = np.isfinite(self.dual.moments(multipliers).cumulants[0])
         result = np.select([exists & (levels == 0), exists & (levels == 1)], self.ends, np.nan)
         if (inner := exists & (levels > 0) & (levels < 1)).any():
-            result[inner] = self._solved(multipliers[inner], levels[inner])
+            result[inner] = self._solve(multipliers[inner], levels[inner])
         return result
 
-    def _solved(self, multipliers: Array, levels: Array) -> Array:
+    def _solve(self, multipliers: Array, levels: Array) -> Array:
         """Newton's method on the log of the smaller tail, within a bracket that bisection falls back on."""
         distinct, which = np.unique(multipliers, axis=0, return_inverse=True)
         x, is_upper = self.dual.measure.centre(distinct)[which.ravel()].astype(float), levels > 0.5

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import interpolate
 
 from pymc_razor.array_types import Array
+from pymc_razor.numerics.core.bisection import bisect
 from pymc_razor.numerics.exponential_family.measure import EPSILON, Measure, Moments, chunks, spectrum, whitener
 
 # Beyond this error in ln Z, the multipliers count as ones at which it is not known.
@@ -37,7 +38,7 @@ def _candidates(count: int) -> Array:
     return np.vstack([simple, patterns, 4 * simple[1:], sizes * rng.choice([-1, -1, 0, 1], sizes.shape)])
 
 
-def _barred(moments: Moments, multipliers: Array, weights: Array) -> Moments:
+def _add_barrier(moments: Moments, multipliers: Array, weights: Array) -> Moments:
     """With -weights . ln |multipliers| added to ln Z, in place."""
     log_z, mean, covariance = moments.cumulants
     for k in np.flatnonzero(weights):
@@ -67,7 +68,10 @@ class _Face:
 
 
 class Dual:
-    """A measure's cumulants for any multipliers, and the multipliers for any means."""
+    """The two-way map between the multipliers of a canonical family and the means of its features.
+
+    `moments` goes one way, by summing or integrating over the measure, and `solve` goes back.
+    """
 
     def __init__(self, measure: Measure) -> None:
         self.measure, self.count = measure, measure.count
@@ -78,11 +82,11 @@ class Dual:
         key, (last_key, last) = multipliers.tobytes(), self._last
         if key == last_key and last is not None and len(last.cumulants) > order:
             return last
-        result = self._computed(multipliers, max(order, 2))
+        result = self._compute(multipliers, max(order, 2))
         self._last = key, result
         return result
 
-    def _computed(self, multipliers: Array, order: int) -> Moments:
+    def _compute(self, multipliers: Array, order: int) -> Moments:
         result = Moments.unknown(len(multipliers), self.count, order)
         if (finite := np.isfinite(multipliers).all(axis=1)).any():
             result.put(finite, self.measure.moments(multipliers[finite], order))
@@ -97,7 +101,7 @@ class Dual:
         candidates, kept = _candidates(self.count), np.zeros(0, int)
         found = Moments.unknown(len(candidates), self.count, 2)
         for some in chunks(len(candidates), self.measure.starts):
-            found.put(some, self._computed(candidates[some], 2))
+            found.put(some, self._compute(candidates[some], 2))
             kept = np.flatnonzero(np.isfinite(found.cumulants[2]).all(axis=(1, 2)))
             if len(kept) >= self.measure.starts:
                 break
@@ -105,11 +109,7 @@ class Dual:
 
     def edge(self, inside: Array, outside: Array) -> Array:
         """The multipliers between these two at which Z begins to diverge."""
-        for _ in range(60):
-            middle = (inside + outside) / 2
-            diverges = self._computed(middle[None], 2).cumulants[0][0] == np.inf
-            inside, outside = (inside, middle) if diverges else (middle, outside)
-        return outside
+        return bisect(lambda x: self._compute(x[None], 2).cumulants[0] != np.inf, inside, outside, 60)[1]
 
     def dependence(self) -> Array | None:
         """The coefficients of a combination of the features that is constant, if there is one."""
@@ -137,17 +137,19 @@ class Dual:
         return multipliers[rows], found.take(rows)
 
     @cached_property
-    def _inverse(self) -> interpolate.CubicHermiteSpline | None:
-        """With one feature, the multiplier as a function of the mean through the anchors."""
+    def _guide(self) -> tuple[Array, Array, Array]:
+        """With one feature: the anchors' means in order, their multipliers, and the slopes of one in the other."""
         multipliers, found = self._regular
         means, first = np.unique(found.cumulants[1][:, 0], return_index=True)
-        if self.count > 1 or len(means) < 2:
+        return means, multipliers[first, 0], 1 / found.cumulants[2][first, 0, 0]
+
+    @cached_property
+    def _inverse(self) -> interpolate.CubicHermiteSpline | None:
+        """The multiplier as a smooth function of the mean, through those anchors."""
+        if self.count > 1 or len(self._guide[0]) < 2:
             return None
-        slopes = 1 / found.cumulants[2][first, 0, 0]
-        steady = slopes < 1e100
-        return interpolate.CubicHermiteSpline(
-            means[steady], multipliers[first[steady], 0], slopes[steady], extrapolate=False
-        )
+        steady = self._guide[2] < 1e100
+        return interpolate.CubicHermiteSpline(*(column[steady] for column in self._guide), extrapolate=False)
 
     def solve(self, means: Array) -> Array:
         """The multipliers for each row of means, or NaN where there are none."""
@@ -180,10 +182,10 @@ class Dual:
         """Solutions for the free features' means that happen to give the others theirs."""
         multipliers = np.zeros(target.shape)
         multipliers[:, free] = face.solve(target[:, free])
-        _, mean, covariance = self._computed(multipliers, 2).cumulants
+        _, mean, covariance = self._compute(multipliers, 2).cumulants
         miss = np.einsum("rij,rj->ri", whitener(covariance)[0], target - mean)
         multipliers[~(np.linalg.norm(miss, axis=1) < ON_FACE)] = np.nan
-        return multipliers, self._computed(multipliers, 2)
+        return multipliers, self._compute(multipliers, 2)
 
     @cached_property
     def _walls(self) -> Array:
@@ -195,11 +197,11 @@ class Dual:
         """An interior-point method, for solves that crawl along a wall beyond which a second mode takes over."""
         result, at_result = np.full(target.shape, np.nan), Moments.unknown(len(target), self.count, 2)
         anchors, at_anchors = self._regular
-        log_densities = _barred(at_anchors.take(np.arange(len(anchors))), anchors, self._walls).cumulants[0]
+        log_densities = _add_barrier(at_anchors.take(np.arange(len(anchors))), anchors, self._walls).cumulants[0]
         rows, multipliers = np.arange(len(target)), anchors[np.argmin(log_densities - target @ anchors.T, axis=1)]
         for weight in BARRIERS:
             barrier = weight * self._walls
-            at = _barred(self._computed(multipliers, 2), multipliers, barrier)
+            at = _add_barrier(self._compute(multipliers, 2), multipliers, barrier)
             multipliers, at = self._newton(target[rows], multipliers, at, barrier)
             solved = np.isfinite(multipliers[:, 0])
             if not solved.any():
@@ -242,9 +244,9 @@ class Dual:
                 break
             rows, log_z, gain, matrix = (a[going] for a in (rows, log_z, gain, matrix))
             change = length[rows, None] * steps[rows]
-            trial = self._computed(multipliers[rows] + change, 2)
+            trial = self._compute(multipliers[rows] + change, 2)
             if barrier is not None:
-                trial = _barred(trial, multipliers[rows] + change, barrier)
+                trial = _add_barrier(trial, multipliers[rows] + change, barrier)
             fall = log_z - trial.cumulants[0] + (change * target[rows]).sum(axis=1)
             slack = 4 * (at.error[rows] + trial.error + EPSILON * (1 + np.abs(log_z)))
             better = (fall > 1e-4 * gain - slack) & np.isfinite(whitener(trial.cumulants[2])[1])
@@ -257,11 +259,11 @@ class Dual:
             blocked = (trial.cumulants[0] == np.inf) & ~deflected[rows]
             if blocked.any():
                 own = rows[blocked]
-                turned, helps = self._deflected(multipliers[own], steps[own], matrix[blocked])
+                turned, helps = self._deflect(multipliers[own], steps[own], matrix[blocked])
                 steps[own[helps]], length[own[helps]], deflected[own] = turned[helps], 1, True
         return result, at_result
 
-    def _deflected(self, multipliers: Array, steps: Array, matrix: Array) -> tuple[Array, Array]:
+    def _deflect(self, multipliers: Array, steps: Array, matrix: Array) -> tuple[Array, Array]:
         """Newton's steps when a multiplier that must keep its sign may only shrink, and whether there is one.
 
         Z often diverges because a leading multiplier has crossed zero. Shortening the whole step would then
@@ -272,7 +274,7 @@ class Dual:
         # Zero is a wall only if Z diverges just beyond it.
         beyond = multipliers[row]
         beyond[np.arange(len(row)), k] = JUST_BEYOND * (multipliers + steps)[row, k]
-        is_wall = self._computed(beyond, 2).cumulants[0] == np.inf
+        is_wall = self._compute(beyond, 2).cumulants[0] == np.inf
         crossing[row, k] = np.where(is_wall, np.abs(multipliers / steps)[row, k], np.inf)
         first = np.argmin(np.nan_to_num(crossing, nan=np.inf, posinf=np.inf), axis=1)
         column = np.einsum("rij,ri->rj", matrix, matrix[rows, :, first])

@@ -15,7 +15,7 @@ def _where_finite(cumulants: list[Array], converges: Array, error: Array) -> Mom
     return Moments(cumulants, error)
 
 
-class Exponential:
+class ExponentialMeasure:
     """The feature x on a flat base over (0, inf)."""
 
     count, starts = 1, 64
@@ -33,7 +33,7 @@ class Exponential:
         return -1 / multipliers[:, 0]
 
 
-class Normal:
+class NormalMeasure:
     """The features x and x^2 on a flat base over the line."""
 
     count, starts = 2, 512

@@ -13,7 +13,7 @@ from scipy import sparse
 from pymc_razor.array_types import Array
 from pymc_razor.numerics.core.target import resample
 from pymc_razor.numerics.exponential_family.axes import Surface, Tabulated, places
-from pymc_razor.numerics.exponential_family.cells import Cells, Record
+from pymc_razor.numerics.exponential_family.cells import StatisticGrid, Traffic
 from pymc_razor.numerics.exponential_family.statistic_mcmc import Chains, Walk
 
 PRECISION = 0.01
@@ -34,7 +34,7 @@ POOL = 2**21
 class LocalError:
     """The standard error of the log density at rows of statistics. Beyond the cells it is the largest in any."""
 
-    cells: Cells
+    cells: StatisticGrid
     errors: Array
 
     def __call__(self, t: Array) -> Array:
@@ -42,18 +42,22 @@ class LocalError:
 
 
 @dataclass(frozen=True)
-class Estimate:
+class SampledDensity:
+    """The density of the statistics as sampling found it, and states of the chains from all over their range."""
+
     log_density: Tabulated
     error: float
     """Of the log density: the root mean square over the target."""
-    error_at: "LocalError"
+    error_at: LocalError
     unreached: float
     """The share of the target in cells that no chain entered."""
     states: Array
 
 
 class _Run:
-    def __init__(self, walk: Walk, cells: Cells, starts: Array, base: Array, rng: np.random.Generator) -> None:
+    """The chains, and the current estimate of the log density in each cell."""
+
+    def __init__(self, walk: Walk, cells: StatisticGrid, starts: Array, base: Array, rng: np.random.Generator) -> None:
         self.walk, self.cells, self.rng = walk, cells, rng
         self.values = np.zeros(cells.size)
         own = cells.of(base)
@@ -61,7 +65,7 @@ class _Run:
         starts = starts[cells.of(walk.columns(starts)[:, 1:]) < cells.size]
         self.u = starts[rng.integers(len(starts), size=CHAINS[len(cells.axes)])]
         self.pool: list[Array] = []
-        self.values += self.correction([Record(np.zeros(cells.size), sparse.csr_array((cells.size,) * 2))])
+        self.values += self.correction([Traffic(np.zeros(cells.size), sparse.csr_array((cells.size,) * 2))])
 
     def surface(self, values: Array) -> Surface:
         return Surface(self.cells.knots, values.reshape(self.cells.shape))
@@ -76,7 +80,7 @@ class _Run:
 
         return log_weight
 
-    def correction(self, records: Sequence[Record], left_out: int = -1) -> Array:
+    def correction(self, records: Sequence[Traffic], left_out: int = -1) -> Array:
         """From the records, and from the base's own draws less those of one replica."""
         kept = np.arange(len(self._own)) % REPLICAS != left_out
         own, size = self._own[kept], self.cells.size
@@ -86,15 +90,11 @@ class _Run:
             self.values, sum(records[1:], records[0]), ratios, np.bincount(own, minlength=size)
         )
 
-    def records(self, steps: int) -> list[Record]:
+    def records(self, steps: int) -> list[Traffic]:
         """Move the chains, and keep a record for each replica."""
         chains, size = Chains(self.walk, self.u, self._log_weight()), self.cells.size
         offsets = np.arange(len(self.u)) * REPLICAS // len(self.u) * size
-        here, there, chances = (
-            np.empty((steps, len(self.u)), int),
-            np.empty((steps, len(self.u)), int),
-            np.empty((steps, len(self.u))),
-        )
+        (here, there), chances = np.empty((2, steps, len(self.u)), int), np.empty((steps, len(self.u)))
         self.visits_within = np.zeros((REPLICAS, size, self.cells.parts))
         for step in range(steps):
             here[step] = self.cells.of(chains.t)
@@ -109,7 +109,7 @@ class _Run:
         here += offsets
         visits = np.bincount(here.ravel(), minlength=REPLICAS * size).reshape(REPLICAS, size)
         flows = sparse.csr_array((chances[crossing], (here[crossing], there[crossing])), (REPLICAS * size, size))
-        return [Record(visits[r].astype(float), flows[r * size : (r + 1) * size]) for r in range(REPLICAS)]
+        return [Traffic(visits[r].astype(float), flows[r * size : (r + 1) * size]) for r in range(REPLICAS)]
 
     def roughness(self) -> Array:
         """The squared error in each part of each cell that the grid is too coarse to mend, from the last records.
@@ -141,8 +141,8 @@ class _Run:
 
 
 def flat_histogram(
-    walk: Walk, cells: Cells, starts: Array, base: Array, target: Array, rng: np.random.Generator
-) -> Estimate:
+    walk: Walk, cells: StatisticGrid, starts: Array, base: Array, target: Array, rng: np.random.Generator
+) -> SampledDensity:
     """`starts` are states drawn from the base. `base` and `target` are draws of the statistics."""
     run = _Run(walk, cells, starts, base, rng)
     shares = np.bincount(cells.of(target), minlength=cells.size + 1)[:-1] / len(target)
@@ -175,4 +175,4 @@ def flat_histogram(
     local = np.sqrt(variances * (error / max(noise, 1e-300)) ** 2 + np.maximum(rough, 0))
     error = float(np.sqrt(error**2 + max(float(shares @ rough / shares.sum()), 0.0)))
     table = Tabulated(cells.axes, run.surface(run.values))
-    return Estimate(table, error, LocalError(cells, local), unreached, np.vstack(run.pool))
+    return SampledDensity(table, error, LocalError(cells, local), unreached, np.vstack(run.pool))

@@ -4,7 +4,6 @@ The intervals are fixed in advance and filled when first needed, so no result de
 """
 
 import math
-from functools import cached_property
 
 import numpy as np
 from numpy.polynomial import chebyshev
@@ -22,7 +21,10 @@ MOST_HALVINGS, MOST_STEPS = 8, 8
 
 
 class Interpolated(Dual):
-    """For one feature. Batches, higher cumulants and places where no series converges go to the measure itself."""
+    """A `Dual` for one feature that answers single queries from series, which is far quicker than quadrature.
+
+    Batches, higher cumulants and places where no series converges go to the measure itself.
+    """
 
     def __init__(self, measure: Measure) -> None:
         super().__init__(measure)
@@ -30,7 +32,7 @@ class Interpolated(Dual):
 
     def _fit(self, start: float, width: float) -> tuple[Array | None, bool]:
         """The series on an interval if it converges, and whether one on a half could."""
-        found = self._computed(start + width * (1 + _NODES[:, None]) / 2, 2)
+        found = self._compute(start + width * (1 + _NODES[:, None]) / 2, 2)
         log_z, mean, variance = (cumulant.ravel() for cumulant in found.cumulants)
         series = _TO_COEFFICIENTS @ np.c_[log_z, mean, np.log(variance), np.full(len(mean), found.error.max())]
         units = np.array([1, np.minimum(np.sqrt(variance.min()), np.abs(mean).max()), 1])
@@ -59,15 +61,8 @@ class Interpolated(Dual):
             return super().moments(multipliers, order)
         return Moments([found[:1], found[None, 1:2], np.exp(found[None, None, 2:3])], found[3:])
 
-    @cached_property
-    def _guide(self) -> tuple[Array, Array]:
-        """The anchors' means in order, and their multipliers."""
-        multipliers, found = self._regular
-        means, first = np.unique(found.cumulants[1][:, 0], return_index=True)
-        return means, multipliers[first, 0]
-
     def solve(self, means: Array) -> Array:
-        known, multipliers = self._guide
+        known, multipliers, _ = self._guide
         if len(means) == 1 and len(known) and known[0] < (target := float(means[0, 0])) < known[-1]:
             multiplier = float(np.interp(target, known, multipliers))
             for _ in range(MOST_STEPS):
@@ -75,8 +70,7 @@ class Interpolated(Dual):
                     break
                 miss, variance = target - float(found[1]), math.exp(found[2])
                 multiplier += miss / variance
-                if abs(miss) < TOLERANCE * min(math.sqrt(variance), abs(multiplier) * variance) + 8 * EPSILON * abs(
-                    target
-                ):
+                allowed = TOLERANCE * min(math.sqrt(variance), abs(multiplier) * variance)
+                if abs(miss) < allowed + 8 * EPSILON * abs(target):
                     return np.array([[multiplier]])
         return super().solve(means)

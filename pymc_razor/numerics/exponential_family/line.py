@@ -8,15 +8,17 @@ peak. The result for a row depends on that row alone.
 import copy
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from pymc_razor.array_types import Array
+from pymc_razor.numerics.core.records import ParallelArrays
 from pymc_razor.numerics.exponential_family.measure import EPSILON, Moments, chunks, cumulants_of, pick
-from pymc_razor.numerics.exponential_family.pieces import CHILDREN, NODES, Integers, Stretch, divided, rule
+from pymc_razor.numerics.exponential_family.pieces import CHILDREN, NODES, Integers, Segment, rule
+from pymc_razor.numerics.quadrature.rules import subdivide
 
 # On a panel's last Legendre coefficients, as a share of the whole. Its error is far less unless it has a kink.
 TOLERANCE = 1e-8
@@ -39,19 +41,9 @@ _growing = threading.Lock()
 
 
 @dataclass
-class _Arrays:
-    """Arrays with a common first axis."""
+class _Tree(ParallelArrays):
+    """Every panel that has been laid, with the base and the features at its nodes."""
 
-    def take(self, which: Array) -> Self:
-        return type(self)(*(getattr(self, field.name)[which] for field in fields(self)))
-
-    @classmethod
-    def joined(cls, parts: Sequence[Self]) -> Self:
-        return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
-
-
-@dataclass
-class _Panels(_Arrays):
     piece: Array
     edges: Array
     outcomes: Array
@@ -60,13 +52,13 @@ class _Panels(_Arrays):
     weights: Array
     blur: Array
     """The rounding of the nodes' places as a share of the width, or inf if the panel cannot be divided."""
-    guessed: Array
+    is_guess: Array
     child: Array
     """The first child, or -1."""
 
 
 @dataclass
-class _Cover(_Arrays):
+class _Cover(ParallelArrays):
     """Panels in use, each for one row."""
 
     row: Array
@@ -102,25 +94,25 @@ class Line:
 
     starts = 512
 
-    def __init__(self, pieces: Sequence[Stretch | Integers], marks: Array, is_rough: bool = False) -> None:
+    def __init__(self, pieces: Sequence[Segment | Integers], marks: Array, is_rough: bool = False) -> None:
         """`marks` are outcomes at which the integrand may have a spike.
 
         If it is rough, as k % 7 is, then a few integers say nothing of the others, so all that matter are summed.
         """
         self.pieces, self._is_rough = pieces, is_rough
-        self._roots = roots = _Panels.joined([self._laid(i, piece.roots(marks)) for i, piece in enumerate(pieces)])
-        self._tree = roots.take(np.arange(len(roots.piece)))
+        self._roots = roots = _Tree.join([self._lay(i, piece.roots(marks)) for i, piece in enumerate(pieces)])
+        self._tree = copy.deepcopy(roots)
         self.count = roots.features.shape[1]
         self._outermost = np.abs(roots.edges).max(axis=1) >= 1e7
-        self._outermost &= np.array([isinstance(piece, Stretch) for piece in pieces])[roots.piece]
+        self._outermost &= np.array([isinstance(piece, Segment) for piece in pieces])[roots.piece]
         self._by_node = roots.features.transpose(1, 0, 2).reshape(self.count, -1)
         # A panel with little mass may still matter to the covariance.
         self._leverage = 2 * np.log1p(np.abs(roots.features).max(axis=(1, 2)))
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_tree": self._roots.take(np.arange(len(self._roots.piece)))}
+        return self.__dict__ | {"_tree": copy.deepcopy(self._roots)}
 
-    def _laid(self, index: int, edges: Array) -> _Panels:
+    def _lay(self, index: int, edges: Array) -> _Tree:
         piece = self.pieces[index]
         v, log_unit, lengths = piece.nodes(edges)
         outcomes, values = piece.at(v.ravel())
@@ -131,7 +123,7 @@ class Line:
         weights = np.array([rule(length)[1] for length in distinct])[which]
         if self._is_rough:
             weights[lengths > NODES, :, 1:] = weights[lengths > NODES, :, :1]
-        return _Panels(
+        return _Tree(
             piece=np.full(len(edges), index),
             edges=edges,
             outcomes=outcomes.reshape(v.shape)[:, 1:-1],
@@ -139,7 +131,7 @@ class Line:
             features=np.where(possible[:, None], values[..., 1:].transpose(0, 2, 1), 0),
             weights=weights,
             blur=np.where((lengths == NODES) | (blur > 0.01) & (lengths == 0), np.inf, blur * (lengths == 0)),
-            guessed=np.broadcast_to(piece.guessed(edges), (len(edges), values.shape[-1])),
+            is_guess=np.broadcast_to(piece.is_guess(edges), (len(edges), values.shape[-1])),
             child=np.full(len(edges), -1),
         )
 
@@ -149,13 +141,13 @@ class Line:
             new, parts, size = np.unique(new), [tree], len(tree.piece)
             for index in np.unique(tree.piece[new]):
                 own = new[tree.piece[new] == index]
-                parts.append(self._laid(index, divided(tree.edges[own])))
+                parts.append(self._lay(index, subdivide(tree.edges[own], CHILDREN)))
                 tree.child[own] = size + CHILDREN * np.arange(len(own))
                 size += CHILDREN * len(own)
-            self._tree = _Panels.joined(parts)
+            self._tree = _Tree.join(parts)
         return (self._tree.child[panels, None] + np.arange(CHILDREN)).ravel()
 
-    def _measured(self, multipliers: Array, row: Array, panel: Array, windows: Array | None) -> _Cover:
+    def _measure(self, multipliers: Array, row: Array, panel: Array, windows: Array | None) -> _Cover:
         features = self._tree.features[panel]
         log_densities = self._tree.base[panel] + np.einsum("pk,pkn->pn", multipliers[row], features)
         if windows is not None:
@@ -182,15 +174,15 @@ class Line:
         diverges = np.any(far >= highest - NEGLIGIBLE, axis=1) | (highest[:, 0] == np.inf)
         matters = (np.maximum(top, peak) + self._leverage >= highest - FORGOTTEN) & np.isfinite(highest)
         row, panel = np.nonzero(matters & ~diverges[:, None])
-        return self._measured(multipliers, row, panel, windows), diverges
+        return self._measure(multipliers, row, panel, windows), diverges
 
-    def _cover(self, multipliers: Array, windows: Array | None = None) -> tuple[_Cover, Array, Array, Array, _Panels]:
+    def _cover(self, multipliers: Array, windows: Array | None = None) -> tuple[_Cover, Array, Array, Array, _Tree]:
         """The converged panels in order of rows and their shares of Z, ln Z and its error, and the tree."""
         log_z, error = np.full((2, len(multipliers)), np.nan)
         squares, shares, finished = slice(1 + self.count, None), [], []
         with _growing:
             if len(self._tree.piece) > LARGEST_TREE:
-                self._tree = self._roots.take(np.arange(len(self._roots.piece)))
+                self._tree = copy.deepcopy(self._roots)
             cover, diverges = self._first_cover(multipliers, windows)
             for division in range(MOST_DIVISIONS + 1):
                 if not len(cover.row):
@@ -225,15 +217,15 @@ class Line:
                     break
                 again &= ~done[owner]
                 children = self._children(cover.panel[again])
-                new = self._measured(multipliers, cover.row[again].repeat(CHILDREN), children, windows)
+                new = self._measure(multipliers, cover.row[again].repeat(CHILDREN), children, windows)
                 staying = np.concatenate([np.flatnonzero(~done[owner] & ~again), len(again) + np.arange(len(children))])
-                cover = _Cover.joined([cover, new])
+                cover = _Cover.join([cover, new])
                 cover = cover.take(staying[np.argsort(cover.row[staying], kind="stable")])
             tree = self._tree
         log_z[diverges] = np.inf
         if not finished:
             return cover, np.zeros(0), log_z, error, tree
-        cover = _Cover.joined(finished)
+        cover = _Cover.join(finished)
         order = np.argsort(cover.row, kind="stable")
         return cover.take(order), np.concatenate(shares)[order], log_z, error, tree
 
@@ -262,11 +254,13 @@ class Line:
             weights = cover.values * tree.weights[cover.panel, :, 0] * scale[:, None]
             cumulants = cumulants_of(weights, tree.features[cover.panel, :, 1:-1], cover.row, order)
             rows, firsts = np.unique(cover.row, return_index=True)
-            if (guessed := tree.guessed[cover.panel]).any():
+            if (is_guess := tree.is_guess[cover.panel]).any():
                 # What lies beyond floating point leaves a moment unknown, and ln Z too if it enters the exponent.
                 parts = np.abs(cover.sums) * scale[:, None]
-                enters = guessed[:, :1] | np.any(guessed[:, 1:] & (multipliers[some][cover.row] != 0), axis=1)[:, None]
-                beyond = parts * np.c_[enters, guessed[:, 1:], guessed[:, 1:]]
+                enters = (
+                    is_guess[:, :1] | np.any(is_guess[:, 1:] & (multipliers[some][cover.row] != 0), axis=1)[:, None]
+                )
+                beyond = parts * np.c_[enters, is_guess[:, 1:], is_guess[:, 1:]]
                 lost = np.add.reduceat(beyond, firsts) > TOLERANCE * np.add.reduceat(parts, firsts)
                 result.cumulants[0][some.start + rows[lost[:, 0]]] = np.nan
                 cumulants[0][lost[:, 1 : 1 + self.count]] = np.nan
@@ -288,7 +282,7 @@ class Line:
                 waiting = np.flatnonzero(tree.piece[cover.panel[chosen]] == index)
                 edges = tree.edges[cover.panel]
                 ceiling = cover.top + np.log(ENVELOPE)
-                if isinstance(piece, Stretch):
+                if isinstance(piece, Segment):
                     ceiling -= np.log((edges[:, 1] - edges[:, 0]) / 2)
                 for _ in range(MOST_REJECTIONS):
                     if not waiting.size:
@@ -319,7 +313,7 @@ class Line:
     def ranges(self) -> Array:
         found = [piece.extremes() for piece in self.pieces]
         for index, piece in enumerate(self.pieces):
-            edges = divided(divided(self._roots.edges[self._roots.piece == index]))
+            edges = subdivide(self._roots.edges[self._roots.piece == index], CHILDREN**2)
             if isinstance(piece, Integers):
                 edges = np.floor(edges)
             for _ in range(MOST_DIVISIONS // 2):

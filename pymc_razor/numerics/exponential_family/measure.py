@@ -26,7 +26,7 @@ class Undefined(Exception):
 
 @dataclass(frozen=True)
 class Moments:
-    """A row for each row of multipliers."""
+    """The cumulants of the features, with a row for each row of multipliers."""
 
     cumulants: Sequence[Array]
     """By order: ln Z, the means, the covariance and so on. ln Z is inf if Z diverges, and NaN if it is not known."""
@@ -65,6 +65,11 @@ class Measure(Protocol):
 
     def centre(self, multipliers: Array) -> Array:
         """A typical outcome for each row."""
+
+
+def whole_line(count: int) -> Array:
+    """The ranges of so many quantities that have no known bounds."""
+    return np.array([[-np.inf], [np.inf]]).repeat(count, axis=1)
 
 
 def chunks(total: int, size: int) -> Iterator[slice]:
@@ -109,17 +114,9 @@ def rises(rays: Array, multipliers: Array) -> bool:
     `rays` holds columns, with shape (distances, directions, 1 + count).
     """
     log_densities = rays[..., 0] + rays[..., 1:] @ multipliers
-    last, every = (
-        len(log_densities) - 1 - np.argmax(log_densities[::-1] > -np.inf, axis=0),
-        np.arange(log_densities.shape[1]),
-    )
-    return bool(
-        np.any(
-            (last > 1)
-            & (log_densities[last, every] >= log_densities[last - 1, every])
-            & (log_densities[last, every] > -np.inf)
-        )
-    )
+    last = len(log_densities) - 1 - np.argmax(log_densities[::-1] > -np.inf, axis=0)
+    outer, inner = np.take_along_axis(log_densities, np.array([last, last - 1]), axis=0)
+    return bool(np.any((last > 1) & (outer >= inner) & (outer > -np.inf)))
 
 
 def spectrum(covariance: Array) -> tuple[Array, Array, Array]:

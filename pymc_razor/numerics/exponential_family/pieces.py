@@ -9,14 +9,15 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.polynomial import legendre
-from scipy import special
 
 from pymc_razor.array_types import Array
 from pymc_razor.numerics.exponential_family.measure import LARGEST_FEATURE, Columns, Undefined
+from pymc_razor.numerics.quadrature.maps import Interval
+from pymc_razor.numerics.quadrature.rules import lobatto_nodes, subdivide
 
 NODES = 16
 CHILDREN = 4
-LOBATTO = np.r_[-1, np.sort(legendre.Legendre.basis(NODES - 1).deriv().roots().real), 1]
+LOBATTO = lobatto_nodes(NODES)
 _WITH_GUARDS = np.r_[-1.06, LOBATTO, 1.06]
 # First panels in v, the log of the distance from an end. The last ones hold a tail as heavy as x^-1.00001.
 _EDGES = np.array([0, 1.5, 3, 4.5, 6, 8, 11, 15, 20, 28, 40, 60, 100, 200, 690, 5e3, 1e5, 1e7])
@@ -51,7 +52,7 @@ def rule(length: float) -> tuple[Array, Array]:
 
 @dataclass(frozen=True)
 class _End:
-    """How a stretch goes on beyond `limit`, where floating point gives out."""
+    """How a segment goes on beyond `limit`, where floating point gives out."""
 
     limit: float
     slopes: Array
@@ -60,7 +61,7 @@ class _End:
     """Which columns are linear in v, so that going on at that slope is exact."""
 
 
-class Stretch:
+class Segment(Interval):
     """An interval with at least one finite end, in a coordinate v that is the log of the distance near each."""
 
     def __init__(self, lower: float, upper: float, columns: Columns) -> None:
@@ -68,60 +69,45 @@ class Stretch:
         width = upper - lower
         near = [max(min(NEAREST * abs(end), 2.0**-20 * width), 1e-300) for end in (lower, upper)]
         far = 1e300
-        low = self.place(lower + near[0] if np.isfinite(lower) else upper - far)
-        high = self.place(upper - near[1] if np.isfinite(upper) else lower + far)
+        low = self.to_line(lower + near[0] if np.isfinite(lower) else upper - far)
+        high = self.to_line(upper - near[1] if np.isfinite(upper) else lower + far)
         v = np.linspace(low, high, int(2 * (high - low)) + 2)
-        values = columns(self.outcome(v))
+        values = columns(self.from_line(v))
         self.is_empty = not np.any(values[:, 0] > -np.inf)
         usable = np.abs(values[:, 1:]) < LARGEST_FEATURE
         # NaN far out is the difference of two overflows. Nearer in, the feature is not defined.
         spoilt = np.isnan(values[:, 1:]) & (np.abs(v) < 5)[:, None] | ~usable.any(axis=0)
         if (found := np.argwhere(spoilt & (values[:, :1] > -np.inf))).size:
             point, feature = found[np.abs(v[found[:, 0]]).argmin()]
-            raise Undefined(feature, float(self.outcome(v[point])))
+            raise Undefined(feature, float(self.from_line(v[point])))
         reached = v[usable.all(axis=1) & (values[:, 0] < np.inf)]
         low, high = (reached[0], reached[-1]) if len(reached) > 1 else (low, high)
         step = min(5.0, (high - low) / 8)
         self.ends = self._end(float(low), step), self._end(float(high), -step)
 
     def _end(self, limit: float, step: float) -> _End:
-        x = self.outcome(limit + step * np.arange(3))
-        outer, inner = np.diff(self._columns(x), axis=0) / np.diff(self.place(x))[:, None]
+        x = self.from_line(limit + step * np.arange(3))
+        outer, inner = np.diff(self._columns(x), axis=0) / np.diff(self.to_line(x))[:, None]
         slopes = np.where(np.isfinite(outer) & (np.abs(outer) > np.maximum(np.abs(inner) / 2, 1e-12)), outer, 0)
         return _End(limit, slopes, np.abs(outer - inner) < 1e-3 * np.abs(slopes))
-
-    def place(self, x: Array | float) -> Array:
-        below = np.log(np.subtract(x, self.lower)) if np.isfinite(self.lower) else 0
-        return np.asarray(below - (np.log(np.subtract(self.upper, x)) if np.isfinite(self.upper) else 0))
-
-    def outcome(self, v: Array) -> Array:
-        if np.isinf(self.upper):
-            return self.lower + np.exp(v)
-        if np.isinf(self.lower):
-            return self.upper - np.exp(-v)
-        distance = (self.upper - self.lower) * special.expit(-np.abs(v))
-        return np.where(v < 0, self.lower + distance, self.upper - distance)
 
     def at(self, v: Array) -> tuple[Array, Array]:
         """The outcomes, and their columns with the base's density in v."""
         low, high = self.ends
         inside = np.clip(v, low.limit, high.limit)
-        x = self.outcome(inside)
+        x = self.from_line(inside)
         values = self._columns(x)
         # x is rounded, which matters to a logarithm of its distance from an end.
-        rounding = inside - self.place(x)
+        rounding = inside - self.to_line(x)
         for end, side in (low, v < 0), (high, v >= 0):
             values += (side * (v - inside))[:, None] * end.slopes + (side * rounding)[:, None] * end.slopes * end.is_log
-        if np.isinf(self.lower) or np.isinf(self.upper):
-            values[:, 0] += v if np.isinf(self.upper) else -v
-        else:
-            values[:, 0] += np.log(self.upper - self.lower) - np.abs(v) - 2 * np.log1p(np.exp(-np.abs(v)))
+        values[:, 0] += self.log_slope(v)
         return x, values
 
     def roots(self, marks: Array) -> Array:
         """The first panels, with an edge at each mark so that a spike there is seen."""
-        inside = marks[(marks > self.lower) & (marks < self.upper)]
-        edges = np.unique(np.r_[-_EDGES, _EDGES, [end.limit for end in self.ends], self.place(inside)])
+        inside = marks[self.holds(marks)]
+        edges = np.unique(np.r_[-_EDGES, _EDGES, [end.limit for end in self.ends], self.to_line(inside)])
         return np.c_[edges[:-1], edges[1:]]
 
     def nodes(self, edges: Array) -> tuple[Array, Array, Array]:
@@ -129,7 +115,7 @@ class Stretch:
         half = (edges[:, 1] - edges[:, 0]) / 2
         return edges.mean(axis=1)[:, None] + half[:, None] * _WITH_GUARDS, np.log(half), np.zeros(len(edges))
 
-    def guessed(self, edges: Array) -> Array:
+    def is_guess(self, edges: Array) -> Array:
         """For each panel and column, whether it lies beyond a limit and is not known there."""
         low, high = self.ends
         beyond = (edges[:, 1:] <= low.limit, low), (edges[:, :1] >= high.limit, high)
@@ -148,7 +134,7 @@ class Stretch:
         return np.where(growth == 0, limits, np.copysign(np.inf, growth))[reached[:, 0] > -np.inf]
 
 
-class Tail(Stretch):
+class FarIntegers(Segment):
     """The integers beyond LARGEST_INTEGER on one side."""
 
     def __init__(self, side: int, columns: Columns) -> None:
@@ -198,7 +184,7 @@ class Integers:
             marked &= np.diff(panels)[:, 0] > NODES
             if not marked.any():
                 return panels[np.argsort(panels[:, 0])]
-            panels = np.vstack([panels[~marked], divided(panels[marked])])
+            panels = np.vstack([panels[~marked], subdivide(panels[marked], CHILDREN)])
 
     def nodes(self, edges: Array) -> tuple[Array, Array, Array]:
         lengths = edges[:, 1] - edges[:, 0]
@@ -206,7 +192,7 @@ class Integers:
         inner, guard = np.array([rule(length)[0] for length in distinct])[which], np.ceil(lengths / 32)
         return edges[:, :1] + np.c_[-guard, inner, lengths - 1 + guard], np.zeros(len(edges)), lengths
 
-    def guessed(self, edges: Array) -> Array:
+    def is_guess(self, edges: Array) -> Array:
         return np.zeros((len(edges), 1), bool)
 
     def between(self, edges: Array, levels: Array) -> Array:
@@ -215,9 +201,3 @@ class Integers:
     def extremes(self) -> Array:
         values = self.at(np.array([self.lower, self.upper]))[1]
         return values[values[:, 0] > -np.inf, 1:]
-
-
-def divided(edges: Array) -> Array:
-    """The children of each panel, in order."""
-    cuts = edges[:, :1] + np.diff(edges) * np.linspace(0, 1, CHILDREN + 1)
-    return np.stack([cuts[:, :-1], cuts[:, 1:]], axis=-1).reshape(-1, 2)

@@ -15,10 +15,9 @@ import numpy as np
 from scipy import linalg, special
 
 from pymc_razor.array_types import Array
-from pymc_razor.numerics.core.proposals import Student
+from pymc_razor.numerics.core.proposals import Student, log_shares
 from pymc_razor.numerics.core.target import Target
-from pymc_razor.numerics.curves.estimates import claimed
-from pymc_razor.numerics.curves.family import corner
+from pymc_razor.numerics.core.widths import corner
 from pymc_razor.numerics.exponential_family.measure import (
     EPSILON,
     LARGEST_FEATURE,
@@ -27,7 +26,9 @@ from pymc_razor.numerics.exponential_family.measure import (
     Undefined,
     cumulants_of,
     rises,
+    whole_line,
 )
+from pymc_razor.numerics.quadrature.rules import sinh_rule, tensor_grid
 from pymc_razor.numerics.search.modes import batched_bfgs, newton_refine
 from pymc_razor.numerics.search.scans import spikes
 
@@ -60,20 +61,21 @@ def _turn(dim: int) -> Array:
 def _lattice(dim: int, step: float, radius: float) -> tuple[Array, Array, Array]:
     """t, sinh t and the log of each node's volume."""
     line = step * np.arange(-int(radius / step), int(radius / step) + 1)
-    t = np.stack(np.meshgrid(*[line] * dim, indexing="ij"), axis=-1).reshape(-1, dim)
+    t = tensor_grid([line] * dim)
     t = t[(t**2).sum(axis=1) <= radius**2] @ _turn(dim)
-    return t, np.sinh(t), np.log(step * np.cosh(t)).sum(axis=1)
+    z, log_weights = sinh_rule(t, step)
+    return t, z, log_weights.sum(axis=1)
 
 
 def _cells(frame: Student, step: float, v: Array) -> tuple[Array, Array]:
     """The nodes at the corners of each point's cell, on a first axis, and the log of the cell's volume."""
     dim, t = v.shape[1], np.arcsinh(frame.whiten(v))
-    corners = np.floor(t @ _turn(dim).T / step) + np.indices([2] * dim).reshape(dim, -1).T[:, None]
+    corners = np.floor(t @ _turn(dim).T / step) + tensor_grid([[0, 1]] * dim)[:, None]
     nodes = frame.centre + np.sinh(step * corners @ _turn(dim)) @ frame.factor.T
-    return nodes, np.log(step * np.cosh(t)).sum(axis=1) + frame.log_det
+    return nodes, sinh_rule(t, step)[1].sum(axis=1) + frame.log_det
 
 
-def _widened(frame: Student, frames: Sequence[Student]) -> Student:
+def _widen(frame: Student, frames: Sequence[Student]) -> Student:
     """A spike takes a wide share of the slab that it stands on, so that the slab's lattice can see the hole."""
     slabs = [other for other in frames if other.log_det > frame.log_det + len(frame.centre)]
     is_spike = any(slab.squared_distance(frame.centre[None])[0] < 25 for slab in slabs)
@@ -81,7 +83,7 @@ def _widened(frame: Student, frames: Sequence[Student]) -> Student:
 
 
 @dataclass(frozen=True)
-class _Rule:
+class _Lattices:
     """The same lattice `t` in each frame, one frame after another."""
 
     frames: Sequence[Student]
@@ -106,10 +108,10 @@ class Space:
         if (found := np.argwhere(np.isnan(values[:, 1:]) & (values[:, :1] > -np.inf))).size:
             raise Undefined(found[0, 1], outcomes(v[found[:1, 0]])[0])
         self.count = values.shape[1] - 1
-        self.ranges = np.array([[-np.inf], [np.inf]]).repeat(self.count, axis=1)
+        self.ranges = whole_line(self.count)
         # Far points along the axes, the diagonals and many other directions, at which Z is seen to diverge.
         others = _lattice(self.dim, COARSEST, 2.0)[0]
-        directions = np.vstack([np.indices([3] * self.dim).reshape(self.dim, -1).T - 1.0, others])
+        directions = np.vstack([tensor_grid([[-1.0, 0, 1]] * self.dim), others])
         directions = directions[directions.any(axis=1)]
         directions /= np.abs(directions).max(axis=1, keepdims=True)
         far = start + np.multiply.outer(np.r_[np.geomspace(8, 128, 5), 1e4, 1e8, 1e16], directions)
@@ -132,11 +134,11 @@ class Space:
             return draws
         log_slope = stretch.target(Target(self.dim, lambda v: np.zeros(len(v)))).value
 
-        def stretched(z: Array) -> Array:
+        def columns_in_z(z: Array) -> Array:
             values = columns(stretch.backward(z))
             return np.c_[values[:, 0] + log_slope(z), values[:, 1:]]
 
-        self._columns, self.outcomes = stretched, lambda z: outcomes(stretch.backward(z))
+        self._columns, self.outcomes = columns_in_z, lambda z: outcomes(stretch.backward(z))
         self._start, self._probes = stretch.forward(self._start), stretch.forward(self._probes)
         return stretch.forward(draws)
 
@@ -146,16 +148,16 @@ class Space:
         values[spoilt] = np.r_[-np.inf, np.zeros(values.shape[1] - 1)]
         return values
 
-    def _heights(self, multipliers: Array, v: Array) -> tuple[Array, Array]:
+    def _log_integrand(self, multipliers: Array, v: Array) -> tuple[Array, Array]:
         values = self._usable(v)
         return values[:, 0] + values[:, 1:] @ multipliers, values[:, 1:]
 
     def _share(self, multipliers: Array, frames: Sequence[Student], own: int, v: Array) -> tuple[Array, Array]:
-        """The heights of one frame's share of the integrand, and the features."""
-        log_densities, features = self._heights(multipliers, v)
-        return log_densities + claimed(frames, v)[own] if len(frames) > 1 else log_densities, features
+        """The log of one frame's share of the integrand, and the features."""
+        log_densities, features = self._log_integrand(multipliers, v)
+        return log_densities + log_shares(frames, v)[own] if len(frames) > 1 else log_densities, features
 
-    def _rule(self, multipliers: Array, frames: Sequence[Student], step: float, radius: float) -> _Rule:
+    def _rule(self, multipliers: Array, frames: Sequence[Student], step: float, radius: float) -> _Lattices:
         t, z, log_volumes = _lattice(self.dim, step, radius)
         nodes = [frame.centre + z @ frame.factor.T for frame in frames]
         shares, features = zip(*(self._share(multipliers, frames, i, v) for i, v in enumerate(nodes)), strict=True)
@@ -164,15 +166,15 @@ class Space:
         )
         weights = np.exp(log_densities - log_densities.max())
         log_z = log_densities.max() + np.log(weights.sum())
-        return _Rule(frames, step, t, np.vstack(nodes), np.vstack(features), weights / weights.sum(), log_z)
+        return _Lattices(frames, step, t, np.vstack(nodes), np.vstack(features), weights / weights.sum(), log_z)
 
-    def _located(self, multipliers: Array) -> Student | None:
+    def _locate(self, multipliers: Array) -> Student | None:
         """The mean and a root of the covariance, by matching tempered weights until they need no tempering."""
         centre, root = self._start, np.eye(self.dim)
         _, z, log_volumes = _lattice(self.dim, COARSEST, RADII[0])
         untempered = 0
         for _ in range(MOST_RELOCATIONS):
-            log_densities = self._heights(multipliers, centre + z @ root.T)[0]
+            log_densities = self._log_integrand(multipliers, centre + z @ root.T)[0]
             if not np.isfinite(log_densities.max()):
                 return None
             for power in 0.25 ** np.arange(100):
@@ -194,21 +196,20 @@ class Space:
 
     def _is_hidden(self, target: Target, frames: Sequence[Student], v: Array) -> Array:
         """Which points are far higher than the nodes about them, or are high and beyond all the nodes."""
-        owners, around = claimed(frames, v).argmax(axis=0), np.empty((2**self.dim, *v.shape))
+        owners, around = log_shares(frames, v).argmax(axis=0), np.empty((2**self.dim, *v.shape))
         for i, frame in enumerate(frames):
             around[:, owners == i] = _cells(frame, COARSEST / REFINEMENT, v[owners == i])[0]
         log_densities = target.value(np.vstack([v, *around])).reshape(-1, len(v))
         radii = np.min([np.linalg.norm(np.arcsinh(frame.whiten(v)), axis=1) for frame in frames], axis=0)
         floor = target.value(np.array([frame.centre for frame in frames])).max() - NEGLIGIBLE
-        return (log_densities[0] > log_densities[1:].max(axis=0) + 1) | (radii > RADII[0] - 1) & (
-            log_densities[0] > floor
-        )
+        own, beside = log_densities[0], log_densities[1:].max(axis=0)
+        return (own > beside + 1) | (radii > RADII[0] - 1) & (own > floor)
 
     def _frames(self, multipliers: Array, probes: Array) -> list[Student]:
         """One for the bulk, and one for each peak that it misses and that a probe or a peak of the base leads to."""
-        if (bulk := self._located(multipliers)) is None:
+        if (bulk := self._locate(multipliers)) is None:
             return []
-        target, frames = Target(self.dim, lambda v: self._heights(multipliers, v)[0]), [bulk]
+        target, frames = Target(self.dim, lambda v: self._log_integrand(multipliers, v)[0]), [bulk]
         starts, scale = self._peaks, np.linalg.norm(bulk.factor, axis=1)
         for _ in range(MOST_FRAMES):
             probes = probes[self._is_hidden(target, frames, probes)]
@@ -219,8 +220,8 @@ class Space:
             tops, log_densities, _ = batched_bfgs(target, starts, scale)
             for top in tops[np.argsort(-log_densities)]:
                 if self._is_hidden(target, frames, top[None])[0]:
-                    rough = corner(target, top)
-                    shape = mode.shape if (mode := newton_refine(target, rough.centre, rough.factor)) else rough
+                    kinked = corner(target, top)
+                    shape = mode.shape if (mode := newton_refine(target, kinked.centre, kinked.factor)) else kinked
                     frames.append(Student(shape.centre, shape.factor, DOF))
             starts = starts[:0]
             if len(frames) == before or not len(probes):
@@ -228,15 +229,15 @@ class Space:
         # That drops the first frame too, if it lies in a deep valley between the others.
         masses = target.value(np.array([frame.centre for frame in frames])) + [frame.log_det for frame in frames]
         frames = [frame for frame, mass in zip(frames, masses, strict=True) if not mass < masses.max() - NEGLIGIBLE]
-        return [_widened(frame, frames) for frame in frames] if len(frames) <= MOST_FRAMES else []
+        return [_widen(frame, frames) for frame in frames] if len(frames) <= MOST_FRAMES else []
 
-    def _unseen(self, multipliers: Array, rule: _Rule) -> float:
+    def _unseen(self, multipliers: Array, rule: _Lattices) -> float:
         """The mass of the cells in which another frame leaves a peak or a hole that their corners do not show."""
         unseen = 0.0
         for (i, frame), (j, other) in itertools.permutations(enumerate(rule.frames), 2):
             around, log_volume = _cells(frame, rule.step, other.centre[None])
             v = np.vstack([other.centre, *around])
-            log_densities, claims = self._share(multipliers, rule.frames, i, v)[0], np.exp(claimed(rule.frames, v))
+            log_densities, claims = self._share(multipliers, rule.frames, i, v)[0], np.exp(log_shares(rule.frames, v))
             cell = np.exp(log_densities + log_volume - rule.log_z)
             if log_densities[0] > log_densities[1:].max() + 1:
                 unseen += min(cell[0], 3 * claims[i, 0])
@@ -244,7 +245,7 @@ class Space:
                 unseen += cell[1:].max() * min(1, 4 * claims[j, 1:].max() ** (self.dim / (self.dim + SPIKE_DOF)))
         return unseen
 
-    def rule(self, multipliers: Array) -> tuple[_Rule | None, float]:
+    def rule(self, multipliers: Array) -> tuple[_Lattices | None, float]:
         """The finest rule that is needed and its error. Without a rule, ln Z in place of the error."""
         if rises(self._far, multipliers):
             return None, np.inf
@@ -305,7 +306,7 @@ class Space:
 
     def _highest(self, multipliers: Array) -> Array:
         centres = np.array([frame.centre for frame in self._frames(multipliers, self._probes)] or [self._start])
-        return centres[self._heights(multipliers, centres)[0].argmax()]
+        return centres[self._log_integrand(multipliers, centres)[0].argmax()]
 
     def centre(self, multipliers: Array) -> Array:
         return self.outcomes(np.array([self._highest(row) for row in multipliers]))

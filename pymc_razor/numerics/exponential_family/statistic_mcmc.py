@@ -15,7 +15,7 @@ CORNERS = (36.0, 300.0, 1e12)
 
 @dataclass(frozen=True)
 class Walk:
-    """States are rows of unconstrained coordinates, or of whole numbers."""
+    """The moves of a chain on a base. Its states are rows of unconstrained coordinates, or of whole numbers."""
 
     columns: Columns
     """The base's log density in these coordinates, and then the statistics."""
@@ -39,7 +39,7 @@ class Walk:
         length = self.ends[1] - self.ends[0] + 1
         return np.where(np.isfinite(length), self.ends[0] + (new - self.ends[0]) % length, new)
 
-    def proposed(self, u: Array, rng: np.random.Generator, boldness: float = 1.0) -> tuple[Array, Array | float]:
+    def propose(self, u: Array, rng: np.random.Generator, boldness: float = 1.0) -> tuple[Array, Array | float]:
         """New states, and the log Jacobian of the move. Steps are of all sizes, so nothing needs tuning."""
         if self.ends is not None:
             return self._discrete(u, rng), 0.0
@@ -88,7 +88,7 @@ class Walk:
             best = np.argsort(log_densities)[-CLIMBERS:]
             u, log_densities = starts[best], log_densities[best]
             for step in range(CLIMBING_STEPS):
-                new = self.proposed(u, rng, 10.0 ** (1 - step % 4))[0]
+                new = self.propose(u, rng, 10.0 ** (1 - step % 4))[0]
                 tried = sign * statistics(new)[:, k]
                 better = tried >= log_densities
                 u[better], log_densities[better] = new[better], tried[better]
@@ -101,7 +101,7 @@ class Chains:
 
     def __init__(self, walk: Walk, u: Array, log_weight: Callable[[Array], Array]) -> None:
         self.walk, self.u, self._log_weight = walk, u.copy(), log_weight
-        self.t, self._heights = self._at(u)
+        self.t, self._log_densities = self._at(u)
 
     def _at(self, u: Array) -> tuple[Array, Array]:
         values = self.walk.columns(u)
@@ -110,11 +110,11 @@ class Chains:
 
     def step(self, rng: np.random.Generator) -> tuple[Array, Array]:
         """Move each chain once. Returns the statistics that were proposed, and the chances of acceptance."""
-        u, log_jacobian = self.walk.proposed(self.u, rng)
+        u, log_jacobian = self.walk.propose(self.u, rng)
         t, log_densities = self._at(u)
         chances = np.where(
-            log_densities > -np.inf, np.exp(np.minimum(log_densities - self._heights + log_jacobian, 0)), 0
+            log_densities > -np.inf, np.exp(np.minimum(log_densities - self._log_densities + log_jacobian, 0)), 0
         )
         moved = np.flatnonzero(rng.random(len(u)) < chances)
-        self.u[moved], self.t[moved], self._heights[moved] = u[moved], t[moved], log_densities[moved]
+        self.u[moved], self.t[moved], self._log_densities[moved] = u[moved], t[moved], log_densities[moved]
         return t, chances

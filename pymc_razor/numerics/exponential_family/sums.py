@@ -11,7 +11,7 @@ from pymc_razor.numerics.exponential_family.measure import Measure, Moments
 
 
 @dataclass(frozen=True)
-class Part:
+class EntryGroup:
     """The entries that share a base and the functions of which their terms are linear combinations."""
 
     measure: Measure
@@ -33,7 +33,7 @@ class Part:
 class Sums:
     """Cumulants add over independent entries. Outcomes are raveled."""
 
-    def __init__(self, parts: Sequence[Part], offset: Array) -> None:
+    def __init__(self, parts: Sequence[EntryGroup], offset: Array) -> None:
         self.parts, self.offset, self.count = parts, offset, len(offset)
         self.size = sum(len(part.entries) for part in parts)
         self.starts = max(8, min(part.measure.starts for part in parts) // sum(len(p.loadings) for p in parts))

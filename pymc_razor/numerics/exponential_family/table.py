@@ -13,6 +13,7 @@ from pymc_razor.numerics.exponential_family.measure import (
     cumulants_of,
     pick,
     rises,
+    whole_line,
 )
 
 # Entries of the largest array in one pass.
@@ -106,7 +107,7 @@ class Growing:
         self._boxes, self._rays = boxes, rays
         self._tables: dict[int, tuple[Table, Table]] = {}
         self.count = self._table(0)[0].count
-        self.ranges = np.array([[-np.inf], [np.inf]]).repeat(self.count, axis=1)
+        self.ranges = whole_line(self.count)
 
     def _table(self, level: int) -> tuple[Table, Table]:
         if level not in self._tables:

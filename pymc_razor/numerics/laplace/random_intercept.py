@@ -4,25 +4,23 @@ The group's likelihood depends on the intercept tau * e only through the total c
 over e is done once for each total, on nodes that follow its own peak.
 """
 
-import itertools
-
 import numpy as np
 from scipy import special
 
 from pymc_razor.array_types import Array
 from pymc_razor.numerics.core.bisection import bisect
 from pymc_razor.numerics.core.target import log_sum_exp
-from pymc_razor.numerics.quadrature.expectation import Family, Moments, moments
+from pymc_razor.numerics.quadrature.expectation import ScoredFamily, ScoreMoments, moments
+from pymc_razor.numerics.quadrature.rules import sinh_rule, tensor_grid
 
-# e = peak + width sinh(t) on these t. They resolve the wall that a total of zero makes up to tau = 15.
-_T = np.arange(-4, 4.01, 0.125)
-_OFFSETS, _LOG_STEPS = np.sinh(_T), np.log(0.125 * np.cosh(_T) / np.sqrt(2 * np.pi))
+# e = peak + width sinh(t) for even steps of t. They resolve the wall that a total of zero makes up to tau = 15.
+_OFFSETS, _LOG_STEPS = sinh_rule(np.arange(-4, 4.01, 0.125), 0.125 / np.sqrt(2 * np.pi))
 BISECTIONS = 36
 # Numbers in the arrays of one call.
 CHUNK = 2**18
 
 
-def _averaged(log_likelihood: Array, e: Array, width: Array) -> tuple[Array, Array]:
+def _mean_over_intercept(log_likelihood: Array, e: Array, width: Array) -> tuple[Array, Array]:
     """The log of the mean over e ~ N(0, 1), and each node's posterior weight."""
     joint = log_likelihood - e**2 / 2 + _LOG_STEPS + np.log(width)[..., None]
     total = log_sum_exp(joint, axis=-1)
@@ -45,24 +43,26 @@ def _poisson(a: Array, y: Array) -> tuple[Array, Array]:
         -np.log(2 * np.pi * count) / 2 - 1 / (12 * count),
         y * np.log(count) - y - special.gammaln(y + 1),
     )
-    log_mass, weights = _averaged(y[..., None] * excess - surplus, e, width)
+    log_mass, weights = _mean_over_intercept(y[..., None] * excess - surplus, e, width)
     # Each form of the scores is exact. The first cancels where the data fix e, and the second where they do not.
     from_data = [-(weights * surplus).sum(axis=-1), -(weights * surplus * e).sum(axis=-1)]
     from_prior = [(weights * e).sum(axis=-1) / tau, (weights * (e**2 - 1)).sum(axis=-1) / tau]
     return log_mass + stirling, np.where(omega > 1, from_prior, from_data)
 
 
-def poisson_moments(a: Array) -> Moments:
+def poisson_moments(a: Array) -> ScoreMoments:
     """For rows of (log rate of the total, tau)."""
 
     def layout(a: Array) -> tuple[Array, Array, Array, Array]:
         return np.zeros(len(a)), np.full(len(a), np.inf), np.empty((len(a), 0)), np.exp(a[:, :1])
 
-    return moments(Family(layout, [lambda a, y: _poisson(a, y[:, None])[0][:, 0]], _poisson, _poisson, True), a, 2)
+    return moments(
+        ScoredFamily(layout, [lambda a, y: _poisson(a, y[:, None])[0][:, 0]], _poisson, _poisson, True), a, 2
+    )
 
 
-def _binomial(logits: Array, tau: Array, trials: Array) -> Moments:
-    outcomes = np.array(list(itertools.product(*(range(n + 1) for n in trials))))
+def _binomial(logits: Array, tau: Array, trials: Array) -> ScoreMoments:
+    outcomes = tensor_grid([np.arange(n + 1) for n in trials])
     totals, scale = np.arange(trials.sum() + 1), tau[:, None]
 
     def chances(e: Array) -> Array:
@@ -76,7 +76,7 @@ def _binomial(logits: Array, tau: Array, trials: Array) -> Moments:
     shift = scale[..., None] * e
     eta = logits[:, None, None] + shift[..., None]
     softplus = np.maximum(eta, 0) + np.log1p(np.exp(-np.abs(eta)))
-    log_z, weights = _averaged(totals[:, None] * shift - softplus @ trials, e, width)
+    log_z, weights = _mean_over_intercept(totals[:, None] * shift - softplus @ trials, e, width)
     expected = np.exp(eta - softplus) * trials
     on_tau = (weights * e * (totals[:, None] - expected.sum(axis=-1))).sum(axis=-1)
     means, sums = (weights[..., None, :] @ expected)[..., 0, :], outcomes.sum(axis=1)
@@ -84,22 +84,18 @@ def _binomial(logits: Array, tau: Array, trials: Array) -> Moments:
     mass = np.exp(ways.sum(axis=1) + logits @ outcomes.T + log_z[:, sums])
     scores = np.concatenate([outcomes - means[:, sums], on_tau[:, sums, None]], axis=-1)
     weighted = scores * mass[..., None]
-    return Moments(mass.sum(axis=1), weighted.sum(axis=1), weighted.mT @ scores)
+    return ScoreMoments(mass.sum(axis=1), weighted.sum(axis=1), weighted.mT @ scores)
 
 
-def binomial_moments(a: Array) -> Moments:
+def binomial_moments(a: Array) -> ScoreMoments:
     """For rows of m logits, tau, and m numbers of trials. Every outcome of the group is summed over."""
     size = a.shape[1] // 2
-    result = Moments(np.empty(len(a)), np.empty((len(a), size + 1)), np.empty((len(a), size + 1, size + 1)))
+    result = ScoreMoments(np.empty(len(a)), np.empty((len(a), size + 1)), np.empty((len(a), size + 1, size + 1)))
     designs, labels = np.unique(a[:, size + 1 :].astype(int), axis=0, return_inverse=True)
     for label, trials in enumerate(designs):
         rows = np.flatnonzero(labels.ravel() == label)
-        cost = size * (len(_T) * (trials.sum() + 1) + np.prod(trials + 1))
+        cost = size * (len(_OFFSETS) * (trials.sum() + 1) + np.prod(trials + 1))
         for some in np.array_split(rows, min(len(rows), 1 + len(rows) * cost // CHUNK)):
             part = _binomial(a[some, :size], a[some, size], trials)
-            result.mass[some], result.score[some], result.information[some] = (
-                part.mass,
-                part.score,
-                part.information,
-            )
+            result.mass[some], result.score[some], result.information[some] = vars(part).values()
     return result

@@ -4,7 +4,7 @@ The curve is followed in short steps. At each the density is expanded across it,
 cross-sections are summed along it.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.integrate
@@ -26,6 +26,8 @@ DEPTH = 12.0
 
 @dataclass(frozen=True)
 class Section:
+    """The peak of the density in one plane across the curve."""
+
     point: Array
     tangent: Array
     across: Array
@@ -56,7 +58,7 @@ def _section(target: Target, point: Array, tangent: Array, across: Array) -> Sec
 
 def _follow(target: Target, first: Section, sign: int) -> tuple[list[Section], bool] | None:
     """The sections in one direction, and whether they come round to the first."""
-    sections = [Section(first.point, sign * first.tangent, first.across, first.log_mass, first.correction)]
+    sections = [replace(first, tangent=sign * first.tangent)]
     step = float(np.linalg.norm(first.across, axis=0).max())
     for _ in range(MOST_STEPS):
         last = sections[-1]
@@ -88,11 +90,9 @@ def along_ridge(target: Target, point: Array, scale: Array) -> tuple[Array, floa
         return None
     scaled = target.mapped(point, np.diag(scale))
     values, vectors = _principal_axes(scaled, np.zeros(target.dim), 1e-6)
-    first = (
-        _section(scaled, np.zeros(target.dim), vectors[:, 0], vectors[:, 1:] / np.sqrt(values[1:]))
-        if values[1] > 0
-        else None
-    )
+    if not values[1] > 0:
+        return None
+    first = _section(scaled, np.zeros(target.dim), vectors[:, 0], vectors[:, 1:] / np.sqrt(values[1:]))
     ahead = _follow(scaled, first, 1) if first else None
     if first is None or ahead is None:
         return None
@@ -101,12 +101,7 @@ def along_ridge(target: Target, point: Array, scale: Array) -> tuple[Array, floa
         return None
     sections = behind[0][:0:-1] + ahead[0]
     arc = np.r_[0, np.cumsum(np.linalg.norm(np.diff([s.point for s in sections], axis=0), axis=1))]
-    log_densities = np.exp([s.log_mass - first.log_mass for s in sections])
-    length = scipy.integrate.simpson(log_densities, x=arc)
-    mean_correction = scipy.integrate.simpson(log_densities * [s.correction for s in sections], x=arc) / length
-    return (
-        point + scale * first.point,
-        first.log_mass + np.log(scale).sum(),
-        float(np.log(length)),
-        float(mean_correction),
-    )
+    masses = np.exp([s.log_mass - first.log_mass for s in sections])
+    length = scipy.integrate.simpson(masses, x=arc)
+    mean_correction = scipy.integrate.simpson(masses * [s.correction for s in sections], x=arc) / length
+    return point + scale * first.point, first.log_mass + np.log(scale).sum(), np.log(length), float(mean_correction)

@@ -12,9 +12,12 @@ import numpy as np
 from scipy import special
 
 from pymc_razor.array_types import Array
+from pymc_razor.numerics.core.widths import locate
+from pymc_razor.numerics.quadrature.maps import Interval
+from pymc_razor.numerics.quadrature.rules import gauss_legendre, subdivide
 
 NODES = 16
-_X, _W = np.polynomial.legendre.leggauss(NODES)
+_X = np.polynomial.legendre.leggauss(NODES)[0]
 _SUM_AND_LAST_COEFFICIENTS = np.c_[np.ones(NODES), np.polynomial.legendre.legvander(_X, NODES - 1)[:, -2:] * NODES / 2]
 # In t. Three panels on a side hold a normal density, and all of them a tail as heavy as y^-1.4.
 _EDGES = np.array([0, 1.2, 2.2, 3.2, 6, 12, 24, 48.0])
@@ -30,17 +33,20 @@ LARGEST_BIAS = 1e-5
 INTEGERS = 40
 _WINDOW_AT, _WINDOW_WIDTH = 28.0, 1.8
 
-Posterior = Callable[[Array, Array], Array]
+Hump = Callable[[Array, Array], Array]
 Scored = Callable[[Array, Array], tuple[Array, Array]]
 
 
 @dataclass(frozen=True)
-class Family:
-    """Functions of parameters `a`, of shape (rows, columns), and of outcomes `y`, one row for each."""
+class ScoredFamily:
+    """A parametric family of scalar distributions, with the derivatives of its log density, which are its scores.
+
+    Each function takes parameters `a`, with a row for each distribution, and outcomes `y` with the same rows.
+    """
 
     layout: Callable[[Array], Sequence[Array]]
     """The support's lower and upper ends, the places of point masses, and guesses at the bulk."""
-    components: Sequence[Posterior]
+    components: Sequence[Hump]
     """The log densities of the humps of the continuous part, at one outcome each."""
     body: Scored
     """The continuous part's log density at NODES outcomes, and its scores on a first axis."""
@@ -50,57 +56,19 @@ class Family:
 
 
 @dataclass(frozen=True)
-class Moments:
+class ScoreMoments:
+    """For each distribution: its total mass, its mean scores and their second moments."""
+
     mass: Array
     score: Array
     information: Array
 
 
-class _Line:
-    """The map from the real line onto each row's support."""
-
-    def __init__(self, lower: Array, upper: Array) -> None:
-        self.lower, self.upper = lower[:, None], upper[:, None]
-        self.kind = np.isfinite(lower) + 2 * np.isfinite(upper)
-
-    def _by_kind(self, rows: Array, x: Array, *cases: Callable[[Array, Array, Array], Array]) -> Array:
-        result, kinds = np.empty(x.shape), self.kind[rows]
-        if kinds.size and kinds.min() == kinds.max():
-            return cases[kinds[0]](x, self.lower[rows], self.upper[rows])
-        for kind, case in enumerate(cases):
-            if (chosen := kinds == kind).any():
-                result[chosen] = case(x[chosen], self.lower[rows[chosen]], self.upper[rows[chosen]])
-        return result
-
-    def outcome(self, rows: Array, v: Array) -> tuple[Array, Array]:
-        """y and ln dy/dv, which is -inf where y rounds to an end."""
-        y = self._by_kind(
-            rows,
-            v,
-            lambda v, a, b: v,
-            lambda v, a, b: a + np.exp(v),
-            lambda v, a, b: b - np.exp(-v),
-            lambda v, a, b: a * special.expit(-v) + b * special.expit(v),
-        )
-        log_slope = self._by_kind(
-            rows,
-            v,
-            lambda v, a, b: 0 * v,
-            lambda v, a, b: v,
-            lambda v, a, b: -v,
-            lambda v, a, b: np.log(b - a) - np.abs(v) - 2 * np.log1p(np.exp(-np.abs(v))),
-        )
-        return y, np.where((y > self.lower[rows]) & (y < self.upper[rows]), log_slope, -np.inf)
-
-    def place(self, rows: Array, y: Array) -> Array:
-        return self._by_kind(
-            rows,
-            y,
-            lambda y, a, b: y,
-            lambda y, a, b: np.log(y - a),
-            lambda y, a, b: -np.log(b - y),
-            lambda y, a, b: np.log((y - a) / (b - y)),
-        )
+def _outcomes(support: Interval, rows: Array, v: Array) -> tuple[Array, Array]:
+    """For a row of v in each of some supports: y, and ln dy/dv, which is -inf where y rounds to an end."""
+    own = Interval(support.lower[rows], support.upper[rows])
+    y = own.from_line(v)
+    return y, np.where(own.holds(y), own.log_slope(v), -np.inf)
 
 
 def _past_window(y: Array, lower: Array, upper: Array) -> Array:
@@ -109,30 +77,7 @@ def _past_window(y: Array, lower: Array, upper: Array) -> Array:
     )
 
 
-def _locate(log_density: Callable[[Array, Array], Array], guesses: Array) -> tuple[Array, Array, Array]:
-    """For each row, a point near the top of `log_density`, a width over which it falls by about 1, and the top."""
-    rows = np.arange(len(guesses))
-    log_densities = log_density(rows, guesses)
-    centre, top = guesses[rows, log_densities.argmax(axis=1)], log_densities.max(axis=1)
-    width = np.ones(len(rows))
-    for _ in range(120):
-        sides = centre[rows, None] + width[rows, None] * [-1, 1]
-        log_densities = log_density(rows, sides)
-        drop = np.nan_to_num(top[rows] - log_densities.max(axis=1), nan=0.0)
-        moves = drop < -0.25
-        centre[rows[moves]] = sides[moves, log_densities[moves].argmax(axis=1)]
-        top[rows[moves]] = log_densities[moves].max(axis=1)
-        # The fall on the gentler side, and on both together, so that a wall or a slope does not mislead.
-        fall = np.minimum(np.nan_to_num(top[rows] - log_densities.mean(axis=1), nan=0.0), 2 * np.maximum(drop, 0) + 0.5)
-        going = moves | (fall > 2.5) | (fall < 0.4)
-        width[rows[going]] *= np.where(moves, 1.7, np.clip(np.maximum(fall, 1e-9) ** -0.5, 1 / 30, 30))[going]
-        rows = rows[going & (width[rows] < 1e300) & (width[rows] > 1e-300)]
-        if not rows.size:
-            break
-    return centre, width, top
-
-
-def _rooted(log_mass: Array, scores: Array) -> Array:
+def _root_terms(log_mass: Array, scores: Array) -> Array:
     """The square root of each node's mass times 1 and times each score, along a first axis."""
     root = np.exp(np.where(log_mass < np.inf, log_mass / 2, -np.inf))
     result = np.zeros((len(scores) + 1, *root.shape))
@@ -149,20 +94,24 @@ def _add(table: Array, rows: Array, rooted: Array) -> None:
 
 
 def _first_panels(
-    family: Family, a: Array, rows: Array, line: _Line, guesses: Array, shift: float
+    family: ScoredFamily, a: Array, rows: Array, support: Interval, guesses: Array, shift: float
 ) -> tuple[Array, Array, Array, Array]:
     """Each row's centre and width, and panels as rows and pairs of edges that cover all its humps."""
-    starts = np.nan_to_num(np.c_[line.place(rows, guesses), guesses, 0 * rows], posinf=0.0, neginf=0.0)
+    starts = np.nan_to_num(
+        np.c_[Interval(support.lower[rows], support.upper[rows]).to_line(guesses), guesses, 0 * rows],
+        posinf=0.0,
+        neginf=0.0,
+    )
     offsets = np.sinh(np.r_[-_EDGES[:0:-1], _EDGES])
     edges = []
     for component in family.components:
 
-        def log_density(which: Array, v: Array, component: Posterior = component) -> Array:
-            y, log_slope = line.outcome(rows[which], v)
+        def log_density(which: Array, v: Array, component: Hump = component) -> Array:
+            y, log_slope = _outcomes(support, rows[which], v)
             values = component(a[rows[which]].repeat(v.shape[1], axis=0), y.ravel()).reshape(v.shape) + log_slope
             return np.where(values < np.inf, values, -np.inf)
 
-        centre, width, top = _locate(log_density, starts)
+        centre, width, top = locate(log_density, starts)
         v = centre[:, None] + width[:, None] * (offsets + shift)
         holds = log_density(np.arange(len(rows)), v) + np.log1p(np.abs(offsets)) > top[:, None] - NEGLIGIBLE
         # An edge is needed if there is mass at its inner neighbour or further out.
@@ -176,19 +125,20 @@ def _first_panels(
     return centre, width, which, np.column_stack([t[which, left], t[which, left + 1]])
 
 
-def _integrate(family: Family, a: Array, rows: Array, line: _Line, guesses: Array, table: Array, shift: float) -> None:
-    centre, width, which, panels = _first_panels(family, a, rows, line, guesses, shift)
+def _integrate(
+    family: ScoredFamily, a: Array, rows: Array, support: Interval, guesses: Array, table: Array, shift: float
+) -> None:
+    centre, width, which, panels = _first_panels(family, a, rows, support, guesses, shift)
     for halving in range(MOST_HALVINGS):
         if not which.size:
             return
-        own, half = rows[which], (panels[:, 1:] - panels[:, :1]) / 2
-        t = panels[:, :1] + half * (1 + _X)
-        y, log_slope = line.outcome(own, centre[which, None] + width[which, None] * np.sinh(t))
+        own, (t, weights) = rows[which], gauss_legendre(panels, NODES)
+        y, log_slope = _outcomes(support, own, centre[which, None] + width[which, None] * np.sinh(t))
         log_density, scores = family.body(a[own], y)
-        log_mass = log_density + log_slope + np.log(width[which, None] * np.cosh(t) * half * _W)
+        log_mass = log_density + log_slope + np.log(width[which, None] * np.cosh(t) * weights)
         if family.is_discrete:
-            log_mass += np.log(_past_window(y, line.lower[own], line.upper[own]))
-        rooted = _rooted(log_mass, scores)
+            log_mass += np.log(_past_window(y, support.lower[own], support.upper[own]))
+        rooted = _root_terms(log_mass, scores)
         series = rooted**2 @ _SUM_AND_LAST_COEFFICIENTS
         if halving == 0:
             totals = np.einsum("rjj->jr", table) + [np.bincount(own, part, len(table)) for part in series[..., 0]]
@@ -200,9 +150,7 @@ def _integrate(family: Family, a: Array, rows: Array, line: _Line, guesses: Arra
         table[rows[np.bincount(which, error * abandoned, len(rows)) > MASS_TOLERANCE]] = np.nan
         again &= ~abandoned
         _add(table, own, rooted * ~again[:, None])
-        middle = panels[again].mean(axis=1)
-        panels = np.column_stack([panels[again, 0], middle, middle, panels[again, 1]]).reshape(-1, 2)
-        which = which[again].repeat(2)
+        panels, which = subdivide(panels[again], 2), which[again].repeat(2)
 
 
 def _bias(table: Array) -> Array:
@@ -210,7 +158,7 @@ def _bias(table: Array) -> Array:
     return np.max(np.abs(table[:, 0, 1:]) / np.sqrt(np.einsum("rjj->rj", table)[:, 1:] + 1e-300), axis=1)
 
 
-def moments(family: Family, a: Array, columns: int) -> Moments:
+def moments(family: ScoredFamily, a: Array, columns: int) -> ScoreMoments:
     """For each row, the total mass and the first two moments of the `columns` scores."""
     lower, upper, points, guesses = family.layout(a)
     table, rows = np.zeros((len(a), columns + 1, columns + 1)), np.arange(len(a))
@@ -222,17 +170,17 @@ def moments(family: Family, a: Array, columns: int) -> Moments:
                 low, top = lower[some, None], upper[some, None]
                 counted = (y <= top) & ((some is rows) | (y >= low + INTEGERS))
                 log_mass, scores = family.atoms(a[some], np.clip(y, low, top))
-                _add(table, some, _rooted(log_mass + np.log(counted * (1 - _past_window(y, low, top))), scores))
+                _add(table, some, _root_terms(log_mass + np.log(counted * (1 - _past_window(y, low, top))), scores))
         rows = rows[(table[:, 0, 0] < 1 - 1e-11) & (upper - lower > _WINDOW_AT)]
     elif family.atoms is not None:
         log_mass, scores = family.atoms(a, np.where(np.isfinite(points), points, 0.0))
-        _add(table, rows, _rooted(np.where(np.isfinite(points), log_mass, -np.inf), scores))
+        _add(table, rows, _root_terms(np.where(np.isfinite(points), log_mass, -np.inf), scores))
     if rows.size:
-        line, again = _Line(lower, upper), table.copy()
-        _integrate(family, a, rows, line, guesses[rows], table, 0.0)
+        support, again = Interval(lower[:, None], upper[:, None]), table.copy()
+        _integrate(family, a, rows, support, guesses[rows], table, 0.0)
         # A kink between a panel's edge and its outermost node goes unseen, except in the mean score.
         if (rows := rows[_bias(table[rows]) > LARGEST_BIAS]).size:
-            _integrate(family, a, rows, line, guesses[rows], again, 0.3)
+            _integrate(family, a, rows, support, guesses[rows], again, 0.3)
             rows = rows[_bias(again[rows]) < _bias(table[rows])]
             table[rows] = again[rows]
-    return Moments(table[:, 0, 0], table[:, 0, 1:], table[:, 1:, 1:])
+    return ScoreMoments(table[:, 0, 0], table[:, 0, 1:], table[:, 1:, 1:])

@@ -12,14 +12,15 @@ import numpy as np
 
 from pymc_razor.array_types import Array
 from pymc_razor.numerics.core.bisection import bisect
-from pymc_razor.numerics.quadrature.panels import NODES, Axis, Continuum, Lattice, adapted, finer
+from pymc_razor.numerics.core.widths import locate
+from pymc_razor.numerics.quadrature.maps import Interval
+from pymc_razor.numerics.quadrature.panels import NODES, Continuum, Domain, Lattice, adapt_edges, halve_all
 
 # A support of no more integers than this is summed term by term.
 FEW_INTEGERS = 64
 ROUNDING = 2e-14
-_LADDER = 4.0 ** np.arange(-22, 26)
-_STEPS = np.r_[0, _LADDER, -_LADDER][:, None]
-MOST_MOVES = 40
+# Places of all sizes from which to seek a hump, since a density may underflow at every guess.
+_STARTS = np.r_[0, np.outer(4.0 ** np.arange(-22, 26), [1, -1]).ravel()][:, None]
 # Points at which a density is scanned for jumps, if there are few rows.
 SCANNED, MOST_JUMPS = 2**14, 2000
 
@@ -29,7 +30,7 @@ Integrand: TypeAlias = Callable[[Array], Array]
 
 
 @dataclass(frozen=True)
-class Rule:
+class OutcomeRule:
     """Outcomes, and the share of the truth's mass that each stands for."""
 
     nodes: Array
@@ -43,24 +44,26 @@ class Rule:
         """The sum over the rows, from an integrand's values at the nodes."""
         return -self.entropy - np.where(self.weights != 0, self.weights * values, 0).sum(axis=(-2, -1))
 
-    def taken(self, index: Array, factors: Array) -> "Rule":
+    def select(self, index: Array, factors: Array) -> "OutcomeRule":
         rows = np.arange(self.weights.shape[1])
-        return Rule(self.nodes[index, rows], self.weights[index, rows] * factors, self.entropy)
+        return OutcomeRule(self.nodes[index, rows], self.weights[index, rows] * factors, self.entropy)
 
 
-class Quadrature(Protocol):
-    crude: Rule
+class OutcomeQuadrature(Protocol):
+    """A source of rules for expectations under one truth."""
+
+    crude: OutcomeRule
     """Reaches as far as floating point does, with a few digits."""
     extremes: Array
     """Outcomes at the ends of the support."""
 
-    def rules(self, integrand: Integrand, kinks: Array, tolerance: Array) -> tuple[Rule, Rule]:
+    def rules(self, integrand: Integrand, kinks: Array, tolerance: Array) -> tuple[OutcomeRule, OutcomeRule]:
         """A rule that meets each point's `tolerance` for each row, and a better one to check it by."""
         ...
 
 
 @dataclass(frozen=True)
-class Law:
+class ScalarLaw:
     """A scalar distribution for each row."""
 
     log_density: LogDensity
@@ -76,36 +79,30 @@ class Law:
     """The densities of the parts that are not atoms, each with one peak."""
 
 
-def _located(hump: LogDensity, law: Law) -> tuple[Array, Array]:
-    """Each row's highest point on the line, and the distance over which the density falls by e."""
-    rows = np.arange(len(law.lower))
-    line = Continuum(law.lower, law.upper, 0.0 * rows, 1.0 + 0 * rows)
+def _locate(hump: LogDensity, law: ScalarLaw) -> tuple[Array, Array]:
+    """The centre and the width of a hump in each row: among the integers, or else on the line."""
+    support, origin = Interval(law.lower, law.upper), np.zeros(len(law.lower))
 
-    def log_density(v: Array) -> Array:
+    def log_density(rows: Array, points: Array) -> Array:
+        # A law is evaluated in all its rows at once.
+        v = np.zeros((points.shape[1], len(origin)))
+        v[:, rows] = points.T
         if law.is_discrete:
             values = np.where((v >= law.lower) & (v <= law.upper), hump(np.clip(np.round(v), -1e15, 1e15)), -np.inf)
         else:
-            y = line.outcome(np.arcsinh(v))
-            values = np.where((y > law.lower) & (y < law.upper), hump(y) + np.log(line.slope(y)), -np.inf)
-        return np.where(values < np.inf, values, -np.inf)
+            y = support.from_line(v)
+            values = np.where(support.holds(y), hump(y) + np.log(support.slope_at(y)), -np.inf)
+        return np.where(values < np.inf, values, -np.inf)[:, rows].T
 
-    starts = np.vstack([law.guesses, law.lower if law.is_discrete else line.real(law.guesses), 0 * rows])
-    starts = np.nan_to_num(starts, posinf=0.0, neginf=0.0)
-    centre = starts[log_density(starts).argmax(axis=0), rows]
-    for _ in range(MOST_MOVES):
-        log_densities = log_density(centre + _STEPS)
-        moves = log_densities.max(axis=0) > log_densities[0] + 0.05
-        if not moves.any():
-            break
-        centre = centre + moves * _STEPS[log_densities.argmax(axis=0), 0]
-    high = np.logical_and.accumulate((log_densities[1:] > log_densities[0] - 1).reshape(2, len(_LADDER), -1), axis=1)
-    width = _LADDER[np.maximum(high.any(axis=0).sum(axis=0) - 1, 0)]
-    # The ladder's rungs are a factor of four apart, and a normal density falls as the square.
-    fall = log_densities[0] - log_density(centre + np.array([[-1], [1]]) * width).max(axis=0)
-    return centre, width * np.clip(np.nan_to_num(np.maximum(fall, 1e-9) ** -0.5, nan=1.0), 1, 4)
+    starts = np.vstack([law.guesses, law.lower if law.is_discrete else support.to_line(law.guesses), origin + _STARTS])
+    starts = np.nan_to_num(starts.T, posinf=0.0, neginf=0.0)
+    centre, width, top = locate(log_density, starts, 1 if law.is_discrete else 1e-300)
+    # The panels are spaced for a fall of 1 over the width, and a normal density falls as the square.
+    fall = top - log_density(np.arange(len(top)), centre[:, None] + width[:, None] * [-1, 1]).max(axis=1)
+    return centre, width * np.clip(np.nan_to_num(np.maximum(fall, 1e-9) ** -0.5, nan=1.0), 0.5, 2)
 
 
-def _jumps(law: Law, axis: Continuum) -> Array:
+def _jumps(law: ScalarLaw, axis: Continuum) -> Array:
     """The places at which a density jumps, as a histogram's does. NaN in a row that has fewer.
 
     Halving panels would take a round for each bit of each place, and miss one that lies close to an edge.
@@ -125,10 +122,10 @@ def _jumps(law: Law, axis: Continuum) -> Array:
     return np.where(np.take_along_axis(is_jump, index - 2, axis=0), found, np.nan)
 
 
-class Scalars:
-    """The quadrature for a `Law`."""
+class ScalarQuadrature:
+    """Rules for a `ScalarLaw`: its atoms one by one, and adaptive panels for the rest."""
 
-    def __init__(self, law: Law) -> None:
+    def __init__(self, law: ScalarLaw) -> None:
         self.law, self.axis, self.edges = law, None, None
         self.atoms = law.atoms
         if law.is_discrete and law.humps:
@@ -143,10 +140,10 @@ class Scalars:
         self.crude = self._rule(self.edges)
         self.extremes = self._extremes()
 
-    def _first_panels(self) -> tuple[Axis, Array]:
+    def _first_panels(self) -> tuple[Domain, Array]:
         law = self.law
         kind = Lattice if law.is_discrete else Continuum
-        axis, *others = (kind(law.lower, law.upper, *_located(hump, law)) for hump in law.humps)
+        axis, *others = (kind(law.lower, law.upper, *_locate(hump, law)) for hump in law.humps)
         edges = [axis.edges()]
         for other in others:
             own = other.edges()
@@ -166,14 +163,14 @@ class Scalars:
         nodes, lengths = (part.reshape(*low.shape[:-2], -1, low.shape[-1]) for part in self.axis.nodes(low, high))
         return nodes, self._masses(nodes, lengths)
 
-    def _from(self, nodes: Array, weights: Array, edges: Array | None) -> Rule:
+    def _from(self, nodes: Array, weights: Array, edges: Array | None) -> OutcomeRule:
         """Nodes without weight are moved to where the likelihood cannot fail for their sake."""
         heaviest = np.take_along_axis(nodes, weights.argmax(axis=0)[None], axis=0)
         nodes = np.where(weights != 0, nodes, np.nan_to_num(heaviest))
         entropy = -np.where(weights != 0, weights * self.law.log_density(nodes), 0).sum()
-        return Rule(nodes, weights, float(entropy), edges)
+        return OutcomeRule(nodes, weights, float(entropy), edges)
 
-    def _rule(self, edges: Array | None) -> Rule:
+    def _rule(self, edges: Array | None) -> OutcomeRule:
         # Two parts may have an atom at the same place.
         atoms = np.sort(self.atoms, axis=0)
         parts = [] if edges is None else [self._panels(edges[:-1], edges[1:])]
@@ -196,7 +193,7 @@ class Scalars:
         )
         return np.array([places.min(0, initial=np.inf, where=possible), places.max(0, initial=-np.inf, where=possible)])
 
-    def _with_lost_mass(self, rule: Rule) -> Rule:
+    def _with_lost_mass(self, rule: OutcomeRule) -> OutcomeRule:
         """With the mass that lies closer to an end than floating point can, on the last number before it."""
         ends, deficit = self._ends(), np.maximum(1 - rule.weights.sum(axis=0), 0)
         signs = self._masses(ends, np.abs(ends - [self.law.lower, self.law.upper]))
@@ -205,7 +202,7 @@ class Scalars:
         lost = np.where(signs >= ROUNDING, deficit * signs / signs.sum(axis=0), 0)
         return self._from(np.vstack([rule.nodes, ends]), np.vstack([rule.weights, lost]), rule.edges)
 
-    def rules(self, integrand: Integrand, kinks: Array, tolerance: Array) -> tuple[Rule, Rule]:
+    def rules(self, integrand: Integrand, kinks: Array, tolerance: Array) -> tuple[OutcomeRule, OutcomeRule]:
         """`kinks` has the places where each point's integrand is not smooth, which `split` deals with."""
         axis, first = self.axis, self.edges
         if axis is None or first is None:
@@ -224,13 +221,13 @@ class Scalars:
         rows = first.shape[1]
         values = sums(first[:-1], first[1:])[0]
         wanted = np.maximum(np.r_[[tolerance.min()] * 2, tolerance], ROUNDING * np.abs(values).sum(axis=0))
-        edges = adapted(axis, sums, first, values, wanted)
+        edges = adapt_edges(axis, sums, first, values, wanted)
         tails = np.where((first < edges[0]) | (first > edges[-1]), first, edges[0])
         tails = tails[(tails != edges[0]).any(axis=1)]
-        check = self._rule(np.sort(np.vstack([finer(axis, edges), tails]), axis=0))
+        check = self._rule(np.sort(np.vstack([halve_all(axis, edges), tails]), axis=0))
         return self._rule(edges), self._with_lost_mass(check)
 
-    def split(self, rule: Rule, kinks: Array) -> Rule:
+    def split(self, rule: OutcomeRule, kinks: Array) -> OutcomeRule:
         """The rule with its panels cut at `kinks`, of shape (points, kinks, rows). Its arrays gain that first axis."""
         assert self.axis is not None and rule.edges is not None
         edges, rows = rule.edges, np.arange(rule.edges.shape[1])

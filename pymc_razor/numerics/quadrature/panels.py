@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
-from scipy import special
 
 from pymc_razor.array_types import Array
+from pymc_razor.numerics.core.records import ParallelArrays
+from pymc_razor.numerics.quadrature.maps import Interval
 
 NODES = 14
 _X, _W = np.polynomial.legendre.leggauss(NODES)
@@ -28,45 +29,18 @@ NOISE = 1e-8
 NEGLIGIBLE = 1e-2
 
 
-@dataclass(frozen=True)
-class Continuum:
-    """Each row's interval as a line t, which is mapped to the reals by v = centre + width sinh(t)."""
+@dataclass(eq=False)
+class Continuum(Interval):
+    """Each row's interval in the coordinate t in which panels are laid, where v = centre + width sinh(t)."""
 
-    lower: Array
-    upper: Array
     centre: Array
     width: Array
 
-    def _by_ends(self, *cases: Callable[[], Array]) -> Array:
-        """The cases are: no end, a lower one, an upper one, and both."""
-        kind = np.isfinite(self.lower) + 2 * np.isfinite(self.upper)
-        result = cases[kind[0]]()
-        for other in set(kind) - {kind[0]}:
-            result = np.where(kind == other, cases[other](), result)
-        return result
-
     def outcome(self, t: Array) -> Array:
-        v, a, b = self.centre + self.width * np.sinh(t), self.lower, self.upper
-        return self._by_ends(
-            lambda: v,
-            lambda: a + np.exp(v),
-            lambda: b - np.exp(-v),
-            lambda: np.where(v < 0, a + (b - a) * special.expit(v), b - (b - a) * special.expit(-v)),
-        )
-
-    def real(self, y: Array) -> Array:
-        a, b = self.lower, self.upper
-        return self._by_ends(
-            lambda: y, lambda: np.log(y - a), lambda: -np.log(b - y), lambda: np.log((y - a) / (b - y))
-        )
-
-    def slope(self, y: Array) -> Array:
-        """dy/dv, from y as it was rounded, which cancels the rounding in a density that is singular at an end."""
-        a, b = self.lower, self.upper
-        return self._by_ends(lambda: 1 + 0 * y, lambda: y - a, lambda: b - y, lambda: (y - a) * (b - y) / (b - a))
+        return self.from_line(self.centre + self.width * np.sinh(t))
 
     def place(self, y: Array) -> Array:
-        return np.arcsinh((self.real(y) - self.centre) / self.width)
+        return np.arcsinh((self.to_line(y) - self.centre) / self.width)
 
     def edges(self) -> Array:
         return np.r_[-_REACH[::-1], 0, _REACH][:, None] + 0 * self.centre
@@ -79,7 +53,7 @@ class Continuum:
         half = (high - low)[..., None, :] / 2
         t = low[..., None, :] + half * (1 + _X[:, None])
         y = self.outcome(t)
-        return y, self.slope(y) * self.width * np.cosh(t) * half * _W[:, None]
+        return y, self.slope_at(y) * self.width * np.cosh(t) * half * _W[:, None]
 
 
 @dataclass(frozen=True)
@@ -119,39 +93,36 @@ class Lattice:
         return np.swapaxes(low[..., None] + offsets, -1, -2), np.swapaxes(weights, -1, -2)
 
 
-Axis: TypeAlias = Continuum | Lattice
-Sums: TypeAlias = Callable[[Array, Array], tuple[Array, Array]]
+Domain: TypeAlias = Continuum | Lattice
+PanelSums: TypeAlias = Callable[[Array, Array], tuple[Array, Array]]
 """From panels' edges to the integrals of some columns over each, on a last axis, and which of them are exempt
 from refinement."""
 
 
 @dataclass(frozen=True)
-class Panels:
+class Panels(ParallelArrays):
+    """The panels of every row, with what has been measured on each."""
+
     low: Array
     high: Array
     values: Array
     """The columns' integrals, in units of their tolerances."""
     errors: Array
 
-    def taken(self, index: Array) -> "Panels":
-        rows = np.arange(self.low.shape[1])
-        return Panels(self.low[index, rows], self.high[index, rows], self.values[index, rows], self.errors[index, rows])
+    def select(self, index: Array) -> "Panels":
+        return self.take(index, np.arange(self.low.shape[1]))
 
     def only(self, kept: Array) -> "Panels":
         """The `kept` panels of each row, in order."""
         kept = kept & (self.high > self.low)
         order = np.argsort(np.where(kept, self.low, np.inf), axis=0)[: max(kept.sum(axis=0).max(), 1)]
-        found, live = self.taken(order), np.take_along_axis(kept, order, axis=0)
+        found, live = self.select(order), np.take_along_axis(kept, order, axis=0)
         end = np.where(live, found.high, found.low[:1]).max(axis=0)
         edges = (np.where(live, edge, end) for edge in (found.low, found.high))
         return Panels(*edges, np.where(live[..., None], found.values, 0), np.where(live, found.errors, 0))  # type: ignore[call-arg]
 
 
-def _joined(first: Panels, second: Panels) -> Panels:
-    return Panels(*(np.concatenate(pair) for pair in zip(vars(first).values(), vars(second).values(), strict=True)))
-
-
-def _measured(axis: Axis, sums: Sums, low: Array, high: Array, tolerance: Array) -> Panels:
+def _measure(axis: Domain, sums: PanelSums, low: Array, high: Array, tolerance: Array) -> Panels:
     middle = axis.middle(low, high)
     values, exempt = sums(np.concatenate([low, low, middle]), np.concatenate([high, middle, high]))
     whole, left, right = np.split(values / tolerance, 3)
@@ -159,7 +130,7 @@ def _measured(axis: Axis, sums: Sums, low: Array, high: Array, tolerance: Array)
     return Panels(low, high, whole, np.nan_to_num(errors, nan=0.0).max(axis=2))
 
 
-def _halved(axis: Axis, sums: Sums, panels: Panels, tolerance: Array) -> Panels:
+def _halve(axis: Domain, sums: PanelSums, panels: Panels, tolerance: Array) -> Panels:
     noise = NOISE / tolerance[:, 0]
     open_ = panels.errors > 1
     for _ in range(MOST_ROUNDS):
@@ -167,20 +138,18 @@ def _halved(axis: Axis, sums: Sums, panels: Panels, tolerance: Array) -> Panels:
         if count <= 0:
             break
         order = np.argsort(-panels.errors * open_, axis=0)
-        worst, rest = panels.taken(order[:count]), panels.taken(order[count:])
+        worst, rest = panels.select(order[:count]), panels.select(order[count:])
         middle = axis.middle(worst.low, worst.high)
-        new = _measured(
-            axis, sums, np.concatenate([worst.low, middle]), np.concatenate([middle, worst.high]), tolerance
-        )
+        new = _measure(axis, sums, np.concatenate([worst.low, middle]), np.concatenate([middle, worst.high]), tolerance)
         is_noise = (np.minimum(*np.split(new.errors, 2)) > worst.errors / 100) & (worst.errors < noise)
         open_ = np.concatenate(
             [np.take_along_axis(open_, order[count:], axis=0), (new.errors > 1) & ~np.tile(is_noise, (2, 1))]
         )
-        panels = _joined(rest, new)
+        panels = Panels.join([rest, new])
     return panels.only(panels.high > panels.low)
 
 
-def _merged(axis: Axis, sums: Sums, panels: Panels, tolerance: Array) -> Panels:
+def _merge(axis: Domain, sums: PanelSums, panels: Panels, tolerance: Array) -> Panels:
     """Join neighbours wherever one panel does as well as both, which undoes the cascade of halves at a kink."""
     idle = 0
     for round_ in range(MOST_ROUNDS):
@@ -201,7 +170,7 @@ def _merged(axis: Axis, sums: Sums, panels: Panels, tolerance: Array) -> Panels:
     return panels
 
 
-def adapted(axis: Axis, sums: Sums, edges: Array, values: Array, tolerance: Array) -> Array:
+def adapt_edges(axis: Domain, sums: PanelSums, edges: Array, values: Array, tolerance: Array) -> Array:
     """Edges between which every column's integral meets its `tolerance`, of shape (rows, columns).
 
     `values` are the integrals between the first `edges`. The first column must be the mass.
@@ -211,11 +180,11 @@ def adapted(axis: Axis, sums: Sums, edges: Array, values: Array, tolerance: Arra
     # A density that ends within a panel may lie between its edge and its first node.
     beside = np.pad(np.abs(values[..., 0]) > NOISE, ((1, 1), (0, 0)))
     first = Panels(edges[:-1], edges[1:], values, np.zeros(holds.shape)).only(inner | beside[2:] | beside[:-2])
-    panels = _measured(axis, sums, first.low, first.high, tolerance)
-    panels = _merged(axis, sums, _halved(axis, sums, panels, tolerance), tolerance)
+    panels = _measure(axis, sums, first.low, first.high, tolerance)
+    panels = _merge(axis, sums, _halve(axis, sums, panels, tolerance), tolerance)
     return np.concatenate([panels.low, panels.high[-1:]])
 
 
-def finer(axis: Axis, edges: Array) -> Array:
+def halve_all(axis: Domain, edges: Array) -> Array:
     """With every panel halved."""
     return np.sort(np.concatenate([edges, axis.middle(edges[:-1], edges[1:])]), axis=0)

@@ -12,7 +12,8 @@ import numpy as np
 from scipy import special, stats
 
 from pymc_razor.array_types import Array
-from pymc_razor.numerics.quadrature.laws import Integrand, Rule
+from pymc_razor.numerics.quadrature.laws import Integrand, OutcomeRule
+from pymc_razor.numerics.quadrature.rules import tensor_grid
 
 # Nodes times rows.
 MOST_OUTCOMES = 50_000
@@ -24,14 +25,14 @@ class NoRule(Exception):
     """No two rules of the ladder agree."""
 
 
-class Vectors:
-    """The quadrature for a ladder of rules."""
+class VectorQuadrature:
+    """Rules for a distribution of vectors: the first of a ladder that agrees with the next."""
 
-    def __init__(self, ladder: Callable[[], Iterator[Rule]]) -> None:
+    def __init__(self, ladder: Callable[[], Iterator[OutcomeRule]]) -> None:
         self.ladder, self.crude = ladder, next(ladder())
         self.extremes = self.crude.nodes
 
-    def rules(self, integrand: Integrand, kinks: Array, tolerance: Array) -> tuple[Rule, Rule]:
+    def rules(self, integrand: Integrand, kinks: Array, tolerance: Array) -> tuple[OutcomeRule, OutcomeRule]:
         measured = ((rule, rule.divergence(integrand(rule.nodes))) for rule in self.ladder())
         rows = self.crude.weights.shape[1]
         for (rule, coarse), (check, fine) in itertools.pairwise(measured):
@@ -43,38 +44,38 @@ class Vectors:
         return rule, check
 
 
-def _axes(mean: Array, factor: Array, entropy: float) -> Iterator[Rule]:
+def _axes(mean: Array, factor: Array, entropy: float) -> Iterator[OutcomeRule]:
     """Two rules with this mean and the covariance `factor @ factor.T`."""
     rows, size = mean.shape
     turned = np.linalg.qr(np.random.default_rng(0).standard_normal((size, size)))[0]
     for basis, radii in ((np.eye(size), [1.0]), (turned, np.sqrt([0.1, 1.9]))):
         z = np.sqrt(size) * np.vstack([sign * radius * basis for radius in radii for sign in (1, -1)])
-        yield Rule(mean + np.einsum("rij,kj->kri", factor, z), np.full((len(z), rows), 1 / len(z)), entropy)
+        yield OutcomeRule(mean + np.einsum("rij,kj->kri", factor, z), np.full((len(z), rows), 1 / len(z)), entropy)
 
 
-def independent(mean: Array, spread: Array, entropy: float) -> Vectors:
+def independent(mean: Array, spread: Array, entropy: float) -> VectorQuadrature:
     """Independent entries, which only a normal likelihood can be averaged over."""
-    return Vectors(lambda: _axes(mean, spread[:, :, None] * np.eye(mean.shape[1]), entropy))
+    return VectorQuadrature(lambda: _axes(mean, spread[:, :, None] * np.eye(mean.shape[1]), entropy))
 
 
-def product(values: Array, masses: Array, entropy: float) -> Vectors:
+def product(values: Array, masses: Array, entropy: float) -> VectorQuadrature:
     """Every vector of independent entries, whose values and masses have the shape (values, rows, entries)."""
     count, rows, size = values.shape
     if count**size * rows > MOST_OUTCOMES:
         raise NoRule
-    index = np.indices([count] * size).reshape(size, -1).T[:, None]
+    index = tensor_grid([np.arange(count)] * size)[:, None]
     nodes, weights = (np.take_along_axis(part, index, axis=0) for part in (values, masses))
-    return Vectors(lambda: iter([Rule(nodes, weights.prod(axis=-1), entropy)] * 2))
+    return VectorQuadrature(lambda: iter([OutcomeRule(nodes, weights.prod(axis=-1), entropy)] * 2))
 
 
-def elliptical(mean: Array, scale: Array, dof: float) -> Vectors:
+def elliptical(mean: Array, scale: Array, dof: float) -> VectorQuadrature:
     """The multivariate t with these scale matrices, or the normal if `dof` is infinite."""
     (rows, size), factor = mean.shape, np.linalg.cholesky(scale)
     is_normal = np.isinf(dof)
     standard = stats.multivariate_normal(np.zeros(size)) if is_normal else stats.multivariate_t(np.zeros(size), df=dof)
     entropy = float(rows * standard.entropy() + np.linalg.slogdet(factor)[1].sum())
 
-    def ladder() -> Iterator[Rule]:
+    def ladder() -> Iterator[OutcomeRule]:
         # Without a variance these rules are arbitrary, and they disagree.
         spread = 1.0 if is_normal or dof <= 2 else np.sqrt(dof / (dof - 2))
         yield from itertools.islice(_axes(mean, spread * factor, entropy), 2 if dof > 2 else 1)
@@ -86,24 +87,26 @@ def elliptical(mean: Array, scale: Array, dof: float) -> Vectors:
             points = (radii[:, None, None] * np.column_stack([np.cos(angles), np.sin(angles)])).reshape(-1, 2)
             weights = np.repeat(stats.norm.pdf(z) * step / count, count)
             if len(points) * rows <= MOST_OUTCOMES:
-                yield Rule(mean + np.einsum("rij,kj->kri", factor, points), np.tile(weights[:, None], rows), entropy)
+                yield OutcomeRule(
+                    mean + np.einsum("rij,kj->kri", factor, points), np.tile(weights[:, None], rows), entropy
+                )
         if dof <= 2 and size != 2:
             raise NoRule
 
-    return Vectors(ladder)
+    return VectorQuadrature(ladder)
 
 
-def multinomial(total: Array, p: Array) -> Vectors:
+def multinomial(total: Array, p: Array) -> VectorQuadrature:
     rows, size = p.shape
 
-    def rule(nodes: Array, weights: Array) -> Rule:
+    def rule(nodes: Array, weights: Array) -> OutcomeRule:
         nodes = np.where(weights[..., None] > 0, nodes, nodes[weights.argmax(axis=0), np.arange(rows)])
-        return Rule(nodes, weights, float(-(weights * log_mass(nodes)).sum()))
+        return OutcomeRule(nodes, weights, float(-(weights * log_mass(nodes)).sum()))
 
     def log_mass(y: Array) -> Array:
         return special.gammaln(total + 1) + (special.xlogy(y, p) - special.gammaln(y + 1)).sum(axis=-1)
 
-    def ladder() -> Iterator[Rule]:
+    def ladder() -> Iterator[OutcomeRule]:
         # Against another multinomial the log ratio is linear in the counts.
         units, part = np.eye(size)[:, None], np.ceil(total / 2)[:, None]
         yield rule(units * total[:, None], p.T)
@@ -116,21 +119,21 @@ def multinomial(total: Array, p: Array) -> Vectors:
             nodes = counts - np.eye(size)[-1] * (most - total)[:, None]
             yield from [rule(nodes, np.where(nodes[..., -1] >= 0, np.exp(log_mass(nodes)), 0))] * 2
 
-    return Vectors(ladder)
+    return VectorQuadrature(ladder)
 
 
-def dirichlet(alpha: Array) -> Vectors:
+def dirichlet(alpha: Array) -> VectorQuadrature:
     rows, size = alpha.shape
     mean_logs = special.digamma(alpha) - special.digamma(alpha.sum(axis=1, keepdims=True))
     entropy = float(sum(stats.dirichlet(row).entropy() for row in alpha))
 
-    def ladder() -> Iterator[Rule]:
+    def ladder() -> Iterator[OutcomeRule]:
         # Any outcomes will do for another Dirichlet, with weights that give the logarithms their means.
         spread = np.minimum(np.sqrt(special.polygamma(1, alpha)), 3)
         for reach in (1.0, 1.7):
             steps = reach * np.vstack([np.zeros(size), np.eye(size), -np.eye(size)])[:, None] * spread
             logs = special.log_softmax(np.log(alpha) + steps, axis=-1)
             features = np.concatenate([np.ones((len(logs), rows, 1)), (logs - mean_logs) / spread], axis=-1)
-            yield Rule(np.exp(logs), np.linalg.pinv(features.swapaxes(0, 1))[:, 0].T, entropy)
+            yield OutcomeRule(np.exp(logs), np.linalg.pinv(features.swapaxes(0, 1))[:, 0].T, entropy)
 
-    return Vectors(ladder)
+    return VectorQuadrature(ladder)

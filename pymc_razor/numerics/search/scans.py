@@ -8,6 +8,7 @@ from pymc_razor.array_types import Array
 from pymc_razor.numerics.core.statistics import PARETO_K, tail_shape
 from pymc_razor.numerics.core.stretching import Stretch
 from pymc_razor.numerics.core.target import Target
+from pymc_razor.numerics.core.widths import count_within_width
 
 _DISTANCES = np.geomspace(1e-12, 1e12, 49)
 # In widths of a peak. Beyond the third a Student's t with 2.5 degrees of freedom has HEAVY_SHARE of its mass.
@@ -29,13 +30,8 @@ def _along(target: Target, point: Array, axis: int, distances: Array) -> Array:
 
 def widths(target: Target, point: Array, axes: Array) -> Array:
     """How far along each axis the density takes to fall by a factor of e, on its slower side."""
-    result = np.ones(len(axes))
-    log_density = target.value(point[None])[0]
-    for i, axis in enumerate(axes):
-        high = np.logical_and.accumulate(_along(target, point, axis, _DISTANCES) > log_density - 1, axis=1).any(axis=0)
-        if high[0] and not high[-1]:
-            result[i] = 2 * _DISTANCES[high].max()
-    return result
+    counts = count_within_width(target, point, axes, _DISTANCES)
+    return np.where((counts > 0) & (counts < len(_DISTANCES)), 2 * _DISTANCES[counts - 1], 1.0)
 
 
 def heavy_tails(target: Target, peak: Array, axes: Array, width: Array) -> Stretch | None:

@@ -16,6 +16,7 @@ from pymc_razor.array_types import Array, Tensor
 from pymc_razor.compiler.program import fold
 from pymc_razor.errors import ImproperPriorError, UnsupportedModelError, quoted
 from pymc_razor.numerics.core.target import Target, log_sum_exp
+from pymc_razor.numerics.quadrature.rules import sinh_rule, tensor_grid
 from pymc_razor.numerics.search.tails import divergent_ends, tail
 from pymc_razor.priors.jeffreys.chart import Chart
 
@@ -33,7 +34,7 @@ TAIL = 1e-5
 
 @dataclass(frozen=True)
 class Grid:
-    """Nodes for some coordinates."""
+    """The nodes over which the volume is summed, in the coordinates `axes` of a chart."""
 
     axes: Array
     centre: Array
@@ -42,22 +43,23 @@ class Grid:
     step: Array
     error: float = 0.0
 
-    def place(self, t: Tensor) -> Tensor:
-        return self.centre + self.scale * np.sinh(t)
+    @property
+    def nodes(self) -> Array:
+        return self.centre + self.scale * sinh_rule(self.t, self.step)[0]
 
     @property
     def log_weights(self) -> Array:
-        return np.log(self.scale * np.cosh(self.t) * self.step).sum(axis=1)
+        return sinh_rule(self.t, self.scale * self.step)[1].sum(axis=1)
 
 
 def _grid(chart: Chart, axes: Array, ends: Array, count: int) -> Grid:
     step = (ends[:, 1] - ends[:, 0]) / count
-    cells = np.stack(np.meshgrid(*[np.arange(count) + 0.5] * len(axes), indexing="ij"), axis=-1)
-    return Grid(axes, chart.centre[axes], chart.scale[axes], ends[:, 0] + step * cells.reshape(-1, len(axes)), step)
+    t = ends[:, 0] + step * tensor_grid([np.arange(count) + 0.5] * len(axes))
+    return Grid(axes, chart.centre[axes], chart.scale[axes], t, step)
 
 
 def _log_masses(target: Target, grid: Grid, points: Array) -> Array:
-    values = np.array([target.restricted(grid.axes, point).value(grid.place(grid.t)) for point in points])
+    values = np.array([target.restricted(grid.axes, point).value(grid.nodes) for point in points])
     return np.nan_to_num(values, nan=-np.inf, neginf=-np.inf) + grid.log_weights
 
 
@@ -114,7 +116,7 @@ def on_grid(chart: Chart, density: Tensor, grid: Grid) -> Tensor:
     `density` is a graph of the swapped variables' coordinates and the kept variables' symbols.
     """
     x = np.tile(chart.centre, (len(grid.t), 1))
-    x[:, grid.axes] = grid.place(grid.t)
+    x[:, grid.axes] = grid.nodes
     inputs = zip(chart.coordinates.inputs.items(), chart.coordinates.split(x), strict=True)
     nodes = {u: pt.constant(value) for (name, u), value in inputs if name in chart.supports}
     values = fold([vectorize_graph(density, nodes)], chart.model_graph.examples)[0]

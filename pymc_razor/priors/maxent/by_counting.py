@@ -7,7 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_razor.array_types import Array
-from pymc_razor.numerics.exponential_family.counts import Masses, Patched, Splits, Term, sum_of, tilted_sum, work_of
+from pymc_razor.numerics.exponential_family.counts import (
+    CountTerm,
+    Masses,
+    Patched,
+    Splits,
+    sum_of,
+    tilted_sum,
+    work_of,
+)
 from pymc_razor.numerics.exponential_family.line import Line
 from pymc_razor.numerics.exponential_family.saddlepoint import Saddlepoint
 from pymc_razor.priors.maxent.additive import NotAdditive
@@ -64,7 +72,13 @@ class _Given:
     """Outcomes with given sums. A search among candidates would favour the ways to a sum that are easy to find."""
 
     def __init__(
-        self, sums: Summands, groups: Sequence[_Group], terms: Sequence[Term], origin: float, unit: int, length: float
+        self,
+        sums: Summands,
+        groups: Sequence[_Group],
+        terms: Sequence[CountTerm],
+        origin: float,
+        unit: int,
+        length: float,
     ) -> None:
         self._sums, self._origin, self._unit, self._splits = sums, origin, unit, None
         if sums.law.is_discrete and sums.size <= MOST_SPLIT and length <= LONGEST_TABLE:
@@ -85,11 +99,11 @@ class _Given:
         return x
 
 
-def _is_affordable(terms: Sequence[Term], length: float) -> bool:
+def _is_affordable(terms: Sequence[CountTerm], length: float) -> bool:
     return length <= LONGEST_TABLE and work_of(terms, int(length)) <= MOST_WORK
 
 
-def _lengths(sides: Sequence[Sequence[Term]], span: float, reaches: Array) -> list[int]:
+def _lengths(sides: Sequence[Sequence[CountTerm]], span: float, reaches: Array) -> list[int]:
     """How many values to convolve from each end. `reaches` are how far the target's draws go from it."""
     ends = [side for side in (0, 1) if np.isfinite(reaches[side])]
     for wanted in (np.full(2, span), 4 * reaches + MARGIN, 1.1 * reaches + MARGIN):
@@ -100,7 +114,7 @@ def _lengths(sides: Sequence[Sequence[Term]], span: float, reaches: Array) -> li
     return [length * _is_affordable(terms, length) for terms, length in zip(sides, lengths, strict=True)]
 
 
-def _misfits(sums: Summands, terms: Sequence[Term], table: Patched, points: Array) -> Array:
+def _misfits(sums: Summands, terms: Sequence[CountTerm], table: Patched, points: Array) -> Array:
     """The errors of the saddlepoint about these sums. A formula that is smooth cannot follow a lumpy count."""
     multipliers = sums.dual.solve(points[:, None])
     spreads = np.sqrt(sums.dual.moments(multipliers).cumulants[2][:, 0, 0]) / table.unit
@@ -137,12 +151,12 @@ def by_counting(sums: Summands, target: Target, draws: Array) -> Solution:
     origin = sums.offset[0] + sum(group.values.min() * len(group.entries) for group in groups)
     steps = [np.round(group.values - group.values.min()).astype(np.int64) for group in groups]
     unit = max(int(np.gcd.reduce(np.concatenate(steps))), 1)
-    by_group = [Term(own // unit, g.log_masses, len(g.entries)) for own, g in zip(steps, groups, strict=True)]
+    by_group = [CountTerm(own // unit, g.log_masses, len(g.entries)) for own, g in zip(steps, groups, strict=True)]
     terms = sorted(by_group, key=lambda term: term.steps.max())
     last = origin + unit * sum(float(term.steps.max()) * term.copies for term in terms)
     # A count without end is tabulated from its other end only.
     lower, upper = np.where(np.isclose(sums.measure.ranges[:, 0], [origin, last]), [origin, last], [-np.inf, np.inf])
-    span, sides = (upper - lower) / unit + 1, [terms, [term.reversed() for term in terms]]
+    span, sides = (upper - lower) / unit + 1, [terms, [term.mirror() for term in terms]]
     lengths = _lengths(sides, span, np.maximum([draws.max() - lower, upper - draws.min()], 0) / unit)
     logs = [sum_of(side, length) if length else np.zeros(0) for side, length in zip(sides, lengths, strict=True)]
     values = np.r_[origin + unit * np.arange(len(logs[0])), last - unit * np.arange(len(logs[1]))]

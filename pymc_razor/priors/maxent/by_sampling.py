@@ -9,7 +9,7 @@ from pymc_razor.array_types import Array, Tensor
 from pymc_razor.errors import RazorError, UnsupportedModelError
 from pymc_razor.model.swapping.support import Support
 from pymc_razor.numerics.exponential_family.axes import Axis, Tabulated, places
-from pymc_razor.numerics.exponential_family.cells import Cells
+from pymc_razor.numerics.exponential_family.cells import StatisticGrid
 from pymc_razor.numerics.exponential_family.flat import POOL, flat_histogram
 from pymc_razor.numerics.exponential_family.statistic_mcmc import Chains, Walk
 from pymc_razor.priors.maxent.functions import Function, Law
@@ -146,7 +146,7 @@ def by_sampling(
             f"The base and the target span more than {MOST_CELLS:,} values of a count that has to be sampled. Narrow "
             "the target, or use a sum."
         )
-    estimate = flat_histogram(walk, Cells(axes, base, draws), starts, base, draws, rng)
+    estimate = flat_histogram(walk, StatisticGrid(axes, base, draws), starts, base, draws, rng)
     refuse_lost(estimate.unreached, "Sampling never reached those values: the base rules them out, or nearly so.")
     given = _Draws(walk, outcomes, estimate.log_density, target, estimate.states)
     given.focus(draws[:2048], rng)

@@ -21,7 +21,7 @@ _NAN, _INF = np.float64(np.nan), np.float64(np.inf)
 
 
 class Formulas:
-    """For any measure."""
+    """ln Z, its derivatives and their inverse as tensors, by Ops that call on the measure."""
 
     def __init__(self, dual: Dual) -> None:
         self.dual = dual
@@ -118,8 +118,8 @@ def closed_forms(law: Law, features: Sequence[Tensor]) -> Formulas | None:
     if law.shape or features[0] is not x:
         return None
     if is_kind(op, "HalfFlatRV") and len(features) == 1:
-        return Exponential(Dual(exact.Exponential()))
+        return Exponential(Dual(exact.ExponentialMeasure()))
     squares = (x**2, x**2.0, x * x, pt.sqr(x))
     if is_kind(op, "FlatRV") and len(features) == 2 and any(equal_computations(features[1:], [s]) for s in squares):
-        return Normal(Dual(exact.Normal()))
+        return Normal(Dual(exact.NormalMeasure()))
     return None

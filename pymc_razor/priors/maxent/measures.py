@@ -18,7 +18,7 @@ from pymc_razor.numerics.exponential_family.counts import compositions
 from pymc_razor.numerics.exponential_family.dual import Dual
 from pymc_razor.numerics.exponential_family.measure import Measure
 from pymc_razor.numerics.exponential_family.space import PROBES, Space
-from pymc_razor.numerics.exponential_family.sums import Part, Sums
+from pymc_razor.numerics.exponential_family.sums import EntryGroup, Sums
 from pymc_razor.numerics.exponential_family.table import Growing, Table
 from pymc_razor.priors.maxent.additive import Kind, NotAdditive, kinds_of
 from pymc_razor.priors.maxent.functions import Function, Law
@@ -46,7 +46,7 @@ def summed(kinds: Sequence[Kind], offset: Array, law: Law) -> Measured:
     for kind in kinds:
         measure, ends[0, kind.entries], ends[1, kind.entries] = scalar_measure(kind.columns, law.is_discrete)
         loadings, which = np.unique(kind.loadings, axis=0, return_inverse=True)
-        parts.append(Part(measure, kind.entries, loadings, which.ravel()))
+        parts.append(EntryGroup(measure, kind.entries, loadings, which.ravel()))
     return Measured(Sums(parts, offset), Support(ends[0].reshape(law.shape), ends[1].reshape(law.shape)))
 
 

@@ -12,7 +12,7 @@ from pymc_razor.compiler.surgery import depends
 from pymc_razor.errors import RazorError
 from pymc_razor.numerics.core.bisection import bisect
 from pymc_razor.numerics.exponential_family.line import Line
-from pymc_razor.numerics.exponential_family.pieces import LARGEST_INTEGER, Integers, Stretch, Tail
+from pymc_razor.numerics.exponential_family.pieces import LARGEST_INTEGER, FarIntegers, Integers, Segment
 from pymc_razor.numerics.exponential_family.table import Table
 from pymc_razor.priors.maxent.functions import Function
 
@@ -110,11 +110,11 @@ def scalar_measure(columns: Function, is_discrete: bool) -> tuple[Line | Table, 
             # The mass of a rounded variable is a difference of two probabilities, which ends where they underflow.
             rim = values[[0, -1]][is_rough & (np.abs(values[[0, -1], 0] - UNDERFLOW) < 75)]
             return Table(outcomes, values, rim), lower, upper
-        tails = [Tail(int(np.sign(end)), columns) for end in (lower, upper) if np.isinf(end)]
+        tails = [FarIntegers(int(np.sign(end)), columns) for end in (lower, upper) if np.isinf(end)]
         marks = np.r_[marks[:MOST_MARKS], [] if is_rough else np.round(_breaks(columns, marks))]
         return Line([Integers(lower, upper, columns), *tails], marks, is_rough), lower, upper
     edges = np.r_[-np.inf, _breaks(columns, marks), np.inf]
-    pieces = [Stretch(lower, upper, columns) for lower, upper in itertools.pairwise(edges)]
+    pieces = [Segment(lower, upper, columns) for lower, upper in itertools.pairwise(edges)]
     if not (pieces := [piece for piece in pieces if not piece.is_empty]):
         raise _no_mass()
     return Line(pieces, marks[:MOST_MARKS]), pieces[0].lower, pieces[-1].upper

@@ -66,8 +66,8 @@ class CountsMetropolis(ArrayStep):
                 new, sign = data[entry] + sign * int(min(length, LONGEST_STEP) ** level), -sign
                 data[entry] = lower + (new - lower) % length if length < np.inf else new
             proposal = RaveledVars(data, apoint.point_map_info)
-            if (new_height := logp(proposal)) - log_density > threshold:
-                current, log_density = proposal, new_height
+            if (new_log_density := logp(proposal)) - log_density > threshold:
+                current, log_density = proposal, new_log_density
         return current, [{}]
 
     @staticmethod

@@ -22,7 +22,8 @@ from pymc_razor.model.swapping.jeffreys_rv import JeffreysRV
 from pymc_razor.model.swapping.staleness import refuse_infinite
 from pymc_razor.numerics.core.quiet import quietly
 from pymc_razor.numerics.curves.cubature import MOST_DIMENSIONS
-from pymc_razor.numerics.curves.family import Landscape, SampleSizeFamily
+from pymc_razor.numerics.curves.family import SampleSizeFamily
+from pymc_razor.numerics.curves.landscape import Landscape
 from pymc_razor.numerics.curves.sweep import by_cubature
 from pymc_razor.priors.maxent.distribution import MaxEntRV
 from pymc_razor.priors.maxent.family import as_rows, shown
