@@ -37,11 +37,11 @@ class Saddle:
     """The natural values of the variables there."""
 
 
-def _place(view: CompiledPosterior, point: Array) -> dict[str, Array]:
-    return {name: values[0] for name, values in view.coordinates.natural(point[None]).items()}
+def _place(compiled: CompiledPosterior, point: Array) -> dict[str, Array]:
+    return {name: values[0] for name, values in compiled.coordinates.natural(point[None]).items()}
 
 
-def summed(saddles: list[Saddle]) -> Terms:
+def sum_saddles(saddles: list[Saddle]) -> Terms:
     """The terms of the first saddle, and one more for all the others."""
     sums = np.array([sum(saddle.terms.values()) for saddle in saddles])
     return saddles[0].terms | ({"other_maxima": float(log_sum_exp(sums) - sums[0])} if len(saddles) > 1 else {})
@@ -52,20 +52,20 @@ class Expansion:
 
     def __init__(self, density: Posterior, budget: Budget, rng: np.random.Generator) -> None:
         self.density, self.budget, self.rng = density, budget, rng
-        self.view, self.record = density.own, density.record
-        self.dim = self.view.coordinates.dim
+        self.compiled, self.record = density.own, density.record
+        self.dim = self.compiled.coordinates.dim
         self.log_count = np.log(self.record.n_obs if self.record else max(density.model_graph.n_obs, 1))
 
-    def likelihood(self, view: CompiledPosterior) -> Target:
-        return view.likelihood.target()
+    def likelihood(self, compiled: CompiledPosterior) -> Target:
+        return compiled.likelihood.target()
 
     @property
     def posterior(self) -> Target:
-        return self.budget.metered(self.view.target)
+        return self.budget.metered(self.compiled.target)
 
     def leading_terms(self, point: Array) -> Terms:
         return {
-            "fit": float(self.likelihood(self.view).value(point[None])[0]),
+            "fit": float(self.likelihood(self.compiled).value(point[None])[0]),
             "dimension": -self.dim / 2 * self.log_count,
         }
 
@@ -73,16 +73,16 @@ class Expansion:
         terms = self.leading_terms(point)
         return terms | {"prior": log_mass - sum(terms.values()), "curvature": curvature}
 
-    def _about_likelihood(self, view: CompiledPosterior, top: Mode) -> Terms:
+    def _about_likelihood(self, compiled: CompiledPosterior, top: Mode) -> Terms:
         assert self.record is not None
-        prior = view.prior.target(gradient=False)
+        prior = compiled.prior.target(gradient=False)
         log_root_det_j = prior.value(top.shape.centre[None])[0] + self.record.log_volume
         return {
             "fit": top.log_density,
             "dimension": -self.dim / 2 * self.log_count,
             "robustness": log_root_det_j + top.shape.log_det + self.dim / 2 * self.log_count,
             "volume": self.dim / 2 * np.log(2 * np.pi) - self.record.log_volume,
-            "curvature": correction(self.budget.metered(self.likelihood(view)), top, prior),
+            "curvature": correction(self.budget.metered(self.likelihood(compiled)), top, prior),
         }
 
     @cached_property
@@ -102,24 +102,28 @@ class Expansion:
 
     def _jeffreys(self, peak: Mode, cut_value: float) -> Saddle | None:
         """About the maximum of the likelihood next to `peak`. `cut_value` allows for the bounds."""
-        view, inside = self._unbounded
+        compiled, inside = self._unbounded
         step = 1e-4
         near = peak.shape.centre + np.vstack([np.zeros(self.dim), step * peak.shape.factor.T])
-        start, *others = view.coordinates.unconstrained(self.view.coordinates.natural(near), self.rng)
-        top = newton_refine(self.budget.metered(self.likelihood(view)), start, (others - start).T / step)
-        if top is None or not np.isfinite(view.prior.value(top.shape.centre[None])[0]):
+        start, *others = compiled.coordinates.unconstrained(self.compiled.coordinates.natural(near), self.rng)
+        top = newton_refine(self.budget.metered(self.likelihood(compiled)), start, (others - start).T / step)
+        if top is None or not np.isfinite(compiled.prior.value(top.shape.centre[None])[0]):
             return None
         x = top.shape.centre + np.random.default_rng(0).standard_normal((CUT_DRAWS, self.dim)) @ top.shape.factor.T
         outside = x[inside.value(x) < 0]
         # Past the family's own edge, such as p = 0, there is nothing to cut off.
         some = outside[:256]
-        in_family = np.isfinite(view.prior.value(some) + self.likelihood(view).value(some)).mean() if len(some) else 0
+        in_family = (
+            np.isfinite(compiled.prior.value(some) + self.likelihood(compiled).value(some)).mean() if len(some) else 0
+        )
         if len(outside) * in_family > CUT_SHARE * CUT_DRAWS:
-            terms = self._about_likelihood(view, top)
-            return Saddle(terms | {"boundary": cut_value - sum(terms.values())}, _place(view, top.shape.centre))
+            terms = self._about_likelihood(compiled, top)
+            return Saddle(terms | {"boundary": cut_value - sum(terms.values())}, _place(compiled, top.shape.centre))
         # The terms are the same in any coordinates, and their differences are more exact in unconstrained ones.
-        top = newton_refine(self.budget.metered(self.likelihood(self.view)), peak.shape.centre, peak.shape.factor)
-        return Saddle(self._about_likelihood(self.view, top), _place(self.view, top.shape.centre)) if top else None
+        top = newton_refine(self.budget.metered(self.likelihood(self.compiled)), peak.shape.centre, peak.shape.factor)
+        return (
+            Saddle(self._about_likelihood(self.compiled, top), _place(self.compiled, top.shape.centre)) if top else None
+        )
 
     def at_peak(self, peak: Mode) -> Saddle:
         general = self._about_posterior(peak.shape.centre, peak.log_mass, correction(self.posterior, peak))
@@ -135,23 +139,23 @@ class Expansion:
             if saddle and np.isfinite(list(saddle.terms.values())).all() and abs(saddle.terms["curvature"]) < self.dim:
                 return saddle
         terms = general | {"curvature": np.nan_to_num(general["curvature"])}
-        return Saddle(terms, _place(self.view, peak.shape.centre))
+        return Saddle(terms, _place(self.compiled, peak.shape.centre))
 
     def _is_ridge(self, peak: Mode) -> bool:
         """Whether the likelihood is flat in exactly one direction."""
-        likelihood = self.budget.metered(self.likelihood(self.view))
+        likelihood = self.budget.metered(self.likelihood(self.compiled))
         curvature = quadratic_at(likelihood, peak.shape.centre, peak.shape.factor, 1e-3, 1e-4).curvature
         return bool(np.sum(np.abs(np.linalg.eigvalsh(curvature)) < RIDGE_SHARE) == 1)
 
     def _on_ridge(self, point: Array) -> Saddle | None:
-        found = along_ridge(self.posterior, point, self.view.search_density.scale)
+        found = along_ridge(self.posterior, point, self.compiled.search_density.scale)
         if found is None:
             return None
         point, log_section, log_length, curvature = found
         terms = self._about_posterior(point, log_section - self.log_count / 2, curvature)
         # The data do not narrow the direction along the ridge, so it is not counted as a dimension.
         terms["dimension"] += self.log_count / 2
-        return Saddle(terms | {"ridge": log_length}, _place(self.view, point))
+        return Saddle(terms | {"ridge": log_length}, _place(self.compiled, point))
 
     def saddles(self, search: Search) -> list[Saddle]:
         """One for each of the search's peaks, or one for a ridge."""
@@ -166,4 +170,4 @@ class Expansion:
     def terms(self, search: Search) -> Terms | None:
         """None if there is nothing smooth to expand about."""
         saddles = self.saddles(search)
-        return {name: float(value) for name, value in summed(saddles).items()} if saddles else None
+        return {name: float(value) for name, value in sum_saddles(saddles).items()} if saddles else None

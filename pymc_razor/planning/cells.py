@@ -22,6 +22,7 @@ from pymc_razor.errors import (
     quoted,
 )
 from pymc_razor.information.fisher import fisher_information
+from pymc_razor.information.matrix import correlation_spectrum
 from pymc_razor.model.reading.model_graph import ModelGraph
 from pymc_razor.model.swapping.jeffreys_rv import JeffreysRecord, record_of
 from pymc_razor.model.swapping.staleness import describe_divergence, refuse_stale
@@ -77,25 +78,30 @@ def indistinguishable_volume(model: pm.Model | None, point: Mapping[str, Any], n
 
     Parameters
     ----------
-    model
+    model : pymc.Model or None
         None means the model in context. The volume is in the variables that `jeffreys` swapped, or
         else in those that `fisher_information` takes by default.
-    point
-        ``{name: value}`` on the natural scale.
-    n
+    point : dict of str to array_like
+        The centre of the region, as ``{name: value}`` on the natural scale.
+    n : float or array_like
         A sample size, or a list of them.
-    kappa
+    kappa : float
         The largest N D that counts as indistinguishable. With 0.5 a cell reaches one standard error.
 
     Returns
     -------
     float or numpy.ndarray
-        With the shape of `n`.
+        The volume at each sample size, with the shape of `n`.
 
     Raises
     ------
     SingularFisherError
         If the information is singular at `point`, which makes the volume infinite.
+
+    References
+    ----------
+    Balasubramanian, V. (1997). Statistical inference, Occam's razor, and statistical mechanics on the space of
+    probability distributions. *Neural Computation* 9, 349-368.
 
     Examples
     --------
@@ -112,15 +118,14 @@ def indistinguishable_volume(model: pm.Model | None, point: Mapping[str, Any], n
                 raise RazorError(f"The point puts {name!r} outside its bounds. Move it inside, or widen them.")
     if not np.isfinite(metric).all():
         raise RazorError(f"The information is infinite at {dict(point)}, on the edge of the family. Move inside it.")
-    scales = np.sqrt(np.diag(metric))
-    eigenvalues = np.linalg.eigvalsh(metric / np.outer(scales, scales)) if np.all(scales > 0) else np.zeros(1)
+    eigenvalues = correlation_spectrum(metric)[0]
     if eigenvalues[0] < SMALLEST_EIGENVALUE:
         raise SingularFisherError(
             f"The information is singular at {dict(point)}. Either that is on the edge of the family, or some change "
             "of the parameters leaves the distribution as it is, so that the cell has infinite volume. Choose another "
             "point, or drop the redundant parameter."
         )
-    log_root_det = np.log(eigenvalues).sum() / 2 + np.log(scales).sum()
+    log_root_det = np.log([eigenvalues, np.diag(metric)]).sum() / 2
     return _exp(_log_ball(len(metric), sizes, kappa) - log_root_det, "The volume")
 
 
@@ -149,20 +154,27 @@ def count_distinguishable(model: pm.Model | None, n: ArrayLike, kappa: float) ->
 
     Parameters
     ----------
-    model
+    model : pymc.Model or None
         A model from `jeffreys`, without `blocks`. None means the model in context.
-    n, kappa
-        As for `indistinguishable_volume`.
+    n : float or array_like
+        A sample size, or a list of them.
+    kappa : float
+        The largest N D that counts as indistinguishable, as for `indistinguishable_volume`.
 
     Returns
     -------
     float or numpy.ndarray
-        With the shape of `n`, and not rounded.
+        The count at each sample size, with the shape of `n`. It is not rounded.
 
     Raises
     ------
     ImproperPriorError
         If the family's volume is infinite.
+
+    References
+    ----------
+    Balasubramanian, V. (1997). Statistical inference, Occam's razor, and statistical mechanics on the space of
+    probability distributions. *Neural Computation* 9, 349-368.
 
     Examples
     --------

@@ -23,10 +23,12 @@ _known: weakref.WeakKeyDictionary[Posterior, tuple[float, float, bool]] = weakre
 
 
 def _by_grid(density: Posterior) -> tuple[float, float, bool] | None:
-    view, sizes, rng = density.own, np.ones(1), np.random.default_rng(0)
-    nothing = Target(view.coordinates.dim, lambda x: np.zeros(len(x)), lambda x: (np.zeros(len(x)), 0 * x))
-    family = SampleSizeFamily(view.prior.target(), [nothing], np.array([np.inf]))
-    landscape = Landscape(family, view.search_density, view.coordinates.initial[None], view.clues.draws, sizes, rng)
+    compiled, sizes, rng = density.own, np.ones(1), np.random.default_rng(0)
+    nothing = Target(compiled.coordinates.dim, lambda x: np.zeros(len(x)), lambda x: (np.zeros(len(x)), 0 * x))
+    family = SampleSizeFamily(compiled.prior.target(), [nothing], np.array([np.inf]))
+    landscape = Landscape(
+        family, compiled.search_density, compiled.coordinates.initial[None], compiled.clues.draws, sizes, rng
+    )
     frames = list(landscape.shapes(1.0).values())
 
     def estimates() -> Iterator[Estimate]:

@@ -15,8 +15,9 @@ from pymc_razor.model.coordinates.prior_draws import PriorSampler
 from pymc_razor.model.reading.model_graph import ModelGraph
 from pymc_razor.model.swapping.jeffreys_rv import JeffreysRecord
 from pymc_razor.numerics.core.target import Target
+from pymc_razor.numerics.exponential_family.measure import spectrum
 from pymc_razor.numerics.search.modes import batched_bfgs
-from pymc_razor.planning.likelihood import Likelihood
+from pymc_razor.planning.likelihood import OutcomeLikelihood
 from pymc_razor.priors.maxent.sampling import draws_of
 
 # Members of the family whose cells are looked at, and points in each cell.
@@ -26,6 +27,21 @@ MEMBERS, STARTS, OUTCOMES = 6, 16, 1024
 MOST_PARAMETERS = 12
 # Twins' log densities differ by less than the first, and their parameters by more than the second, in J's units.
 SAME, APART = 1e-6, 1e-2
+
+
+def ravel_swapped(record: JeffreysRecord, values: Mapping[str, Array]) -> Array:
+    """Batches of the swapped variables as rows, in the order of the information's rows."""
+    parts = [values[name][..., :-1] if s.simplex else values[name] for name, s in record.supports.items()]
+    return np.hstack([part.reshape(len(part), -1) for part in parts])
+
+
+def unravel_swapped(record: JeffreysRecord, points: Array) -> dict[str, Array]:
+    """The inverse of `ravel_swapped`."""
+    values, start = {}, 0
+    for name, support in record.supports.items():
+        own, start = points[:, start : start + support.size].reshape(-1, *support.free_shape), start + support.size
+        values[name] = np.concatenate([own, 1 - own.sum(axis=-1, keepdims=True)], -1) if support.simplex else own
+    return values
 
 
 class Members:
@@ -39,31 +55,20 @@ class Members:
         names = [name for name in model_graph.free if name not in record.latent]
         self.metrics = np.array([metric({name: self.values[name][i] for name in names}) for i in range(CELLS)])
 
-    def _raveled(self, values: Mapping[str, Array]) -> Array:
-        """In the order of the information's rows."""
-        parts = [values[name][..., :-1] if s.simplex else values[name] for name, s in self.record.supports.items()]
-        return np.hstack([part.reshape(len(part), -1) for part in parts])
-
     def inside(self, radius: float) -> float:
         """The share of a typical cell that lies within the family. `radius` is in the units of J."""
         model_graph, dim = self.model_graph, self.record.dim
         usable = np.flatnonzero(np.isfinite(self.metrics).all(axis=(1, 2)))
-        scales = np.sqrt(np.einsum("cii->ci", self.metrics[usable]))
-        lengths, vectors = np.linalg.eigh(np.nan_to_num(self.metrics[usable] / scales[:, None] / scales[..., None]))
+        scales, lengths, vectors = spectrum(self.metrics[usable])
         ball = np.random.default_rng(0).standard_normal((POINTS, dim + 2))
         ball = radius * ball[:, :dim] / np.linalg.norm(ball, axis=1, keepdims=True)
         offsets = np.einsum("cij,cj,pj->cpi", vectors, lengths**-0.5, ball) / scales[:, None]
-        points = (self._raveled(self.values)[usable, None] + offsets).reshape(-1, dim)
+        points = (ravel_swapped(self.record, self.values)[usable, None] + offsets).reshape(-1, dim)
         values = {name: draws[usable].repeat(POINTS, axis=0) for name, draws in self.values.items()}
-        start = 0
-        for name, support in self.record.supports.items():
-            own, start = points[:, start : start + support.size].reshape(-1, *support.free_shape), start + support.size
-            values[name] = np.concatenate([own, 1 - own.sum(axis=-1, keepdims=True)], -1) if support.simplex else own
+        values |= unravel_swapped(self.record, points)
         terms = [model_graph.terms[name].sum() for name in (*self.record.supports, *self.record.constraints)]
-        inside = (
-            Program(model_graph.examples, [total(terms)])(*(values[name] for name in model_graph.free))[0] > -np.inf
-        )
-        return float(inside.mean()) if len(points) else 1.0
+        (log_prior,) = Program(model_graph.examples, [total(terms)])(*(values[name] for name in model_graph.free))
+        return float(np.mean(log_prior > -np.inf)) if len(points) else 1.0
 
     def twins(self) -> tuple[Array, Array] | None:
         """Two values of the swapped variables that give one distribution, if a search finds any."""
@@ -73,7 +78,9 @@ class Members:
         if self.record.latent or has_layer or self.record.dim > MOST_PARAMETERS:
             return None
         try:
-            likelihoods = [Likelihood(model_graph, list(model_graph.free), seen, ()) for seen in model_graph.observed]
+            likelihoods = [
+                OutcomeLikelihood(model_graph, list(model_graph.free), seen, ()) for seen in model_graph.observed
+            ]
         except UnsupportedModelError:
             return None
         outcomes = []
@@ -103,7 +110,10 @@ class Members:
         for i, starts in enumerate(np.split(x[::-1], MEMBERS)):
             target = Target(x.shape[1], functools.partial(likeness, densities(x[i, None])))
             ends, log_densities, _ = batched_bfgs(target, starts, x.std(axis=0), iterations=50)
-            found, member = self._raveled(coordinates.natural(ends)), self._raveled(self.values)[i]
+            found, member = (
+                ravel_swapped(self.record, coordinates.natural(ends)),
+                ravel_swapped(self.record, self.values)[i],
+            )
             distances = np.einsum("pi,ij,pj->p", found - member, self.metrics[i], found - member)
             is_twin = (log_densities > -SAME) & (distances > APART**2) & (prior(*coordinates.split(ends))[0] > -np.inf)
             if is_twin.any():

@@ -55,19 +55,24 @@ def crossover(
 ) -> xr.DataArray:
     """Every sample size from 1 to `n_max` at which ln R of `a` minus that of `b` crosses `log_bf`.
 
+    ln R is the log of the `razor`. The difference of two is the log Bayes factor that a sample of that size from
+    the truth typically gives, so a crossing says how many observations it takes to prefer one model.
+
     Parameters
     ----------
-    a, b
+    a, b : pymc.Model
         Models of the same observations, as for `razor`.
-    truth
-        As for `razor`.
-    log_bf
+    truth : distribution, dict or list
+        The distribution that the observations come from, in any form that `razor` takes.
+    log_bf : float, default 0
         The threshold. With ``np.log(10)`` it is a factor of ten in favour of `a`, and with
         ``-np.log(10)`` in favour of `b`.
-    n_max
+    n_max : float, default 1e7
         The largest sample size to look at.
-    precision, random_seed
-        For the razor of a model that is sampled.
+    precision : float, default 0.05
+        The error to reach in each model's ln R, where that is sampled.
+    random_seed : int or numpy.random.Generator, optional
+        The seed for a model whose razor is sampled.
 
     Returns
     -------
@@ -75,6 +80,16 @@ def crossover(
         The sizes in ascending order, not rounded; there may be none. Each has as coordinates its
         `error`, whether it is `reliable`, and the model that it `favours` from there on, "a" or "b".
         The scalar coordinate `complete` is false, with a `ReliabilityWarning`, if a crossing may be missing.
+
+    Raises
+    ------
+    DataMismatchError
+        If the models have different designs, or the truth has mass where one of them has none.
+
+    References
+    ----------
+    Balasubramanian, V. (1997). Statistical inference, Occam's razor, and statistical mechanics on the space of
+    probability distributions. *Neural Computation* 9, 349-368.
 
     Examples
     --------
@@ -104,20 +119,17 @@ def crossover(
         values = np.array([[first.log_value - log_bf, second.log_value] for first, second in pairs]).T
         errors = np.array([[value.error for value in pair] for pair in pairs])
         factors = np.array([[1.0 if value.is_bounded else SURE for value in pair] for pair in pairs])
-        return (
-            values,
-            np.hypot(*errors.T),
-            np.where(factors.max(axis=1) > 1, np.hypot(*(errors * factors).T), errors.sum(axis=1)),
-        )
+        doubts = np.where(factors.max(axis=1) > 1, np.hypot(*(errors * factors).T), errors.sum(axis=1))
+        return values, np.hypot(*errors.T), doubts
 
     with quietly():
-        systems = [
+        problems = [
             RazorProblem(model, truth, n_max, count)
             for model, count in zip(models, _design_sizes(*models), strict=True)
         ]
-        breaks = np.cumsum(systems[0].lengths[:-1])
+        breaks = np.cumsum(problems[0].lengths[:-1])
         sizes = first_points(1.0, n_max, breaks)
-        curves = [Curve(problem, sizes, precision, rng) for problem in systems]
+        curves = [Curve(problem, sizes, precision, rng) for problem in problems]
         found, unresolved = crossings(evaluate, sizes, breaks)
     warn_where_flagged("A razor behind the crossover", np.array(sorted(flags)), [flags[n] for n in sorted(flags)])
     unresolved += [(*one.span, one.error) for one in found if not one.is_sharp and not unresolved]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cache, cached_property, reduce
+from functools import cached_property
 
 import numpy as np
 import pytensor.tensor as pt
@@ -21,56 +21,10 @@ from pymc_razor.errors import UnsupportedModelError, quoted
 from pymc_razor.information.rows import NotRowwise, Row, anatomy, base_of
 from pymc_razor.model.reading.model_graph import ModelGraph, Observed
 from pymc_razor.planning.truths import Shape
+from pymc_razor.planning.walls import outside_support, scalar_op_of
 
 # Points times nodes times rows in one call of a program.
 LARGEST_CALL = 2**20
-
-
-def _scalar_op(variable: Tensor) -> object:
-    return getattr(variable.owner.op, "scalar_op", None) if variable.owner else None
-
-
-def _outside_support(logp: Tensor) -> Tensor | None:
-    """Where a log density is -inf because its formula says so, and not by overflow. None if nowhere."""
-
-    def either(*found: Tensor | None) -> Tensor | None:
-        known = [part for part in found if part is not None]
-        return reduce(pt.or_, known) if known else None
-
-    @cache
-    def visit(v: Tensor) -> Tensor | None:
-        if v.owner is None:
-            return pt.constant(np.isneginf(v.data)) if np.isneginf(getattr(v, "data", 0.0)).any() else None
-        op, inputs, scalar = v.owner.op, v.owner.inputs, _scalar_op(v)
-        if is_kind(op, "Elemwise") and is_kind(scalar, "Switch"):
-            branches = [visit(branch) for branch in inputs[1:]]
-            if all(branch is None for branch in branches):
-                return None
-            return pt.switch(inputs[0], *(np.False_ if b is None else b for b in branches))
-        if is_kind(op, "Elemwise") and is_kind(scalar, "Add"):
-            return either(*map(visit, inputs))
-        if is_kind(op, "CheckAndRaise", "SpecifyShape", "Alloc") or is_kind(scalar, "Sub", "Cast", "Identity"):
-            return visit(inputs[0])
-        if is_kind(scalar, "Second"):
-            return visit(inputs[1])
-        if is_kind(op, "DimShuffle") and (inner := visit(inputs[0])) is not None:
-            return whole(inputs[0], inner).dimshuffle(op.new_order)
-        if is_kind(op, "Join"):
-            parts = [part for part in inputs if part.ndim == v.ndim]
-            axis = op.axis if len(parts) == len(inputs) else inputs[0]
-            return pt.concatenate([whole(part, visit(part)) for part in parts], axis=axis)
-        if is_kind(scalar, "Log") and inputs[0].owner and is_kind(inputs[0].owner.op, "Sum"):
-            # A mixture is impossible where all its components are.
-            (terms,) = inputs[0].owner.inputs
-            if is_kind(_scalar_op(terms), "Exp") and (inner := visit(terms.owner.inputs[0])) is not None:
-                return whole(terms, inner).all(axis=inputs[0].owner.op.axis)
-        return None
-
-    def whole(v: Tensor, found: Tensor | None) -> Tensor:
-        return pt.broadcast_to(np.False_ if found is None else found, tuple(v.shape))
-
-    found = visit(logp)
-    return None if found is None else pt.any(found)
 
 
 def _is_discrete(rv: Tensor) -> bool:
@@ -80,9 +34,10 @@ def _is_discrete(rv: Tensor) -> bool:
     return not rv.dtype.startswith("float")
 
 
-class Likelihood:
-    """The log density of one outcome for each row. Along an axis where all rows are alike, one stands for all.
+class OutcomeLikelihood:
+    """The log likelihood of one observed variable, as a function of both the parameters and a possible outcome.
 
+    It has a term for each row of the design. Along an axis where all rows are alike, one stands for all.
     Points are rows that hold the raveled natural values of the variables in `names`.
 
     Attributes
@@ -112,11 +67,11 @@ class Likelihood:
             self._check_custom(design)
         self.copies = int(np.prod(design)) // int(np.prod(self.rows))
         # Folding makes shapes constant, which they must be before a graph is vectorised over the outcomes.
-        examples, outside = model_graph.examples | {self.y: self._example(self.rows)}, _outside_support(self._raw)
+        examples, outside = model_graph.examples | {self.y: self._example(self.rows)}, outside_support(self._raw)
         (self.logp,) = fold(stabilise(in_logarithms([pt.broadcast_to(self._raw, self.rows)], examples)), examples)
         self._outside = None if outside is None else fold([outside], examples)[0]
         self._walls = set() if outside is None else set(ancestors([outside]))
-        self._program = self._compiled(self.logp)
+        self._program = self._compile(self.logp)
 
     def _example(self, rows: Shape) -> Array:
         return self.seen.data[tuple(slice(size) for size in rows)].astype(self.seen.rv.dtype)
@@ -167,7 +122,7 @@ class Likelihood:
         if not np.allclose(self._value(whole, same), self._value((self.y, self._raw)), equal_nan=True):
             self.rows, (self.y, self._raw) = design, whole
 
-    def _compiled(self, graph: Tensor) -> Program:
+    def _compile(self, graph: Tensor) -> Program:
         return Program({v.symbol: v.initial for v in self.variables} | {self.y: self._example(self.rows)}, [graph])
 
     def _run(self, program: Program, points: Array, nodes: Array) -> Array:
@@ -196,7 +151,7 @@ class Likelihood:
         """Whether each point's support leaves out each node, in any row."""
         if self._outside is None:
             return np.zeros((len(points), len(nodes)), bool)
-        return self._run(self._compiled(self._outside), points, nodes)[..., 0].astype(bool)
+        return self._run(self._compile(self._outside), points, nodes)[..., 0].astype(bool)
 
     def _at(self, graph: Tensor, nodes: Array | Tensor) -> Tensor:
         shape = (-1, *self.rows, *self.core)
@@ -224,9 +179,9 @@ class Likelihood:
         gaps = []
         for v in ancestors([self._raw]):
             if v not in self._walls and v.owner and is_kind(v.owner.op, "Elemwise"):
-                if is_kind(_scalar_op(v), "Abs", "Sign"):
+                if is_kind(scalar_op_of(v), "Abs", "Sign"):
                     gaps.append(v.owner.inputs[0])
-                elif is_kind(_scalar_op(v), "LT", "GT", "LE", "GE", "Maximum", "Minimum"):
+                elif is_kind(scalar_op_of(v), "LT", "GT", "LE", "GE", "Maximum", "Minimum"):
                     gaps.append(v.owner.inputs[0] - v.owner.inputs[1])
         roots = [root for gap in gaps if (root := self._root(gap)) is not None]
         distinct: dict[bytes, Tensor] = {}
@@ -256,7 +211,7 @@ class Likelihood:
 
     @cached_property
     def _kink_program(self) -> Program:
-        return self._compiled(self.kinks)
+        return self._compile(self.kinks)
 
     def kinks_at(self, points: Array) -> Array:
         """With shape (points, kinks, rows)."""

@@ -49,23 +49,23 @@ def razor(
 
     Parameters
     ----------
-    model
+    model : pymc.Model or None
         A model with proper priors, or one from `jeffreys` with a finite volume. None means the model
         in context. Its observed values do not matter, only their shape and the predictors.
-    truth
+    truth : distribution, dict or list
         A frozen SciPy distribution or an unnamed PyMC one, for all rows of the design or with a row
         for each. A dict gives one for each observed variable. A list of ``(distribution, count)`` pairs
         is a truth that changes after so many observations; the last goes on for ever.
-    n
+    n : float or array_like
         Sample sizes, which need not be whole. They count observed entries, or rows of a multivariate
         likelihood, or the units of `n_obs` in `jeffreys`. The design is repeated to reach them.
-    method
+    method : {"auto", "series"}, default "auto"
         ``"auto"`` is deterministic and good to 1e-3 for up to three parameters, and samples beyond.
         ``"series"`` is the asymptotic expansion (Eq. 12).
-    precision
+    precision : float, default 0.05
         The error to reach. The series is flagged where its error is larger.
-    random_seed
-        For models that are sampled.
+    random_seed : int or numpy.random.Generator, optional
+        The seed for a model whose razor is sampled.
 
     Returns
     -------
@@ -82,6 +82,11 @@ def razor(
         If a prior has infinite mass.
     RazorError
         If the expected log likelihood is infinite, or a sample size is not positive.
+
+    References
+    ----------
+    Balasubramanian, V. (1997). Statistical inference, Occam's razor, and statistical mechanics on the space of
+    probability distributions. *Neural Computation* 9, 349-368.
 
     Examples
     --------

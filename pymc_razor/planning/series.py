@@ -7,7 +7,7 @@ import xarray as xr
 
 from pymc_razor.array_types import Array
 from pymc_razor.diagnostics import failed
-from pymc_razor.estimators.expansion import Expansion, Saddle, Terms, summed
+from pymc_razor.estimators.expansion import Expansion, Saddle, Terms, sum_saddles
 from pymc_razor.model.posterior.compiled import CompiledPosterior
 from pymc_razor.numerics.core.target import Budget, Target, normalised
 from pymc_razor.numerics.curves.family import weighted_sum
@@ -21,19 +21,19 @@ PLAIN = ("fit", "dimension", "robustness", "volume", "curvature")
 FEW_SADDLES = 8
 
 
-class _Expansion(Expansion):
-    """With -N D in place of the log likelihood."""
+class _RazorExpansion(Expansion):
+    """The expansion of the evidence, with -N D in place of the log likelihood."""
 
     def __init__(self, curve: Curve) -> None:
         super().__init__(curve.problem.density, Budget(), curve.rng)
-        self.curve, self.view, self.n = curve, curve.problem.view, 1.0
+        self.curve, self.compiled, self.n = curve, curve.problem.view, 1.0
         self._plain: tuple[float, Saddle] | None = None
-        self._fits = {self.view: list(curve.problem.family.fits)}
+        self._fits = {self.compiled: list(curve.problem.family.fits)}
 
-    def likelihood(self, view: CompiledPosterior) -> Target:
-        if view not in self._fits:
-            self._fits[view] = self.curve.problem.fits(view)
-        return weighted_sum(self._fits[view], list(self.curve.problem.family.loads(self.n)))
+    def likelihood(self, compiled: CompiledPosterior) -> Target:
+        if compiled not in self._fits:
+            self._fits[compiled] = self.curve.problem.fits(compiled)
+        return weighted_sum(self._fits[compiled], list(self.curve.problem.family.loads(self.n)))
 
     @property
     def posterior(self) -> Target:
@@ -43,12 +43,12 @@ class _Expansion(Expansion):
         """The terms, and the saddles under their numbers, of which there may be none. Calls must have ascending n."""
         self.n, self.log_count = n, np.log(n)
         if not self.dim:
-            fit = float(self.likelihood(self.view).value(np.empty((1, 0)))[0])
+            fit = float(self.likelihood(self.compiled).value(np.empty((1, 0)))[0])
             terms = {"fit": fit, "dimension": 0.0, "robustness": 0.0, "volume": 0.0, "curvature": 0.0}
             return terms, {0: Saddle(terms, {})}
         landscape = self.curve.landscape
         if self._plain and landscape.is_simple and len(landscape.family.fits) == 1:
-            return self._rescaled(*self._plain)
+            return self._rescale(*self._plain)
         massive, highest = landscape.massive(n), next(iter(landscape.shapes(n).values())).centre
         found = dict(zip(massive or [0], self.saddles(Search(tuple(massive.values()), True, highest)), strict=False))
         if not found:
@@ -58,13 +58,13 @@ class _Expansion(Expansion):
         distinct: dict[int, Saddle] = {}
         for i, saddle in found.items():
             # Two peaks of the posterior may lie beside one maximum of the likelihood.
-            if not any(np.allclose(_raveled(saddle), _raveled(other), 1e-7, 1e-9) for other in distinct.values()):
+            if not any(np.allclose(_place(saddle), _place(other), 1e-7, 1e-9) for other in distinct.values()):
                 distinct[i] = saddle
         if [tuple(saddle.terms) for saddle in distinct.values()] == [PLAIN]:
             self._plain = n, next(iter(distinct.values()))
-        return summed(sorted(distinct.values(), key=lambda saddle: -sum(saddle.terms.values()))), distinct
+        return sum_saddles(sorted(distinct.values(), key=lambda saddle: -sum(saddle.terms.values()))), distinct
 
-    def _rescaled(self, smaller: float, saddle: Saddle) -> tuple[Terms, dict[int, Saddle]]:
+    def _rescale(self, smaller: float, saddle: Saddle) -> tuple[Terms, dict[int, Saddle]]:
         """Under Jeffreys' prior a saddle stays where it is, and once it is clear of the bounds its terms only scale."""
         terms, ratio = dict(saddle.terms), self.n / smaller
         terms["fit"] *= ratio
@@ -78,18 +78,20 @@ class _Expansion(Expansion):
         return replace(saddle, terms=saddle.terms | {"curvature": 0.0}) if is_wild else saddle
 
 
-def _raveled(saddle: Saddle) -> Array:
+def _place(saddle: Saddle) -> Array:
     return np.concatenate([np.zeros(0), *map(np.ravel, saddle.place.values())])
 
 
 @dataclass(frozen=True)
 class Series:
+    """The series at each sample size, and what it is made of."""
+
     values: list[Value]
     details: xr.Dataset
     """The terms, and each saddle's place and share, along `n`."""
 
 
-def _checked(terms: Terms, has_saddle: bool, check: Value, precision: float) -> Value:
+def _check(terms: Terms, has_saddle: bool, check: Value, precision: float) -> Value:
     log_value = float(sum(terms.values()))
     if not has_saddle:
         return Value(log_value, np.inf, "series", (failed("no_maximum", 0, 1),))
@@ -101,7 +103,7 @@ def _checked(terms: Terms, has_saddle: bool, check: Value, precision: float) -> 
 
 def series(curve: Curve, sizes: Array, precision: float) -> Series:
     """At the ascending `sizes`. Saddles are numbered in the order in which they come to lead, or else by share."""
-    checks, expansion = curve(sizes), _Expansion(curve)
+    checks, expansion = curve(sizes), _RazorExpansion(curve)
     terms, saddles = zip(*((dict(row), some) for row, some in map(expansion.at, sizes.tolist())), strict=True)
     for row in terms if curve.problem.density.prior_potentials else ():
         key = "volume" if "volume" in row else "prior"
@@ -112,7 +114,7 @@ def series(curve: Curve, sizes: Array, precision: float) -> Series:
     for row, some in enumerate(saddles):
         if columns := [numbers.index(i) for i in some]:
             share[row, columns] = normalised(np.array([sum(saddle.terms.values()) for saddle in some.values()]))
-            place[row, columns] = [_raveled(saddle) for saddle in some.values()]
+            place[row, columns] = [_place(saddle) for saddle in some.values()]
     leaders = [int(row.argmax()) for row in share if row.any()]
     order = list(dict.fromkeys([*leaders, *map(int, np.argsort(-share.max(axis=0), kind="stable"))]))
     details = xr.Dataset(
@@ -120,5 +122,5 @@ def series(curve: Curve, sizes: Array, precision: float) -> Series:
         | {"share": (("n", "saddle"), share[:, order]), "place": (("n", "saddle", "parameter"), place[:, order])},
         coords={"saddle": np.arange(len(order)), "parameter": np.array(labels, dtype=str)},
     )
-    values = [_checked(*row, precision) for row in zip(terms, map(bool, saddles), checks, strict=True)]
+    values = [_check(*row, precision) for row in zip(terms, map(bool, saddles), checks, strict=True)]
     return Series(values, details)

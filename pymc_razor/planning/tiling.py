@@ -14,6 +14,7 @@ from pymc_razor.model.reading.model_graph import ModelGraph
 from pymc_razor.model.swapping.jeffreys_rv import record_of
 from pymc_razor.numerics.core.quiet import quietly
 from pymc_razor.planning.cells import count_distinguishable, metric_of
+from pymc_razor.planning.counting import ravel_swapped, unravel_swapped
 from pymc_razor.planning.design import entry_names
 
 MOST_CELLS = 1000
@@ -27,6 +28,8 @@ Metric: TypeAlias = Callable[[Array], Array]
 
 @dataclass(frozen=True)
 class Tiling:
+    """Ellipses that stand for the distributions which a sample can tell apart, for `plot_cells` to draw."""
+
     labels: list[str]
     count: float
     centres: Array
@@ -89,28 +92,16 @@ def tiling(model: pm.Model, n: float, kappa: float) -> Tiling:
     model_graph, supports, information = ModelGraph(model), record.supports, metric_of(model)
     kept = {name: free.initial for name, free in model_graph.free.items() if name not in supports}
 
-    def flat(values: dict[str, Array]) -> Array:
-        parts = [values[name][..., :-1] if support.simplex else values[name] for name, support in supports.items()]
-        return np.hstack([part.reshape(len(part), -1) for part in parts])
-
     def metric(point: Array) -> Array:
-        values = dict(kept)
-        for (name, support), part in zip(supports.items(), np.split(point, ends[:-1]), strict=True):
-            part = part.reshape(support.free_shape)
-            values[name] = np.append(part, 1 - part.sum(axis=-1, keepdims=True), axis=-1) if support.simplex else part
-        return information(values)
+        return information(kept | {name: value[0] for name, value in unravel_swapped(record, point[None]).items()})
 
-    cells, ends = max(round(count), 1), np.cumsum([support.size for support in supports.values()])
+    cells, sampler = max(round(count), 1), PriorSampler(model_graph, model_graph.free)
     with quietly():
-        draws = PriorSampler(model_graph, model_graph.free)(
-            max(DRAWS_PER_CELL * cells, FEWEST_DRAWS), np.random.default_rng(0)
-        )
-        centres, metrics = _spread(flat(draws), cells, metric)
+        draws = sampler(max(DRAWS_PER_CELL * cells, FEWEST_DRAWS), np.random.default_rng(0))
+        centres, metrics = _spread(ravel_swapped(record, draws), cells, metric)
         values, vectors = np.linalg.eigh(metrics)
         radii = vectors * np.sqrt(2 * kappa / n / np.abs(values))[:, None]
-    lower, upper = (
-        flat({name: getattr(s, end)[None] for name, s in supports.items()})[0] for end in ("lower", "upper")
-    )
+    lower, upper = ravel_swapped(record, {name: np.array([s.lower, s.upper]) for name, s in supports.items()})
     margin = 0.1 * np.ptp(centres, axis=0) + np.median(np.linalg.norm(radii, axis=2), axis=0)
     return Tiling(
         [label for name, support in supports.items() for label in entry_names(name, support.free_shape)],

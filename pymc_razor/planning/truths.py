@@ -1,7 +1,7 @@
 """Reading `truth`: SciPy's and PyMC's distributions as laws of arrays."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -22,12 +22,15 @@ from pymc_razor.model.reading.model_graph import ModelGraph
 from pymc_razor.numerics.quadrature import vector_laws
 from pymc_razor.numerics.quadrature.laws import LogDensity, ScalarLaw
 from pymc_razor.numerics.quadrature.vector_laws import VectorQuadrature
+from pymc_razor.priors.maxent.functions import is_random
 
 Shape = tuple[int, ...]
 
 
 @dataclass(frozen=True)
 class ScalarTruth:
+    """A truth whose entries are independent."""
+
     shape: Shape
     """As the user gave it."""
     varies: Shape
@@ -38,6 +41,8 @@ class ScalarTruth:
 
 @dataclass(frozen=True)
 class VectorTruth:
+    """A truth whose outcomes are vectors."""
+
     shape: Shape
     varies: Shape
     """Without the last axis of `shape`, which is that of one outcome."""
@@ -48,12 +53,12 @@ class VectorTruth:
 Truth = ScalarTruth | VectorTruth
 
 
-def _raveled(values: Any, shape: Shape, core: Shape = ()) -> Array:
+def _ravel(values: Any, shape: Shape, core: Shape = ()) -> Array:
     return np.broadcast_to(np.asarray(values, float), shape + core).reshape(-1, *core)
 
 
-def _stacked(arrays: Sequence[Any], shape: Shape) -> Array:
-    return np.array([_raveled(array, shape) for array in arrays]).reshape(len(arrays), int(np.prod(shape)))
+def _stack(arrays: Sequence[Any], shape: Shape) -> Array:
+    return np.array([_ravel(array, shape) for array in arrays]).reshape(len(arrays), int(np.prod(shape)))
 
 
 def _invalid() -> RazorError:
@@ -77,15 +82,15 @@ def _from_scipy(dist: Any) -> ScalarTruth:
             return lambda y: np.reshape(function(y.reshape(y.shape[:-1] + shape)), y.shape)
 
         parts = [] if table else getattr(dist, "components", [dist])
-        guesses = _stacked([median, *(part.median() for part in parts[1:])], shape)
-        ends, humps = _stacked([lower, upper], shape), [density(part) for part in parts]
-        return ScalarLaw(density(dist), ends[0], ends[1], is_discrete, _stacked(table, shape), guesses, humps)
+        guesses = _stack([median, *(part.median() for part in parts[1:])], shape)
+        ends, humps = _stack([lower, upper], shape), [density(part) for part in parts]
+        return ScalarLaw(density(dist), ends[0], ends[1], is_discrete, _stack(table, shape), guesses, humps)
 
     return ScalarTruth(median.shape, median.shape, law)
 
 
 def _is_random(graph: Tensor) -> bool:
-    return any(v.owner and is_kind(v.owner.op, "RandomVariable", "SymbolicRandomVariable") for v in ancestors([graph]))
+    return any(map(is_random, ancestors([graph])))
 
 
 def _compound() -> UnsupportedModelError:
@@ -116,7 +121,7 @@ def _from_pymc(rv: Tensor) -> ScalarTruth:
     layout = Program(examples, places)
 
     def law(shape: Shape) -> ScalarLaw:
-        table = _stacked(columns, shape)
+        table = _stack(columns, shape)
 
         def density(program: Program) -> LogDensity:
             return lambda y: program(*(np.broadcast_to(a, y.shape).ravel() for a in (*table, y)))[0].reshape(y.shape)
@@ -141,7 +146,7 @@ def _elliptical(mean: Any, scale: Any, dof: Any = np.inf) -> VectorTruth:
         raise UnsupportedModelError("A multivariate t truth needs the same positive degrees of freedom in all rows.")
 
     def quadrature(shape: Shape) -> VectorQuadrature:
-        means, scales = _raveled(mean, shape, (size,)), _raveled(scale, shape, (size, size))
+        means, scales = _ravel(mean, shape, (size,)), _ravel(scale, shape, (size, size))
         return vector_laws.elliptical(means, scales, float(np.max(dof)))
 
     return VectorTruth((*varies, size), varies, False, quadrature)
@@ -153,7 +158,7 @@ def _multinomial(total: Any, p: Any) -> VectorTruth:
         raise _invalid()
     p = p / p.sum(axis=-1, keepdims=True)
     return VectorTruth(
-        (*varies, size), varies, True, lambda s: vector_laws.multinomial(_raveled(total, s), _raveled(p, s, (size,)))
+        (*varies, size), varies, True, lambda s: vector_laws.multinomial(_ravel(total, s), _ravel(p, s, (size,)))
     )
 
 
@@ -161,7 +166,7 @@ def _dirichlet(alpha: Array) -> VectorTruth:
     if not np.all(alpha > 0):
         raise _invalid()
     core = alpha.shape[-1:]
-    return VectorTruth(alpha.shape, alpha.shape[:-1], False, lambda s: vector_laws.dirichlet(_raveled(alpha, s, core)))
+    return VectorTruth(alpha.shape, alpha.shape[:-1], False, lambda s: vector_laws.dirichlet(_ravel(alpha, s, core)))
 
 
 _PYMC_VECTORS: dict[str, Callable[..., VectorTruth]] = {
@@ -186,8 +191,7 @@ def as_truth(dist: Any) -> Truth:
             parameters = list(dist.owner.op.dist_params(dist.owner))
             if any(map(_is_random, parameters)):
                 raise _compound()
-            found = make(*evaluate(parameters))
-            return VectorTruth(_shape_of(dist), found.varies, found.is_discrete, found.quadrature)
+            return replace(make(*evaluate(parameters)), shape=_shape_of(dist))
     for kind, make in _SCIPY_VECTORS.items():
         if scipy_kind(dist, kind):
             return make(dist)

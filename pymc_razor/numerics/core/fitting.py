@@ -1,5 +1,7 @@
 """Fitting proposals to weighted points."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from pymc_razor.array_types import Array
@@ -129,10 +131,7 @@ def shells(core: Student, weights: Array | None = None) -> Mixture:
 def fit_shells(x: Array, weights: Array, smallest: Student) -> Mixture:
     """EM for `shells`, from the smallest shell of an earlier fit."""
     x, weights = x[weights > 0], weights[weights > 0]
-    core, shares = (
-        Student(smallest.centre, smallest.factor / _SHELL_SCALES[0], smallest.dof),
-        np.ones(len(_SHELL_SCALES)),
-    )
+    core, shares = replace(smallest, factor=smallest.factor / _SHELL_SCALES[0]), np.ones(len(_SHELL_SCALES))
     dim, scales = x.shape[1], _SHELL_SCALES[:, None]
     for _ in range(EM_ROUNDS):
         squared = core.squared_distance(x) / scales**2

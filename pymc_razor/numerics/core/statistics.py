@@ -46,9 +46,9 @@ def pareto_k(log_weights: Array) -> float:
         return float(_arviz().psislw(log_weights if _is_arviz_0() else -log_weights)[1])
 
 
-def tail_shape(log_weights: Array) -> float:
+def tail_shape(log_weights: Array, harmless: float = HARMLESS_WEIGHT) -> float:
     """The Pareto k of the weights that are not zero, or 0 if none is large enough for their tail to matter."""
     log_weights = log_weights[log_weights > -np.inf]
-    if not log_weights.size or log_weights.max() - log_mean_exp(log_weights) <= np.log(HARMLESS_WEIGHT):
+    if not log_weights.size or log_weights.max() - log_mean_exp(log_weights) <= np.log(harmless):
         return 0.0
     return float(np.nan_to_num(pareto_k(log_weights), nan=np.inf, posinf=np.inf))

@@ -26,6 +26,8 @@ Evaluate: TypeAlias = Callable[[Array], tuple[Array, Array, Array]]
 
 @dataclass(frozen=True)
 class Crossing:
+    """A place at which the difference changes sign."""
+
     place: float
     error: float
     is_rising: bool

@@ -1,4 +1,7 @@
-"""What the rules for a `SampleSizeFamily` return: an integral, and points by which the caller can judge it."""
+"""What the rules for a `SampleSizeFamily` return: an integral, and points by which the caller can judge it.
+
+The rules lay their nodes in frames. A frame is a centre and a shape, usually those of one peak, kept as a `Student`.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -55,9 +55,8 @@ def _is_near_top(target: Target, point: Array, scale: Array) -> bool:
 def _bumps(target: Target, search: Search, search_density: SearchDensity) -> Array:
     """The highest unexplained tops on fine lines through the best point. A narrow peak has a basin to match."""
     count = max(SCANNED // target.dim, 64)
-    steps = (
-        search_density.centre + search_density.scale * special.logit((np.arange(count) + 0.5) / count)[:, None] / 1.5
-    )
+    offsets = special.logit((np.arange(count) + 0.5) / count)[:, None] / 1.5
+    steps = search_density.centre + search_density.scale * offsets
     lines = np.where(np.eye(target.dim, dtype=bool)[:, None], steps, search.highest)
     log_densities = target.value(lines.reshape(-1, target.dim)).reshape(target.dim, count)
     middle = log_densities[:, 1:-1]
@@ -109,6 +108,7 @@ class Landscape:
 
     def _scouts_agree(self, rungs: Array) -> bool:
         """Whether climbs from all over end on the one known peak, at the middle and the last of `rungs`."""
+        scale = self.search_density.scale
         for n in dict.fromkeys(map(float, rungs[[len(rungs) // 2, -1]] if len(rungs) > 1 else [])):
             peak = self._follow(self._tracks[0], n)
             if peak is None:
@@ -116,16 +116,11 @@ class Landscape:
             target, starts = self.target(n), self.search_density.sample(SCOUTS, self.rng)
             if len(self._draws):
                 starts = np.vstack([starts, self._draws[np.argsort(-target.value(self._draws))[: SCOUTS // 4]]])
-            points, log_densities, _ = batched_bfgs(
-                _until(target, peak), starts, self.search_density.scale, SCOUTING_STEPS
-            )
+            points, log_densities, _ = batched_bfgs(_until(target, peak), starts, scale, SCOUTING_STEPS)
             # A peak that matters at any size between the rungs is no lower than this here.
             matters = log_densities > peak.log_density - 3 * NEGLIGIBLE * n / rungs[-1]
             strays = np.flatnonzero(matters & (peak.shape.squared_distance(points) > ARRIVED))
-            if any(
-                log_densities[i] > peak.log_density or _is_near_top(target, points[i], self.search_density.scale)
-                for i in strays
-            ):
+            if any(log_densities[i] > peak.log_density or _is_near_top(target, points[i], scale) for i in strays):
                 return False
         return True
 

@@ -8,7 +8,7 @@ import numpy as np
 from pymc_razor.array_types import Array
 from pymc_razor.numerics.core.fitting import fit_mixture
 from pymc_razor.numerics.core.proposals import Mixture, Student
-from pymc_razor.numerics.core.statistics import pareto_k
+from pymc_razor.numerics.core.statistics import tail_shape
 from pymc_razor.numerics.core.target import log_mean_exp, normalised, resample
 from pymc_razor.numerics.curves.cubature import cubature
 from pymc_razor.numerics.curves.estimates import DRAWS, Estimate, Points, points_from_nodes, representatives
@@ -103,10 +103,7 @@ def _efficiency(log_weights: Array) -> float:
 
 
 def _is_trusted(log_weights: Array) -> bool:
-    if _efficiency(log_weights) < LEAST_EFFICIENCY:
-        return False
-    is_harmless = log_weights.max() - log_mean_exp(log_weights) < np.log(HARMLESS_WEIGHT)
-    return is_harmless or pareto_k(log_weights[np.isfinite(log_weights)]) < PARETO_K
+    return _efficiency(log_weights) >= LEAST_EFFICIENCY and tail_shape(log_weights, HARMLESS_WEIGHT) < PARETO_K
 
 
 class _Sample:

@@ -43,16 +43,6 @@ class Masses:
         return self._log_masses[self.index(t)]
 
 
-def compositions(total: int, size: int) -> Array:
-    """Every row of `size` counts that add up to `total`."""
-    rows, left = np.zeros((1, 0), np.min_scalar_type(-total - 1)), np.array([total])
-    for _ in range(size - 1):
-        owner = np.arange(len(left)).repeat(left + 1)
-        counts = np.arange(len(owner)) - np.searchsorted(owner, owner)
-        rows, left = np.c_[rows[owner], counts.astype(rows.dtype)], left[owner] - counts
-    return np.c_[rows, left.astype(rows.dtype)]
-
-
 @dataclass(frozen=True, eq=False)
 class Patched:
     """Masses from tables at the ends of a count's range, and from a density on its lattice between them."""
@@ -146,11 +136,9 @@ def tilted_sum(terms: Sequence[CountTerm], multiplier: float, values: Array, per
     """
     transform, log_z = np.ones(period // 2 + 1, complex), 0.0
     for term in terms:
-        log_densities = term.log_masses + multiplier * term.steps
-        log_z += term.copies * special.logsumexp(log_densities)
-        transform *= (
-            np.fft.rfft(np.bincount(term.steps % period, special.softmax(log_densities), period)) ** term.copies
-        )
+        tilted = term.log_masses + multiplier * term.steps
+        log_z += term.copies * special.logsumexp(tilted)
+        transform *= np.fft.rfft(np.bincount(term.steps % period, special.softmax(tilted), period)) ** term.copies
     return np.log(np.maximum(np.fft.irfft(transform, period)[values % period], 0)) + log_z - multiplier * values
 
 
@@ -177,9 +165,7 @@ class Splits:
         result, left = np.empty((len(sums), len(self._terms)), int), sums.copy()
         for i, (term, kept) in reversed(list(enumerate(zip(self._terms, self._kept, strict=True)))):
             for rows in chunks(len(sums), CHUNK // len(kept)):
-                log_densities = (
-                    term.log_masses[kept] + self._before[i, np.maximum(left[rows, None] - term.steps[kept], -1)]
-                )
-                result[rows, i] = kept[np.argmax(log_densities + rng.gumbel(size=log_densities.shape), axis=1)]
+                logs = term.log_masses[kept] + self._before[i, np.maximum(left[rows, None] - term.steps[kept], -1)]
+                result[rows, i] = kept[np.argmax(logs + rng.gumbel(size=logs.shape), axis=1)]
             left -= term.steps[result[:, i]]
         return result

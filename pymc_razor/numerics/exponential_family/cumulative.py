@@ -22,7 +22,7 @@ FIRST_STEPS, MOST_STEPS = 12, 150
 
 @dataclass(frozen=True, eq=False)
 class Cumulative:
-    """Each tail is integrated by itself, so it keeps its digits however small it is."""
+    """Tail probabilities and quantiles. Each tail is integrated by itself, so that a small one keeps its digits."""
 
     dual: Dual
     columns: Columns

@@ -2,6 +2,7 @@
 
 import itertools
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 from scipy import interpolate
@@ -49,7 +50,7 @@ def _add_barrier(moments: Moments, multipliers: Array, weights: Array) -> Moment
 
 
 class _Face:
-    """A measure with some of its features only, for solves."""
+    """A measure with some of its features only. It has what a solve needs, and cannot be drawn from."""
 
     def __init__(self, measure: Measure, free: Array) -> None:
         self._measure, self._embedding = measure, np.eye(measure.count)[free]
@@ -59,12 +60,6 @@ class _Face:
     def moments(self, multipliers: Array, order: int) -> Moments:
         found, every = self._measure.moments(multipliers @ self._embedding, order), np.arange(len(multipliers))
         return Moments([c[np.ix_(every, *[self._free] * r)] for r, c in enumerate(found.cumulants)], found.error)
-
-    def draw(self, multipliers: Array, rows: Array, rng: np.random.Generator) -> Array:
-        return self._measure.draw(multipliers @ self._embedding, rows, rng)
-
-    def centre(self, multipliers: Array) -> Array:
-        return self._measure.centre(multipliers @ self._embedding)
 
 
 class Dual:
@@ -176,7 +171,7 @@ class Dual:
     def _face(self) -> tuple[Array, "Dual"] | None:
         """If some multipliers were only ever seen at zero, as that of x^3 must be: the others, and their family."""
         free = self._regular[0].any(axis=0)
-        return (free, Dual(_Face(self.measure, free))) if 0 < free.sum() < self.count else None
+        return (free, Dual(cast(Measure, _Face(self.measure, free)))) if 0 < free.sum() < self.count else None
 
     def _on_face(self, target: Array, free: Array, face: "Dual") -> tuple[Array, Moments]:
         """Solutions for the free features' means that happen to give the others theirs."""
@@ -197,8 +192,8 @@ class Dual:
         """An interior-point method, for solves that crawl along a wall beyond which a second mode takes over."""
         result, at_result = np.full(target.shape, np.nan), Moments.unknown(len(target), self.count, 2)
         anchors, at_anchors = self._regular
-        log_densities = _add_barrier(at_anchors.take(np.arange(len(anchors))), anchors, self._walls).cumulants[0]
-        rows, multipliers = np.arange(len(target)), anchors[np.argmin(log_densities - target @ anchors.T, axis=1)]
+        log_z = _add_barrier(at_anchors.take(np.arange(len(anchors))), anchors, self._walls).cumulants[0]
+        rows, multipliers = np.arange(len(target)), anchors[np.argmin(log_z - target @ anchors.T, axis=1)]
         for weight in BARRIERS:
             barrier = weight * self._walls
             at = _add_barrier(self._compute(multipliers, 2), multipliers, barrier)

@@ -90,7 +90,7 @@ def _outside(outcomes: Array, windows: Array) -> Array:
 
 
 class Line:
-    """A scalar base, as the pieces between the places where it or a feature is not smooth."""
+    """The measure of a scalar base, cut into pieces at the places where it or a feature is not smooth."""
 
     starts = 512
 

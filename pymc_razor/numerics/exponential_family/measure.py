@@ -1,4 +1,8 @@
-"""What every way of summing or integrating a canonical family provides."""
+"""What every way of summing or integrating a canonical family provides.
+
+A canonical family is base(x) exp(multipliers . features(x)) / Z. A measure is a base with its features, together
+with a way to compute Z. To tilt the base is to multiply it by that exponential.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass

@@ -13,6 +13,7 @@ from numpy.polynomial import legendre
 from pymc_razor.array_types import Array
 from pymc_razor.numerics.exponential_family.measure import LARGEST_FEATURE, Columns, Undefined
 from pymc_razor.numerics.quadrature.maps import Interval
+from pymc_razor.numerics.quadrature.panels import LARGEST_INTEGER
 from pymc_razor.numerics.quadrature.rules import lobatto_nodes, subdivide
 
 NODES = 16
@@ -23,8 +24,6 @@ _WITH_GUARDS = np.r_[-1.06, LOBATTO, 1.06]
 _EDGES = np.array([0, 1.5, 3, 4.5, 6, 8, 11, 15, 20, 28, 40, 60, 100, 200, 690, 5e3, 1e5, 1e7])
 # An end other than zero is approached to this share of its size, where a distance still has 12 bits.
 NEAREST = 2.0**-40
-LARGEST_INTEGER = float(NODES * CHILDREN**24)
-"""2^52, beyond which a sum over integers becomes an integral."""
 
 
 @functools.cache
@@ -135,7 +134,7 @@ class Segment(Interval):
 
 
 class FarIntegers(Segment):
-    """The integers beyond LARGEST_INTEGER on one side."""
+    """The integers beyond LARGEST_INTEGER on one side, where the sum becomes an integral."""
 
     def __init__(self, side: int, columns: Columns) -> None:
         self.lower, self.upper = (0.0, np.inf) if side > 0 else (-np.inf, 0.0)

@@ -17,7 +17,10 @@ TABLE_TOLERANCE = 1e-6
 
 
 class Saddlepoint:
-    """The tilt that moves the mean to s makes the sum nearly normal there, whatever the base makes of s."""
+    """The log density of some sums under a base.
+
+    The tilt that moves their mean to s makes them nearly normal there, however rare s is under the base.
+    """
 
     def __init__(self, dual: Dual) -> None:
         self.dual = dual

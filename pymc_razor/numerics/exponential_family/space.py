@@ -96,7 +96,7 @@ class _Lattices:
 
 
 class Space:
-    """A continuous base in unconstrained coordinates v. Each row of multipliers has its own nodes."""
+    """The measure of a short continuous vector, in unconstrained coordinates v. Each tilt has its own nodes."""
 
     starts = 3
 
@@ -161,11 +161,9 @@ class Space:
         t, z, log_volumes = _lattice(self.dim, step, radius)
         nodes = [frame.centre + z @ frame.factor.T for frame in frames]
         shares, features = zip(*(self._share(multipliers, frames, i, v) for i, v in enumerate(nodes)), strict=True)
-        log_densities = np.concatenate(
-            [own + log_volumes + frame.log_det for own, frame in zip(shares, frames, strict=True)]
-        )
-        weights = np.exp(log_densities - log_densities.max())
-        log_z = log_densities.max() + np.log(weights.sum())
+        log_masses = (np.array(shares) + log_volumes + np.array([[frame.log_det] for frame in frames])).ravel()
+        weights = np.exp(log_masses - log_masses.max())
+        log_z = log_masses.max() + np.log(weights.sum())
         return _Lattices(frames, step, t, np.vstack(nodes), np.vstack(features), weights / weights.sum(), log_z)
 
     def _locate(self, multipliers: Array) -> Student | None:

@@ -84,15 +84,15 @@ class Walk:
         ends = np.empty((2, found.shape[1]))
         for side, k in np.ndindex(ends.shape):
             sign = 2 * side - 1
-            log_densities = np.where(np.isnan(found[:, k]), -np.inf, sign * found[:, k])
-            best = np.argsort(log_densities)[-CLIMBERS:]
-            u, log_densities = starts[best], log_densities[best]
+            scores = np.where(np.isnan(found[:, k]), -np.inf, sign * found[:, k])
+            best = np.argsort(scores)[-CLIMBERS:]
+            u, scores = starts[best], scores[best]
             for step in range(CLIMBING_STEPS):
                 new = self.propose(u, rng, 10.0 ** (1 - step % 4))[0]
                 tried = sign * statistics(new)[:, k]
-                better = tried >= log_densities
-                u[better], log_densities[better] = new[better], tried[better]
-            ends[side, k] = sign * log_densities.max()
+                better = tried >= scores
+                u[better], scores[better] = new[better], tried[better]
+            ends[side, k] = sign * scores.max()
         return ends
 
 
@@ -112,9 +112,8 @@ class Chains:
         """Move each chain once. Returns the statistics that were proposed, and the chances of acceptance."""
         u, log_jacobian = self.walk.propose(self.u, rng)
         t, log_densities = self._at(u)
-        chances = np.where(
-            log_densities > -np.inf, np.exp(np.minimum(log_densities - self._log_densities + log_jacobian, 0)), 0
-        )
+        log_ratios = log_densities - self._log_densities + log_jacobian
+        chances = np.where(log_densities > -np.inf, np.exp(np.minimum(log_ratios, 0)), 0)
         moved = np.flatnonzero(rng.random(len(u)) < chances)
         self.u[moved], self.t[moved], self._log_densities[moved] = u[moved], t[moved], log_densities[moved]
         return t, chances

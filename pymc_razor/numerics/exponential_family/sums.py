@@ -31,7 +31,7 @@ class EntryGroup:
 
 
 class Sums:
-    """Cumulants add over independent entries. Outcomes are raveled."""
+    """The measure of a vector of independent entries, over which cumulants add. Its outcomes are raveled."""
 
     def __init__(self, parts: Sequence[EntryGroup], offset: Array) -> None:
         self.parts, self.offset, self.count = parts, offset, len(offset)

@@ -23,7 +23,10 @@ RIM = 1e-12
 
 
 class Table:
-    """Outcomes with equal features are summed once, so a spin chain costs as much as its few energies."""
+    """The measure of a base whose outcomes are listed.
+
+    Outcomes with equal features are summed once, so a spin chain costs as much as its few energies.
+    """
 
     def __init__(self, outcomes: Array, columns: Array, rim: Array | None = None) -> None:
         """`columns` has a row for each outcome: its log mass, and then its features.

@@ -240,8 +240,5 @@ class ScalarQuadrature:
         nodes, weights = self._panels(cuts[:, :-1], np.where(is_inside, cuts[:, 1:], cuts[:, :-1]))
         nodes = np.where(weights != 0, nodes, rule.nodes[rule.weights.argmax(axis=0), rows])
         is_cut = (np.arange(len(rule.nodes))[:, None] // NODES == panel[:, :, None]).any(axis=1)
-        return replace(
-            rule,
-            nodes=np.concatenate([np.broadcast_to(rule.nodes, is_cut.shape), nodes], axis=1),
-            weights=np.concatenate([rule.weights * ~is_cut, weights], axis=1),
-        )
+        nodes = np.concatenate([np.broadcast_to(rule.nodes, is_cut.shape), nodes], axis=1)
+        return replace(rule, nodes=nodes, weights=np.concatenate([rule.weights * ~is_cut, weights], axis=1))

@@ -58,7 +58,7 @@ class Continuum(Interval):
 
 @dataclass(frozen=True)
 class Lattice:
-    """Each row's integers. A panel runs from its low edge to just below its high one."""
+    """The integers in each row's support. A panel runs from its low edge to just below its high one."""
 
     lower: Array
     upper: Array

@@ -46,3 +46,13 @@ def sinh_rule(t: Any, step: Any, bend: float = 1.0, ops: ModuleType = np) -> tup
 def tensor_grid(lines: Sequence[Any]) -> Array:
     """Every point that takes one coordinate from each line, as rows. The last coordinate changes fastest."""
     return np.stack(np.meshgrid(*lines, indexing="ij"), axis=-1).reshape(-1, len(lines))
+
+
+def compositions(total: int, size: int) -> Array:
+    """Every row of `size` counts that add up to `total`."""
+    rows, left = np.zeros((1, 0), np.min_scalar_type(-total - 1)), np.array([total])
+    for _ in range(size - 1):
+        owner = np.arange(len(left)).repeat(left + 1)
+        counts = np.arange(len(owner)) - np.searchsorted(owner, owner)
+        rows, left = np.c_[rows[owner], counts.astype(rows.dtype)], left[owner] - counts
+    return np.c_[rows, left.astype(rows.dtype)]

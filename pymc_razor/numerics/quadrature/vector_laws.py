@@ -13,7 +13,7 @@ from scipy import special, stats
 
 from pymc_razor.array_types import Array
 from pymc_razor.numerics.quadrature.laws import Integrand, OutcomeRule
-from pymc_razor.numerics.quadrature.rules import tensor_grid
+from pymc_razor.numerics.quadrature.rules import compositions, tensor_grid
 
 # Nodes times rows.
 MOST_OUTCOMES = 50_000
@@ -114,9 +114,7 @@ def multinomial(total: Array, p: Array) -> VectorQuadrature:
         yield rule(pairs.reshape(-1, rows, size), (p.T[:, None] * p.T).reshape(-1, rows))
         most = int(total.max())
         if math.comb(most + size - 1, size - 1) * rows <= MOST_OUTCOMES:
-            bars = np.array(list(itertools.combinations(range(most + size - 1), size - 1)))
-            counts = np.diff(bars, prepend=-1, append=most + size - 1)[:, None] - 1.0
-            nodes = counts - np.eye(size)[-1] * (most - total)[:, None]
+            nodes = compositions(most, size)[:, None] - np.eye(size)[-1] * (most - total)[:, None]
             yield from [rule(nodes, np.where(nodes[..., -1] >= 0, np.exp(log_mass(nodes)), 0))] * 2
 
     return VectorQuadrature(ladder)

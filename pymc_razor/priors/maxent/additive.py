@@ -18,25 +18,13 @@ from pymc_razor.array_types import Array, Tensor
 from pymc_razor.compat import is_kind
 from pymc_razor.compiler.interpreter import perform
 from pymc_razor.compiler.program import evaluate
-from pymc_razor.priors.maxent.functions import Function, Law
-from pymc_razor.priors.maxent.sampling import base_draws
 
 Atom: TypeAlias = tuple[Any, ...]
 """A function of one entry: () for the entry itself, or a kind and its arguments."""
 
-_MOVES = (
-    "DimShuffle",
-    "Reshape",
-    "Subtensor",
-    "AdvancedSubtensor",
-    "AdvancedSubtensor1",
-    "Alloc",
-    "JoinDims",
-    "SplitDims",
-)
-# Outcomes at which a reading is checked.
-AUDITED = 8
-_PASSES = ("SpecifyShape", "ViewOp", "CheckAndRaise")
+_INDEXING = ("Subtensor", "AdvancedSubtensor", "AdvancedSubtensor1")
+_MOVES = ("DimShuffle", "Reshape", "Alloc", "JoinDims", "SplitDims", *_INDEXING)
+_PASSES = ("SpecifyShape", "ViewOp", "CheckAndRaise", "ScalarFromTensor")
 
 
 class NotAdditive(Exception):
@@ -60,7 +48,7 @@ def _linear(parts: Iterable[tuple[float, Form]]) -> Form:
     return Form(constant, {key: coefficient for key, coefficient in terms.items() if coefficient})
 
 
-def _atom(form: Form) -> Atom:
+def atom_of(form: Form) -> Atom:
     """A form of one entry at most, as a function of that entry."""
     if not form.terms:
         return ("number", form.constant, np.asarray(form.constant).dtype.name)
@@ -72,13 +60,13 @@ def _opaque(kind: str, detail: Any, forms: Sequence[Form]) -> Form:
     entries = {entry for form in forms for entry, _ in form.terms}
     if len(entries) > 1:
         raise NotAdditive
-    atom = (kind, detail, *map(_atom, forms))
+    atom = (kind, detail, *map(atom_of, forms))
     if not entries:
-        return Form(evaluate([_graph(atom, None)])[0][()], {})
+        return Form(evaluate([graph_of(atom, None)])[0][()], {})
     return Form(0.0, {(entries.pop(), atom): 1.0})
 
 
-def _applied(op: Any, *forms: Form) -> Form:
+def _apply(op: Any, *forms: Form) -> Form:
     varying = [form for form in forms if form.terms]
     if is_kind(op, "Add"):
         return _linear((1.0, form) for form in forms)
@@ -93,15 +81,15 @@ def _applied(op: Any, *forms: Form) -> Form:
     return _opaque("op", op, forms)
 
 
-def _graph(atom: Atom, x: Tensor) -> Tensor:
+def graph_of(atom: Atom, x: Tensor) -> Tensor:
     if not atom:
         return x
     kind, detail, *arguments = atom
     if kind == "number":
         return pt.constant(np.array(detail, arguments[0]))
     if kind == "sum":
-        return sum((np.float64(c) * _graph(inner, x) for inner, c in arguments[0]), start=np.float64(detail))
-    graphs = [_graph(argument, x) for argument in arguments]
+        return sum((np.float64(c) * graph_of(inner, x) for inner, c in arguments[0]), start=np.float64(detail))
+    graphs = [graph_of(argument, x) for argument in arguments]
     if kind == "table":
         return pt.constant(np.array(detail))[graphs[0].astype("int64")]
     return Elemwise(detail)(*graphs)
@@ -117,16 +105,16 @@ def _each(function: Any, *arrays: Array) -> Array:
     return np.asarray(np.frompyfunc(function, len(arrays), 1)(*map(_forms, arrays)), object)
 
 
-def _reduced(op: Any, array: Array, axes: Sequence[int]) -> Array:
+def _reduce(op: Any, array: Array, axes: Sequence[int]) -> Array:
     moved = np.moveaxis(array, axes, range(-len(axes), 0))
     shape = moved.shape[: array.ndim - len(axes)]
     rows = moved.reshape(int(np.prod(shape)), -1)
     if is_kind(op, "Add"):
-        return np.array([_applied(op, *row) for row in rows], object).reshape(shape)
-    return np.array([functools.reduce(functools.partial(_applied, op), row) for row in rows], object).reshape(shape)
+        return np.array([_apply(op, *row) for row in rows], object).reshape(shape)
+    return np.array([functools.reduce(functools.partial(_apply, op), row) for row in rows], object).reshape(shape)
 
 
-def _moved(node: Any, values: list[Array], carried: Sequence[int]) -> Array:
+def _move(node: Any, values: list[Array], carried: Sequence[int]) -> Array:
     """Number the entries, and let the Op show where each number lands."""
     if any(np.asarray(value).dtype == object for i, value in enumerate(values) if i not in carried):
         raise NotAdditive
@@ -144,26 +132,24 @@ def _step(node: Any, values: list[Array]) -> Array:
     if is_kind(op, *_PASSES):
         return first
     if is_kind(op, "Elemwise"):
-        return _each(functools.partial(_applied, op.scalar_op), *values)
+        return _each(functools.partial(_apply, op.scalar_op), *values)
     if is_kind(op, "CAReduce"):
-        return _reduced(op.scalar_op, first, range(first.ndim) if op.axis is None else op.axis)
+        return _reduce(op.scalar_op, first, range(first.ndim) if op.axis is None else op.axis)
     if is_kind(getattr(op, "core_op", op), "Dot") and first.ndim == values[1].ndim == 2:
-        products = _each(functools.partial(_applied, pt.mul.scalar_op), first[:, :, None], values[1][None])
-        return _reduced(pt.add.scalar_op, products, [1])
-    if is_kind(op, *_MOVES[2:5]) and first.dtype != object and first.ndim == len(values) - 1 == 1:
+        products = _each(functools.partial(_apply, pt.mul.scalar_op), first[:, :, None], values[1][None])
+        return _reduce(pt.add.scalar_op, products, [1])
+    if is_kind(op, *_INDEXING) and first.dtype != object and first.ndim == len(values) - 1 == 1:
         return _each(lambda index: _opaque("table", tuple(first), [index]), values[1])
-    if is_kind(op, "ScalarFromTensor"):
-        return first
     if is_kind(op, *_MOVES):
-        return _moved(node, values, [0])
+        return _move(node, values, [0])
     if is_kind(op, "MakeVector"):
         return np.stack([_forms(np.asarray(value)) for value in values])
     if is_kind(op, "Join"):
-        return _moved(node, values, [i for i, variable in enumerate(node.inputs) if variable.ndim])
+        return _move(node, values, [i for i, variable in enumerate(node.inputs) if variable.ndim])
     raise NotAdditive
 
 
-def _run(graphs: Sequence[Tensor], x: Tensor) -> list[Array]:
+def run_on_forms(graphs: Sequence[Tensor], x: Tensor) -> list[Array]:
     entries = [Form(0.0, {(entry, ()): 1.0}) for entry in range(int(np.prod(x.type.shape)))]
     known = {x: np.array(entries, object).reshape(x.type.shape)}
 
@@ -178,59 +164,7 @@ def _run(graphs: Sequence[Tensor], x: Tensor) -> list[Array]:
 
 def form_of(graph: Tensor, x: Tensor) -> Form:
     """The terms of a graph that holds one number."""
-    (forms,) = _run([graph], x)
+    (forms,) = run_on_forms([graph], x)
     if forms.size != 1:
         raise NotAdditive
     return forms.item()
-
-
-@dataclass(frozen=True)
-class Kind:
-    """The entries that share a base, and the functions of which their terms are linear combinations."""
-
-    columns: Function
-    entries: Array
-    loadings: Array
-    """For each entry, the matrix from the functions to the sums."""
-
-
-def kinds_of(law: Law, graphs: Sequence[Tensor], most: float = np.inf) -> tuple[list[Kind], Array]:
-    """The kinds of entry in a base of independent entries, and the constant part of each sum."""
-    if law.log_densities.ndim != len(law.shape):
-        raise NotAdditive
-    densities, *sums = _run([law.log_densities, *graphs], law.x)
-    terms: list[dict[Atom, Array]] = [defaultdict(lambda: np.zeros(len(sums))) for _ in range(law.size)]
-    for i, form in enumerate(sums):
-        for (entry, atom), coefficient in form.item().terms.items():
-            terms[entry][atom][i] = coefficient
-    groups = defaultdict(list)
-    for entry, density in enumerate(np.broadcast_to(densities, law.shape).ravel()):
-        if any(other != entry for other, _ in density.terms):
-            raise NotAdditive
-        groups[_atom(density), tuple(terms[entry]) or ((),)].append(entry)
-    if len(groups) > most:
-        raise NotAdditive
-    kinds, x = [], pt.dscalar("x")
-    for (density, atoms), entries in groups.items():
-        columns = Function(x, [_graph(atom, x).astype("float64") for atom in (density, *atoms)])
-        loadings = np.array([[terms[entry][atom] for atom in atoms] for entry in entries]).transpose(0, 2, 1)
-        kinds.append(Kind(columns, np.array(entries), loadings))
-    offset = np.array([float(form.item().constant) for form in sums])
-    if not _holds(law, graphs, kinds, offset):
-        raise NotAdditive
-    return kinds, offset
-
-
-def _holds(law: Law, graphs: Sequence[Tensor], kinds: Sequence[Kind], offset: Array) -> bool:
-    """The audit: at a few outcomes, the graphs as they stand against the sums of their terms."""
-    rng = np.random.default_rng(0)
-    x = base_draws(law, AUDITED, rng).reshape(-1, law.size)
-    if not len(x):
-        x = rng.integers(2, size=(AUDITED, law.size)) if law.is_discrete else rng.random((AUDITED, law.size))
-    terms = np.empty((len(x), law.size, 1 + len(offset)))
-    for kind in kinds:
-        values = kind.columns(x[:, kind.entries].ravel()).reshape(len(x), len(kind.entries), -1)
-        terms[:, kind.entries, 0] = values[..., 0]
-        terms[:, kind.entries, 1:] = np.einsum("ekm,rem->rek", kind.loadings, values[..., 1:])
-    misses = np.abs(law.columns(graphs)(x) - terms.sum(axis=1) - np.r_[0, offset])
-    return not np.any(misses > 1e-6 * (np.abs(terms).sum(axis=1) + np.abs(np.r_[1, offset])) + 1e-12)

@@ -21,7 +21,7 @@ from pymc_razor.numerics.exponential_family.saddlepoint import Saddlepoint
 from pymc_razor.priors.maxent.additive import NotAdditive
 from pymc_razor.priors.maxent.marginal import Solution
 from pymc_razor.priors.maxent.summands import Summands
-from pymc_razor.priors.maxent.targets import Target, refuse_lost
+from pymc_razor.priors.maxent.targets import MarginalTarget, refuse_lost
 
 # Values of one entry that are summed, and of the sum that are tabulated. Additions in a convolution: some seconds.
 LONGEST_ENTRY, LONGEST_TABLE, MOST_WORK = 2**16, 2**22, 2e8
@@ -69,7 +69,10 @@ def _groups(sums: Summands) -> list[_Group]:
 
 
 class _Given:
-    """Outcomes with given sums. A search among candidates would favour the ways to a sum that are easy to find."""
+    """Draws outcomes with given sums, exactly where it can.
+
+    A search among candidates would favour the ways to a sum that are easy to find.
+    """
 
     def __init__(
         self,
@@ -95,7 +98,7 @@ class _Given:
             picks = self._splits.draw(steps[is_exact], rng).T
             x[is_exact] = np.transpose([own[pick] for own, pick in zip(self._outcomes, picks, strict=True)])
         if not is_exact.all():
-            x[~is_exact] = self._sums.given(np.zeros(1), t[~is_exact], rng)
+            x[~is_exact] = self._sums.draw_given(np.zeros(1), t[~is_exact], rng)
         return x
 
 
@@ -132,7 +135,7 @@ def _misfits(sums: Summands, terms: Sequence[CountTerm], table: Patched, points:
     return np.nan_to_num(np.abs(np.concatenate(misfits)), nan=np.inf, posinf=np.inf)
 
 
-def _cut(sums: Summands, table: Patched, target: Target, draws: Array) -> float:
+def _cut(sums: Summands, table: Patched, target: MarginalTarget, draws: Array) -> float:
     """The share of the target at values that the sum cannot take."""
     lower, upper = ends = sums.measure.ranges.round(6)
     beyond = target.refuse_outside(ends, draws)
@@ -145,7 +148,7 @@ def _cut(sums: Summands, table: Patched, target: Target, draws: Array) -> float:
     return beyond + share
 
 
-def by_counting(sums: Summands, target: Target, draws: Array) -> Solution:
+def by_counting(sums: Summands, target: MarginalTarget, draws: Array) -> Solution:
     """`draws` are the target's. Raises NotAdditive if the sum is better left to another method."""
     groups = _groups(sums)
     origin = sums.offset[0] + sum(group.values.min() * len(group.entries) for group in groups)

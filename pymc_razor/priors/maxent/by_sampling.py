@@ -14,9 +14,9 @@ from pymc_razor.numerics.exponential_family.flat import POOL, flat_histogram
 from pymc_razor.numerics.exponential_family.statistic_mcmc import Chains, Walk
 from pymc_razor.priors.maxent.functions import Function, Law
 from pymc_razor.priors.maxent.marginal import Solution
-from pymc_razor.priors.maxent.measures import coordinates_of, entries_of, unconstrained
+from pymc_razor.priors.maxent.measures import coordinates_of, entries_of, unconstrain
 from pymc_razor.priors.maxent.sampling import draws_of
-from pymc_razor.priors.maxent.targets import Target, refuse_lost
+from pymc_razor.priors.maxent.targets import MarginalTarget, refuse_lost
 
 MOST_ENTRIES = 200
 MOST_CELLS = 2500
@@ -29,9 +29,14 @@ THINNING, REFRESHING = 25, 16
 
 
 class _Draws:
-    """The kept state whose statistic is nearest, moved on under the prior so that no two draws are the same."""
+    """Draws outcomes with about given statistics.
 
-    def __init__(self, walk: Walk, outcomes: Function, log_density: Tabulated, target: Target, states: Array) -> None:
+    Each is the stored state whose statistic is nearest, moved on under the prior so that no two draws are the same.
+    """
+
+    def __init__(
+        self, walk: Walk, outcomes: Function, log_density: Tabulated, target: MarginalTarget, states: Array
+    ) -> None:
         self._walk, self._outcomes, self._log_density, self._target = walk, outcomes, log_density, target
         self._keep(states)
 
@@ -78,7 +83,7 @@ def _base_draws(law: Law, columns: Function, rng: np.random.Generator) -> tuple[
     return x.astype(float), np.vstack(statistics)
 
 
-def _refuse_other_kind(base: Array, target: Target) -> None:
+def _refuse_other_kind(base: Array, target: MarginalTarget) -> None:
     finite = base[np.isfinite(base).all(axis=1)]
     if len(finite) < len(base) / 100:
         raise RazorError("`statistic` is hardly ever finite under the base. Use a base on which it is defined.")
@@ -111,7 +116,7 @@ def _walk(law: Law, columns: Function, support: Support, x: Array) -> tuple[Walk
     if law.is_discrete:
         u, ends = x.reshape(len(x), -1), np.array([support.lower.ravel(), support.upper.ravel()])
         return Walk(columns, np.median(u, axis=0), u.std(axis=0), ends), entries_of(law.x, law.x), u
-    in_space, outcome = unconstrained(columns, support)
+    in_space, outcome = unconstrain(columns, support)
     u = coordinates_of(law, support, x)
     low, centre, high = np.quantile(u, [0.16, 0.5, 0.84], axis=0)
     return Walk(in_space, centre, (high - low) / 2, None), entries_of(in_space.x, outcome), u
@@ -132,7 +137,12 @@ def refuse_unsampled(law: Law) -> None:
 
 
 def by_sampling(
-    law: Law, support: Support, statistics: Sequence[Tensor], target: Target, draws: Array, rng: np.random.Generator
+    law: Law,
+    support: Support,
+    statistics: Sequence[Tensor],
+    target: MarginalTarget,
+    draws: Array,
+    rng: np.random.Generator,
 ) -> Solution:
     """`draws` are the target's."""
     columns = law.columns(statistics)

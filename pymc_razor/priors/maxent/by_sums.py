@@ -14,7 +14,7 @@ from pymc_razor.priors.maxent.by_counting import by_counting
 from pymc_razor.priors.maxent.functions import Law
 from pymc_razor.priors.maxent.marginal import Solution
 from pymc_razor.priors.maxent.summands import Summands
-from pymc_razor.priors.maxent.targets import Target, refuse_lost
+from pymc_razor.priors.maxent.targets import MarginalTarget, refuse_lost
 
 # Where the square of the correction is below this, it stands for the error. Above, a simulation measures that.
 SMALL_CORRECTION = 1e-3
@@ -35,7 +35,7 @@ def _outermost(points: Array) -> Array:
     return vertices[:: 1 + len(vertices) // MOST_VERTICES]
 
 
-def _untilted(dual: Dual, sums: Array, statistics: Array) -> float:
+def _share_beyond_tilts(dual: Dual, sums: Array, statistics: Array) -> float:
     """The share of these sums that no tilt has as its mean. The means form a convex set, so hulls decide."""
     left = np.flatnonzero(np.all((sums > dual.measure.ranges[0]) & (sums < dual.measure.ranges[1]), axis=1))
     if (failed := np.isnan(dual.solve(sums[left[:SAMPLE]])[:, 0])).sum() > 2:
@@ -65,7 +65,9 @@ def _error(saddlepoint: Saddlepoint, sums: Summands, draws: Array, rng: np.rando
     return min(expected, max(measured, float(noise.mean()))), False
 
 
-def by_sums(law: Law, statistics: Sequence[Tensor], target: Target, draws: Array, rng: np.random.Generator) -> Solution:
+def by_sums(
+    law: Law, statistics: Sequence[Tensor], target: MarginalTarget, draws: Array, rng: np.random.Generator
+) -> Solution:
     """`draws` are the target's. Raises NotAdditive if these statistics are better left to another method."""
     sums, count = Summands(law, statistics), len(statistics)
     if target.is_discrete:
@@ -78,7 +80,7 @@ def by_sums(law: Law, statistics: Sequence[Tensor], target: Target, draws: Array
     where = "The base rules out those values, or those combinations of them, or makes them too rare to tilt towards."
     # A few draws can fall outside by chance.
     refuse_lost((np.sum(~inside) - 3) / len(draws) - cut, where, is_partial=True)
-    if lacking := _untilted(sums.dual, wanted, draws):
+    if lacking := _share_beyond_tilts(sums.dual, wanted, draws):
         if count == 1 and law.is_proper:
             raise NotAdditive
         refuse_lost(lacking - 1 / len(draws), where, is_partial=lacking < 1 / SAMPLE)
@@ -88,5 +90,5 @@ def by_sums(law: Law, statistics: Sequence[Tensor], target: Target, draws: Array
     error, is_poor = _error(saddlepoint, sums, wanted[inside], rng)
     if is_poor and law.is_proper:
         raise NotAdditive
-    given = functools.partial(sums.given, CLOSENESS * stats.iqr(wanted[inside], axis=0))
+    given = functools.partial(sums.draw_given, CLOSENESS * stats.iqr(wanted[inside], axis=0))
     return Solution("saddlepoint", sums.support, saddlepoint, given, error, cut, sums.found.inverse)

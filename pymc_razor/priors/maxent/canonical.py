@@ -16,9 +16,9 @@ class Canonical:
 
     Parameters
     ----------
-    features
+    features : callable
         A function of a tensor that returns one feature or a list of them.
-    base
+    base : TensorVariable
         An unnamed PyMC distribution with fixed parameters. It may be ``Flat`` or ``HalfFlat``. If it is a
         vector the features see all of it. It must then be discrete with at most 2^20 outcomes, or have
         independent entries and features that are sums over them, or have at most three entries.
@@ -29,6 +29,10 @@ class Canonical:
         If the features are linearly dependent, or Z is never finite.
     UnsupportedModelError
         If the base is too large.
+
+    References
+    ----------
+    Brewer, B. J. (2026). Bayesian hierarchical models and the maximum entropy principle. arXiv:2603.10252.
 
     Examples
     --------
@@ -41,20 +45,88 @@ class Canonical:
         self._family = Family(features, base)
 
     def log_partition(self, multipliers: Any) -> Tensor:
-        """ln Z."""
-        return self._family.formulas.log_partition(self._family.checked("multipliers", multipliers))
+        """ln Z, the log of the constant that normalises the distribution.
+
+        Parameters
+        ----------
+        multipliers : list or tensor_like
+            One for each feature, on the last axis. Leading axes are a batch.
+
+        Returns
+        -------
+        TensorVariable
+            One value for each row of multipliers.
+
+        Examples
+        --------
+        >>> positive = Canonical(lambda x: x, base=pm.HalfFlat.dist())
+        >>> positive.log_partition([-2.0]).eval().round(4).item()  # ln(1 / 2)
+        -0.6931
+        """
+        return self._family.formulas.log_partition(self._family.as_parameters("multipliers", multipliers))
 
     def means(self, multipliers: Any) -> Tensor:
-        """The expected features, which are the gradient of ln Z."""
-        return self._family.formulas.means(self._family.checked("multipliers", multipliers))
+        """The expected features, which are the gradient of ln Z.
+
+        Parameters
+        ----------
+        multipliers : list or tensor_like
+            One for each feature, on the last axis. Leading axes are a batch.
+
+        Returns
+        -------
+        TensorVariable
+            The means, with the shape of the multipliers.
+
+        Examples
+        --------
+        >>> positive = Canonical(lambda x: x, base=pm.HalfFlat.dist())
+        >>> positive.means([-2.0]).eval()
+        array([0.5])
+        """
+        return self._family.formulas.means(self._family.as_parameters("multipliers", multipliers))
 
     def fisher(self, multipliers: Any) -> Tensor:
-        """The Fisher information about the multipliers in one draw, which is the features' covariance."""
-        return self._family.formulas.fisher(self._family.checked("multipliers", multipliers))
+        """The Fisher information about the multipliers in one draw, which is the features' covariance.
+
+        Parameters
+        ----------
+        multipliers : list or tensor_like
+            One for each feature, on the last axis. Leading axes are a batch.
+
+        Returns
+        -------
+        TensorVariable
+            A matrix on the last two axes, for each row of multipliers.
+
+        Examples
+        --------
+        >>> positive = Canonical(lambda x: x, base=pm.HalfFlat.dist())
+        >>> positive.fisher([-2.0]).eval()
+        array([[0.25]])
+        """
+        return self._family.formulas.fisher(self._family.as_parameters("multipliers", multipliers))
 
     def multipliers(self, means: Any) -> Tensor:
-        """The multipliers for which the features have these means."""
-        return self._family.formulas.multipliers(self._family.checked("means", means))
+        """The multipliers for which the features have these means.
+
+        Parameters
+        ----------
+        means : list or tensor_like
+            One for each feature, on the last axis. Leading axes are a batch.
+
+        Returns
+        -------
+        TensorVariable
+            The multipliers, with the shape of the means.
+
+        Examples
+        --------
+        >>> positive = Canonical(lambda x: x, base=pm.HalfFlat.dist())
+        >>> positive.multipliers([0.5]).eval()
+        array([-2.])
+        """
+        return self._family.formulas.multipliers(self._family.as_parameters("means", means))
 
     def __repr__(self) -> str:
         family = self._family

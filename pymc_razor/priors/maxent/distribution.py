@@ -1,77 +1,59 @@
 """`MaxEnt`: a member of a canonical family as a PyMC distribution."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pytensor.graph.basic import Apply
-from pytensor.graph.op import Op
-from pytensor.tensor.random.op import RandomVariable
 
 from pymc_razor.array_types import Array, Tensor
 from pymc_razor.compat import (
-    register_default_transform,
     register_icdf,
     register_logccdf,
     register_logcdf,
     register_logp,
     register_support_point,
-    run_in_python,
 )
 from pymc_razor.errors import RazorError
 from pymc_razor.information.terms import Term, closed_form
 from pymc_razor.priors.maxent.canonical import Canonical, family_of
 from pymc_razor.priors.maxent.family import Family, Parameter
-from pymc_razor.priors.maxent.ops import Lookup
-from pymc_razor.priors.maxent.stepping import Joined
-from pymc_razor.priors.maxent.transforms import transform_for
+from pymc_razor.priors.maxent.ops import Lookup, RowOp
+from pymc_razor.priors.maxent.variables import BoxedRV, fill, make_variable
 
 
-class MaxEntRV(Joined):
-    """Its one parameter is the multipliers."""
+class MaxEntRV(BoxedRV):
+    """The random variable behind `MaxEnt`. Its one parameter is the multipliers."""
 
     __props__ = ("name", "signature", "dtype", "inplace", "family")
     _print_name = ("MaxEnt", "\\operatorname{MaxEnt}")
 
     def __init__(self, family: Family, **props: Any) -> None:
-        self.family, self.support = family, family.support
-        signature = f"(k)->({','.join(map(str, family.shape))})"
-        dtype = "int64" if family.is_discrete else "float64"
-        super().__init__(**{"name": "maxent", "signature": signature, "dtype": dtype} | props)
+        self.family = family
+        super().__init__("maxent", "(k)", family.support, family.is_discrete, props)
 
     def rng_fn(self, rng: np.random.Generator, multipliers: Array, size: Sequence[int] | None) -> Array:
         with np.errstate(all="ignore"):
             draws = self.family.draw(multipliers, multipliers.shape[:-1] if size is None else tuple(size), rng)
         return np.asarray(draws, self.dtype)
 
-    def __str__(self) -> str:
-        return "MaxEnt"
 
-
-class _Centre(Op):
+class _Centre(RowOp):
     """A typical outcome for each row of multipliers."""
 
     __props__ = ("family",)
+    order = 0
 
     def __init__(self, family: Family) -> None:
         self.family = family
 
-    def make_node(self, multipliers: Tensor) -> Apply:
-        run_in_python(_Centre)
-        shape = multipliers.type.shape[:-1] + self.family.shape
-        return Apply(self, [multipliers], [pt.tensor(dtype="float64", shape=shape)])
+    def result_shape(self, shape: tuple[Any, ...]) -> tuple[Any, ...]:
+        return shape[:-1] + self.family.shape
 
-    def perform(self, node: Apply, inputs: Sequence[Array], outputs: Any) -> None:
-        with np.errstate(all="ignore"):
-            centres = self.family.centre(np.array(inputs[0], float).reshape(-1, self.family.count))
-        outputs[0][0] = np.array(centres, float).reshape(inputs[0].shape[:-1] + self.family.shape)
-
-
-def filled(centre: Tensor, size: Tensor, core: tuple[int, ...]) -> Tensor:
-    """`centre` in the shape of a variable of this size."""
-    return pt.full((*size, *core), centre) if isinstance(size.type, pt.TensorType) and size.type.shape[0] else centre
+    def rows(self, rows: Array) -> Array:
+        return self.family.centre(rows).astype(float)
 
 
 @register_logp(MaxEntRV)
@@ -79,40 +61,24 @@ def _logp(op: MaxEntRV, values: Sequence[Tensor], rng: Tensor, size: Tensor, mul
     return op.family.log_density(values[0], multipliers)
 
 
-def _looked_up(function: Callable[[Array, bool], Array], value: Tensor, multipliers: Tensor, count: int) -> Tensor:
-    columns = [*(multipliers[..., i] for i in range(count)), pt.as_tensor(value).astype("float64")]
-    return Lookup(function)(pt.stack(pt.broadcast_arrays(*columns), axis=-1))
+def _distribution_function(
+    closed_form: str, method: str, op: MaxEntRV, value: Tensor, rng: Tensor, size: Tensor, multipliers: Tensor, **_: Any
+) -> Tensor:
+    """PyMC's function `closed_form` if the family is one of PyMC's, and otherwise that `method` of its `Cumulative`."""
+    if (same := op.family.formulas.as_pymc(multipliers)) is not None:
+        return getattr(pm, closed_form)(same, value, warn_rvs=False)
+    columns = [*(multipliers[..., i] for i in range(op.family.count)), pt.as_tensor(value).astype("float64")]
+    return Lookup(getattr(op.family.cumulative, method))(pt.stack(pt.broadcast_arrays(*columns), axis=-1))
 
 
-@register_logcdf(MaxEntRV)
-def _logcdf(op: MaxEntRV, value: Tensor, rng: Tensor, size: Tensor, multipliers: Tensor, **_: Any) -> Tensor:
-    if (named := op.family.formulas.named(multipliers)) is not None:
-        return pm.logcdf(named, value, warn_rvs=False)
-    return _looked_up(op.family.cumulative.below, value, multipliers, op.family.count)
-
-
-@register_logccdf(MaxEntRV)
-def _logccdf(op: MaxEntRV, value: Tensor, rng: Tensor, size: Tensor, multipliers: Tensor, **_: Any) -> Tensor:
-    if (named := op.family.formulas.named(multipliers)) is not None:
-        return pm.logccdf(named, value, warn_rvs=False)
-    return _looked_up(op.family.cumulative.above, value, multipliers, op.family.count)
-
-
-@register_icdf(MaxEntRV)
-def _icdf(op: MaxEntRV, value: Tensor, rng: Tensor, size: Tensor, multipliers: Tensor, **_: Any) -> Tensor:
-    if (named := op.family.formulas.named(multipliers)) is not None:
-        return pm.icdf(named, value, warn_rvs=False)
-    return _looked_up(op.family.cumulative.quantile, value, multipliers, op.family.count)
+register_logcdf(MaxEntRV)(partial(_distribution_function, "logcdf", "below"))
+register_logccdf(MaxEntRV)(partial(_distribution_function, "logccdf", "above"))
+register_icdf(MaxEntRV)(partial(_distribution_function, "icdf", "quantile"))
 
 
 @register_support_point(MaxEntRV)
 def _start(op: MaxEntRV, rv: Tensor, rng: Tensor, size: Tensor, multipliers: Tensor) -> Tensor:
-    return filled(_Centre(op.family)(multipliers), size, op.family.shape)
-
-
-@register_default_transform(MaxEntRV)
-def _transform(op: MaxEntRV, rv: Tensor) -> Any:
-    return None if op.family.is_discrete else transform_for(op.family.support)
+    return fill(_Centre(op.family)(multipliers), size, op.family.shape)
 
 
 @closed_form.register(MaxEntRV)
@@ -121,21 +87,10 @@ def _information(op: MaxEntRV, multipliers: Tensor) -> list[Term]:
     return [Term(pt.constant(np.float64(1)), multipliers, op.family.formulas.means(multipliers), axes=1)]
 
 
-def chosen_parameter(means: Any, multipliers: Any) -> tuple[Parameter, Any]:
+def choose_parameter(means: Any, multipliers: Any) -> tuple[Parameter, Any]:
     if (means is None) == (multipliers is None):
         raise RazorError("Give exactly one of `means` and `multipliers`.")
     return ("multipliers", multipliers) if means is None else ("means", means)
-
-
-def sized(op: RandomVariable, parameters: Sequence[Tensor], core: tuple[int, ...], **options: Any) -> Tensor:
-    """A variable of an Op that is made for the occasion, with PyMC's handling of `shape` and `size`."""
-    shape = options.get("shape")
-    lengths = () if shape is None or hasattr(shape, "owner") else shape if isinstance(shape, tuple | list) else (shape,)
-    pairs = zip(lengths[::-1], core[::-1], strict=False)
-    if 0 < len(lengths) < len(core) or any(isinstance(a, int | np.integer) and a != b for a, b in pairs):
-        raise RazorError(f"The base has shape {core}, so the variable's shape must end in that, not be {lengths}.")
-    distribution: Any = type(op.name, (pm.Distribution,), {"rv_op": staticmethod(op)})
-    return distribution.dist(parameters, **options)
 
 
 class MaxEnt(pm.Distribution):
@@ -149,15 +104,24 @@ class MaxEnt(pm.Distribution):
 
     Parameters
     ----------
-    name
+    name : str
         The variable's name. ``MaxEnt.dist`` takes none.
-    family
-        A `Canonical`.
-    means, multipliers
+    family : Canonical
+        The base and the features.
+    means, multipliers : list or tensor_like, optional
         Exactly one of them: a list with a number or a tensor for each feature, or an array whose last axis
         runs over the features.
     **kwargs
         ``shape``, ``dims``, ``observed`` and the rest, as for any PyMC distribution.
+
+    Returns
+    -------
+    TensorVariable
+        The variable `name`, which is added to the model in context.
+
+    References
+    ----------
+    Brewer, B. J. (2026). Bayesian hierarchical models and the maximum entropy principle. arXiv:2603.10252.
 
     Examples
     --------
@@ -170,8 +134,23 @@ class MaxEnt(pm.Distribution):
 
     @classmethod
     def dist(cls, family: Canonical, *, means: Any = None, multipliers: Any = None, **kwargs: Any) -> Tensor:
-        """The distribution without a name, outside any model."""
+        """The distribution without a name, outside any model.
+
+        Parameters
+        ----------
+        family : Canonical
+            The base and the features.
+        means, multipliers : list or tensor_like, optional
+            Exactly one of them, as for `MaxEnt`.
+        **kwargs
+            ``shape`` or ``size``, as for any PyMC distribution.
+
+        Returns
+        -------
+        TensorVariable
+            An unnamed random variable, for ``pm.draw``, ``pm.logp`` and the like.
+        """
         own = family_of(family)
-        kind, given = chosen_parameter(means, multipliers)
-        rows = own.checked(kind, given)
-        return sized(MaxEntRV(own), [own.formulas.multipliers(rows) if kind == "means" else rows], own.shape, **kwargs)
+        kind, given = choose_parameter(means, multipliers)
+        rows = own.as_parameters(kind, given)
+        return make_variable(MaxEntRV(own), [own.formulas.multipliers(rows) if kind == "means" else rows], **kwargs)

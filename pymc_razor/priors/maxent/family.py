@@ -12,7 +12,6 @@ from pymc_razor.array_types import Array, Tensor
 from pymc_razor.compiler.program import evaluate
 from pymc_razor.compiler.surgery import freeze_data
 from pymc_razor.errors import RazorError, UnsupportedModelError
-from pymc_razor.model.swapping.support import Support
 from pymc_razor.numerics.core.quiet import quietly
 from pymc_razor.numerics.exponential_family.cumulative import Cumulative
 from pymc_razor.numerics.exponential_family.dual import Dual
@@ -22,7 +21,7 @@ from pymc_razor.numerics.exponential_family.space import Space
 from pymc_razor.numerics.exponential_family.table import Growing
 from pymc_razor.priors.maxent.formulas import Formulas, closed_forms
 from pymc_razor.priors.maxent.functions import is_fixed, read_function, read_law
-from pymc_razor.priors.maxent.measures import measure_of, refuse_missing_mass
+from pymc_razor.priors.maxent.measures import box_between, measure_of, refuse_missing_mass
 
 # The fourth cumulant has this many entries to the fourth power.
 MOST_FEATURES = 32
@@ -30,19 +29,19 @@ MOST_FEATURES = 32
 Parameter: TypeAlias = Literal["means", "multipliers"]
 
 
-def shown(values: Any) -> str:
+def format_row(values: Any) -> str:
     return "[" + ", ".join(f"{value:.10g}" for value in np.ravel(values)) + "]"
 
 
 @contextmanager
-def defined(option: str) -> Iterator[None]:
+def refusing_undefined(option: str) -> Iterator[None]:
     """The setting for reading the user's function over the whole base."""
     try:
         with quietly():
             yield
     except Undefined as found:
         raise RazorError(
-            f"`{option}` is not finite at {shown(found.outcome)}, where the base has mass. Use a base on which it "
+            f"`{option}` is not finite at {format_row(found.outcome)}, where the base has mass. Use a base on which it "
             "is defined."
         ) from None
 
@@ -66,7 +65,10 @@ def as_rows(option: str, given: Any, count: int) -> Tensor:
 
 
 class Family:
-    """Compared by identity, since it rides in the `__props__` of Ops."""
+    """The working parts behind a `Canonical`: its base and features as functions, its formulas and its support.
+
+    It is compared by identity, since it is one of the `__props__` of Ops.
+    """
 
     def __init__(self, features: Callable[[Tensor], Any], base: Tensor) -> None:
         law = read_law("base", base)
@@ -75,17 +77,13 @@ class Family:
             raise UnsupportedModelError(f"There are {len(graphs)} features, and the limit is {MOST_FEATURES}.")
         self.columns, self.count, self.shape = law.columns(graphs), len(graphs), law.shape
         self.is_discrete = law.is_discrete
-        with defined("features"):
+        with refusing_undefined("features"):
             if closed := closed_forms(law, graphs):
-                self.formulas, self.support = (
-                    closed,
-                    Support(*closed.dual.measure.ranges[:, :1].reshape(2, *self.shape)),
-                )
+                self.formulas, self.support = closed, box_between(closed.dual.measure.ranges[:, 0], self.shape)
             else:
-                measured = measure_of(law, graphs)
-                is_quick = self.count == 1 and not isinstance(measured.measure, Space | Growing)
-                self.formulas = Formulas((Interpolated if is_quick else Dual)(measured.measure))
-                self.support = measured.support
+                measure, self.support = measure_of(law, graphs)
+                is_quick = self.count == 1 and not isinstance(measure, Space | Growing)
+                self.formulas = Formulas((Interpolated if is_quick else Dual)(measure))
             self.dual = self.formulas.dual
             self._refuse_degenerate()
             refuse_missing_mass(law, self.dual)
@@ -106,31 +104,34 @@ class Family:
     def explain(self, kind: Parameter, row: Array) -> str:
         """Why no distribution has these parameters."""
         if not np.isfinite(row).all():
-            return f"The {kind} {shown(row)} are not finite."
+            return f"The {kind} {format_row(row)} are not finite."
         if kind == "multipliers":
             if self.dual.moments(row[None]).cumulants[0][0] != np.inf:
                 return (
-                    f"Z at the multipliers {shown(row)} diverges, or is beyond the reach of quadrature in double "
+                    f"Z at the multipliers {format_row(row)} diverges, or is beyond the reach of quadrature in double "
                     "precision. Use less extreme multipliers, or centre and scale the features."
                 )
-            return f"Z diverges at the multipliers {shown(row)}. {self._convergent(row)}"
+            return f"Z diverges at the multipliers {format_row(row)}. {self._convergent(row)}"
         ranges = self.dual.measure.ranges
         for i in np.flatnonzero((row <= ranges[0]) | (row >= ranges[1])):
             return (
-                f"No distribution on the base has the means {shown(row)}: the mean of feature {i} must lie strictly "
-                f"between {ranges[0, i]:.10g} and {ranges[1, i]:.10g}."
+                f"No distribution on the base has the means {format_row(row)}: the mean of feature {i} must lie "
+                f"strictly between {ranges[0, i]:.10g} and {ranges[1, i]:.10g}."
             )
-        limits = ", ".join(f"({low:.6g}, {high:.6g})" for low, high in ranges.T)
         return (
-            f"No distribution of this family has the means {shown(row)}. Each lies in its feature's range, {limits}, "
-            "but they contradict each other, need a heavier tail than a multiplier can give, or describe a "
-            "distribution too narrow for double precision."
+            f"No distribution of this family has the means {format_row(row)}. Each lies in its feature's range, "
+            f"{self._ranges}, but they contradict each other, need a heavier tail than a multiplier can give, or "
+            "describe a distribution too narrow for double precision."
         )
+
+    @property
+    def _ranges(self) -> str:
+        return ", ".join(f"({low:.6g}, {high:.6g})" for low, high in self.dual.measure.ranges.T)
 
     def _convergent(self, row: Array) -> str:
         inside = self.dual.anchors[0][0]
         if self.count > 1:
-            return f"It is finite at {shown(inside)}, for example."
+            return f"It is finite at {format_row(inside)}, for example."
         edge = self.dual.edge(inside, row)[0]
         return f"It is finite for a multiplier {'below' if row[0] > inside[0] else 'above'} {round(edge, 4) + 0:g}."
 
@@ -140,7 +141,7 @@ class Family:
             multipliers = self.dual.solve(rows) if kind == "means" else rows
             return ~np.isfinite(self.dual.moments(multipliers).cumulants[0])
 
-    def checked(self, kind: Parameter, given: Any) -> Tensor:
+    def as_parameters(self, kind: Parameter, given: Any) -> Tensor:
         """The parameters as a tensor. Numbers that no distribution has are refused."""
         rows = as_rows(kind, given, self.count)
         if is_fixed(known := freeze_data([rows])):
@@ -165,9 +166,8 @@ class Family:
     def draw(self, multipliers: Array, size: tuple[int, ...], rng: np.random.Generator) -> Array:
         distinct, which = np.unique(multipliers.reshape(-1, self.count), axis=0, return_inverse=True)
         if (lacking := ~np.isfinite(self.dual.moments(distinct).cumulants[0])).any():
-            row, ranges = distinct[lacking][0], self.dual.measure.ranges
-            limits = ", ".join(f"({low:.6g}, {high:.6g})" for low, high in ranges.T)
-            cause = f"No distribution has the means that were drawn; the features' ranges are {limits}."
+            row = distinct[lacking][0]
+            cause = f"No distribution has the means that were drawn; the features' ranges are {self._ranges}."
             raise RazorError(
                 f"{self.explain('multipliers', row) if np.isfinite(row).all() else cause} There is nothing to draw "
                 "from, so keep the hyperprior inside the family."

@@ -46,7 +46,7 @@ class Formulas:
         """multipliers . features - ln Z (Brewer 2026, Eq. 3)."""
         return sum((multipliers[..., i] * f for i, f in enumerate(features)), start=-self.log_partition(multipliers))
 
-    def named(self, multipliers: Tensor) -> Tensor | None:
+    def as_pymc(self, multipliers: Tensor) -> Tensor | None:
         """The same distribution as one of PyMC's, if it is one."""
         return None
 
@@ -69,7 +69,7 @@ class Exponential(Formulas):
     def multipliers(self, means: Tensor) -> Tensor:
         return pt.switch(means > 0, -1 / means, _NAN)
 
-    def named(self, multipliers: Tensor) -> Tensor:
+    def as_pymc(self, multipliers: Tensor) -> Tensor:
         return pm.Exponential.dist(-multipliers[..., 0])
 
 
@@ -107,7 +107,7 @@ class Normal(Formulas):
         squares = (features[0] - mu) ** 2 + (features[1] - features[0] ** 2)
         return -(squares / variance + pt.log(2 * np.pi * variance)) / 2
 
-    def named(self, multipliers: Tensor) -> Tensor:
+    def as_pymc(self, multipliers: Tensor) -> Tensor:
         mu, variance = self._parameters(multipliers)
         return pm.Normal.dist(mu, pt.sqrt(variance))
 

@@ -49,7 +49,7 @@ def is_fixed(graphs: Sequence[Tensor], *symbols: Tensor) -> bool:
 
 
 class Function:
-    """Graphs of one outcome `x`, which is always a float."""
+    """Some graphs of one outcome `x`, to be run on arrays or applied to other tensors. `x` is always a float."""
 
     def __init__(self, x: Tensor, graphs: Sequence[Tensor]) -> None:
         self.x, self.graphs = x, list(graphs)

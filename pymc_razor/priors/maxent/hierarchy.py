@@ -12,10 +12,10 @@ from pymc_razor.array_types import Tensor
 from pymc_razor.errors import RazorError
 from pymc_razor.numerics.core.quiet import quietly
 from pymc_razor.priors.maxent.canonical import Canonical, family_of
-from pymc_razor.priors.maxent.distribution import MaxEnt, chosen_parameter
+from pymc_razor.priors.maxent.distribution import MaxEnt, choose_parameter
 from pymc_razor.priors.maxent.family import Family, Parameter, as_rows
 from pymc_razor.priors.maxent.functions import is_improper, is_random
-from pymc_razor.priors.maxent.hyperpriors import jeffreys_hyperprior, registered
+from pymc_razor.priors.maxent.hyperpriors import jeffreys_hyperprior, register_hyperprior
 from pymc_razor.priors.maxent.sampling import draws_of
 
 # Rows of parameters at which a hyperprior is tried.
@@ -65,18 +65,22 @@ def hierarchical_maxent(
 
     Parameters
     ----------
-    name
+    name : str
         The variable's name.
-    family
-        A `Canonical`.
-    means, multipliers
+    family : Canonical
+        The base and the features.
+    means, multipliers : TensorVariable, list or "jeffreys", optional
         Exactly one of them, the hyperprior: a random expression such as ``pt.exp(pm.Uniform.dist(-5, 5))``,
         a list with one for each feature, or ``"jeffreys"`` for the root determinant of the family's Fisher
         information.
-    bounds
+    bounds : tuple, optional
         ``(lower, upper)`` for ``"jeffreys"``. Each end is a number, or has one for each feature.
-    shape, dims, observed
-        As for any PyMC distribution.
+    shape : int or tuple of int, optional
+        The variable's shape. With a vector base it ends in the base's own.
+    dims : str or tuple of str, optional
+        The names of the variable's dimensions.
+    observed : array_like, optional
+        Data, which make the variable a likelihood.
 
     Returns
     -------
@@ -88,6 +92,10 @@ def hierarchical_maxent(
     ImproperPriorError
         If Jeffreys' prior has infinite volume within `bounds`.
 
+    References
+    ----------
+    Brewer, B. J. (2026). Bayesian hierarchical models and the maximum entropy principle. arXiv:2603.10252.
+
     Examples
     --------
     >>> positive = Canonical(lambda x: x, base=pm.HalfFlat.dist())
@@ -97,7 +105,7 @@ def hierarchical_maxent(
     ['x_means', 'x']
     """
     model, own = as_model(None), family_of(family)
-    kind, given = chosen_parameter(means, multipliers)
+    kind, given = choose_parameter(means, multipliers)
     if not isinstance(name, str):
         raise TypeError(f"`name` must be a string, not {type(name).__name__}.")
     label = f"{name}_{kind}"
@@ -112,5 +120,5 @@ def hierarchical_maxent(
     else:
         rows = as_rows(kind, given, own.count)
         _review(own, kind, name, rows)
-        hyper = registered(model, label, given if isinstance(given, pt.TensorVariable) else rows)
+        hyper = register_hyperprior(model, label, given if isinstance(given, pt.TensorVariable) else rows)
     return MaxEnt(name, family, shape=shape, dims=dims, observed=observed, **{kind: hyper})

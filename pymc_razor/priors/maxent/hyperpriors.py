@@ -28,12 +28,13 @@ from pymc_razor.errors import ImproperPriorError, RazorError, UnsupportedModelEr
 from pymc_razor.model.swapping.jeffreys_rv import JeffreysRecord
 from pymc_razor.model.swapping.support import Support
 from pymc_razor.numerics.core.quiet import quietly
+from pymc_razor.numerics.exponential_family.measure import whole_line
 from pymc_razor.numerics.integration.normalise import LARGEST_ERROR
 from pymc_razor.priors.jeffreys.jeffreys import jeffreys
-from pymc_razor.priors.maxent.distribution import MaxEntRV, sized
-from pymc_razor.priors.maxent.family import Family, Parameter, shown
+from pymc_razor.priors.maxent.distribution import MaxEntRV
+from pymc_razor.priors.maxent.family import Family, Parameter, format_row
 from pymc_razor.priors.maxent.functions import is_random
-from pymc_razor.priors.maxent.transforms import transform_for
+from pymc_razor.priors.maxent.variables import make_variable, transform_for
 
 # The distributions among these Ops' inputs are their parts, and not their parameters.
 _COMPOUNDS = (MIXTURE_RV, "CensoredRV", "RandomWalkRV", "AutoRegressiveRV", LKJ_CHOLESKY_RV)
@@ -41,7 +42,7 @@ _COMPOUNDS = (MIXTURE_RV, "CensoredRV", "RandomWalkRV", "AutoRegressiveRV", LKJ_
 INSET = 1e-3
 
 
-def registered(model: pm.Model, name: str, expression: Tensor) -> Tensor:
+def register_hyperprior(model: pm.Model, name: str, expression: Tensor) -> Tensor:
     """The expression as `name`, with copies of its unnamed distributions as the model's free variables."""
     named = list(model.named_vars.values())
     compounds = [v for v in ancestors([expression], named) if v.owner and is_kind(v.owner.op, *_COMPOUNDS)]
@@ -98,7 +99,7 @@ def _transform(op: HyperpriorRV, rv: Tensor) -> Any:
 
 
 def _ends(family: Family, kind: Parameter, bounds: Any) -> Array:
-    limits = family.dual.measure.ranges if kind == "means" else np.array([[-np.inf], [np.inf]]).repeat(family.count, 1)
+    limits = family.dual.measure.ranges if kind == "means" else whole_line(family.count)
     if bounds is None:
         return limits
     if isinstance(bounds, str | dict) or not hasattr(bounds, "__len__") or len(bounds) != 2:
@@ -115,8 +116,8 @@ def _ends(family: Family, kind: Parameter, bounds: Any) -> Array:
     ends = np.where(np.isinf(ends), limits, ends)
     if np.any((ends[0] < limits[0]) | (ends[1] > limits[1])):
         raise RazorError(
-            f"`bounds` reach means that no distribution on the base has. Keep them between {shown(limits[0])} and "
-            f"{shown(limits[1])}."
+            f"`bounds` reach means that no distribution on the base has. Keep them between {format_row(limits[0])} and "
+            f"{format_row(limits[1])}."
         )
     return ends
 
@@ -124,7 +125,7 @@ def _ends(family: Family, kind: Parameter, bounds: Any) -> Array:
 def _inside(family: Family, kind: Parameter, ends: Array) -> Array:
     """Parameters between the ends that some distribution has."""
     multipliers, found = family.dual.anchors
-    points = np.vstack([np.random.default_rng(0).uniform(size=(32, family.count)) * (ends[1] - ends[0]) + ends[0]])
+    points = np.random.default_rng(0).uniform(size=(32, family.count)) * (ends[1] - ends[0]) + ends[0]
     points = np.vstack([ends.mean(axis=0), found.cumulants[1] if kind == "means" else multipliers, points])
     points = points[np.all((points > ends[0]) & (points < ends[1]), axis=1)][:64]
     if not len(points) or (lacking := family.lacks(kind, points)).all():
@@ -146,14 +147,10 @@ def _refuse_overhang(family: Family, kind: Parameter, ends: Array) -> None:
 
 
 @contextmanager
-def _unlogged() -> Iterator[None]:
+def _without_logging() -> Iterator[None]:
     """What `jeffreys` logs is advice about a model that the user never sees."""
     logger, thread = logging.getLogger("pymc_razor"), threading.get_ident()
-
-    def is_from_elsewhere(record: logging.LogRecord) -> bool:
-        return record.thread != thread
-
-    logger.addFilter(is_from_elsewhere)
+    logger.addFilter(is_from_elsewhere := lambda record: record.thread != thread)
     try:
         yield
     finally:
@@ -170,10 +167,10 @@ def jeffreys_hyperprior(family: Family, kind: Parameter, bounds: Any, name: str)
     with pm.Model(model=None) as layer:
         rows = pt.atleast_1d(pm.Flat(name, shape=shape, initval=start.reshape(shape)))
         multipliers = family.formulas.multipliers(rows) if kind == "means" else rows
-        layer.register_rv(sized(MaxEntRV(family), [multipliers], family.shape), "outcome")
+        layer.register_rv(make_variable(MaxEntRV(family), [multipliers]), "outcome")
         pm.Potential("exists", pt.switch(family.formulas.exists(multipliers), 0.0, -np.inf))
     cut = {name: tuple(ends.reshape(2, *shape))}
-    with _unlogged():
+    with _without_logging():
         swapped = jeffreys(
             layer, var_names=[name], bounds=cut, constraints=["exists"], outcomes=["outcome"], random_seed=0
         )

@@ -64,18 +64,21 @@ def implied_prior(
 ) -> xr.DataArray:
     """Draw a statistic of one variable under the prior of any model.
 
+    Independent priors on many entries can say far more about their mean or spread than was meant. The draws show
+    what they say, and `match_marginal` or `hierarchical_maxent` changes it.
+
     Parameters
     ----------
-    model
+    model : pymc.Model or None
         Any PyMC model, or None for the one in context. Its observations play no part.
-    name
+    name : str
         A random variable or a Deterministic.
-    statistic
+    statistic : callable
         A function of that variable's tensor that returns one statistic or a list of them. One that works only on
         NumPy's arrays is called for each draw.
-    draws
+    draws : int, default 4000
         How many independent draws to make.
-    random_seed
+    random_seed : int or numpy.random.Generator, optional
         The same seed gives the same draws.
 
     Returns

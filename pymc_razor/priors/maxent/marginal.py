@@ -9,24 +9,22 @@ import numpy as np
 import pytensor.tensor as pt
 
 from pymc_razor.array_types import Array, Tensor
-from pymc_razor.compat import register_default_transform, register_logp, register_support_point
+from pymc_razor.compat import register_logp, register_support_point
 from pymc_razor.errors import RazorError
 from pymc_razor.model.swapping.support import Support
 from pymc_razor.numerics.exponential_family.axes import Tabulated
 from pymc_razor.numerics.exponential_family.counts import Patched
-from pymc_razor.priors.maxent.distribution import filled
 from pymc_razor.priors.maxent.functions import Function
 from pymc_razor.priors.maxent.ops import Lookup
-from pymc_razor.priors.maxent.stepping import Joined
-from pymc_razor.priors.maxent.targets import Target
-from pymc_razor.priors.maxent.transforms import transform_for
+from pymc_razor.priors.maxent.targets import MarginalTarget
+from pymc_razor.priors.maxent.variables import BoxedRV, fill
 
 MOST_ATTEMPTS = 200
 
 
 @dataclass(frozen=True)
 class Solution:
-    """What is known of the statistic under the base."""
+    """What one method found out about the distribution of the statistics under the base."""
 
     method: str
     support: Support
@@ -45,9 +43,11 @@ class Solution:
 
 @dataclass(frozen=True, eq=False)
 class Matched:
+    """A base, tilted so that some statistics have the target's distribution."""
+
     columns: Function
     """The base's log density, and the statistics."""
-    target: Target
+    target: MarginalTarget
     solution: Solution
     is_discrete: bool
 
@@ -120,16 +120,15 @@ class Matched:
         return x[np.abs(ranks - 7).max(axis=1).argmin()].reshape(self.shape)
 
 
-class MatchedRV(Joined):
-    """It has no parameters."""
+class MatchedRV(BoxedRV):
+    """The random variable behind `match_marginal`. It has no parameters."""
 
     __props__ = ("name", "signature", "dtype", "inplace", "matched")
     _print_name = ("MatchedMarginal", "\\operatorname{MatchedMarginal}")
 
     def __init__(self, matched: Matched, **props: Any) -> None:
-        self.matched, self.support = matched, matched.solution.support
-        signature, dtype = f"->({','.join(map(str, matched.shape))})", "int64" if matched.is_discrete else "float64"
-        super().__init__(**{"name": "matched_marginal", "signature": signature, "dtype": dtype} | props)
+        self.matched = matched
+        super().__init__("matched_marginal", "", matched.solution.support, matched.is_discrete, props)
 
     @property
     def normaliser_error(self) -> float:
@@ -145,9 +144,6 @@ class MatchedRV(Joined):
             draws = self.matched.draw(int(np.prod(size)), rng)
         return np.asarray(draws, self.dtype).reshape((*size, *self.matched.shape))
 
-    def __str__(self) -> str:
-        return "MatchedMarginal"
-
 
 @register_logp(MatchedRV)
 def _logp(op: MatchedRV, values: Sequence[Tensor], *inputs: Tensor, **_: Any) -> Tensor:
@@ -156,9 +152,4 @@ def _logp(op: MatchedRV, values: Sequence[Tensor], *inputs: Tensor, **_: Any) ->
 
 @register_support_point(MatchedRV)
 def _start(op: MatchedRV, rv: Tensor, rng: Tensor, size: Tensor) -> Tensor:
-    return filled(pt.constant(op.matched.start), size, op.matched.shape)
-
-
-@register_default_transform(MatchedRV)
-def _transform(op: MatchedRV, rv: Tensor) -> Any:
-    return None if op.matched.is_discrete else transform_for(op.matched.solution.support)
+    return fill(pt.constant(op.matched.start), size, op.matched.shape)

@@ -17,12 +17,12 @@ from pymc_razor.numerics.exponential_family.table import Table
 from pymc_razor.priors.maxent.additive import NotAdditive
 from pymc_razor.priors.maxent.by_sampling import by_sampling, refuse_unsampled
 from pymc_razor.priors.maxent.by_sums import by_sums
-from pymc_razor.priors.maxent.distribution import sized
-from pymc_razor.priors.maxent.family import defined
+from pymc_razor.priors.maxent.family import refusing_undefined
 from pymc_razor.priors.maxent.functions import Law, read_function, read_law
 from pymc_razor.priors.maxent.marginal import Matched, MatchedRV, Solution
-from pymc_razor.priors.maxent.measures import enumerated, is_enumerable, support_of
-from pymc_razor.priors.maxent.targets import Target
+from pymc_razor.priors.maxent.measures import is_enumerable, support_of, table_of
+from pymc_razor.priors.maxent.targets import MarginalTarget
+from pymc_razor.priors.maxent.variables import make_variable
 
 _log = logging.getLogger("pymc_razor")
 
@@ -37,14 +37,14 @@ def _member(table: Table, masses: Masses, t: Array, rng: np.random.Generator) ->
     return np.where(classes[:, None] >= 0, outcomes, np.nan)
 
 
-def _by_enumeration(law: Law, support: Support, statistics: Sequence[Tensor], target: Target) -> Solution:
-    table = enumerated(law, law.columns(statistics), support)
+def _by_enumeration(law: Law, support: Support, statistics: Sequence[Tensor], target: MarginalTarget) -> Solution:
+    table = table_of(law, law.columns(statistics), support)
     masses = Masses(table.features, table.log_masses)
     cut = target.refuse_beside(masses.values)
     return Solution("enumeration", support, masses, functools.partial(_member, table, masses), 0.0, cut)
 
 
-def _solved(law: Law, statistics: Sequence[Tensor], target: Target) -> Solution:
+def _solve(law: Law, statistics: Sequence[Tensor], target: MarginalTarget) -> Solution:
     """By the most exact method that applies. It is a constant of the model, so it has its own fixed seed."""
     rng = np.random.default_rng(0)
     draws = target.draw(TARGET_DRAWS[len(statistics)], rng)
@@ -70,16 +70,16 @@ def match_marginal(
 
     Parameters
     ----------
-    name
+    name : str
         The name of the new variable in the model in context.
-    base
+    base : TensorVariable
         An unnamed PyMC distribution with the variable's whole shape. It may be flat if the statistic is a sum.
-    statistic
+    statistic : callable
         A function of the variable's tensor that returns one statistic or a list of two.
-    target
+    target : TensorVariable or list of TensorVariable
         An unnamed PyMC distribution. For two statistics, a list of two independent ones or a joint one. It is
         discrete if the statistic takes whole values.
-    dims
+    dims : str or tuple of str, optional
         As for any PyMC distribution.
 
     Returns
@@ -91,6 +91,10 @@ def match_marginal(
     ------
     RazorError
         If the target has more than 1e-6 of its mass where the statistic cannot go. Less is cut off.
+
+    References
+    ----------
+    Brewer, B. J. (2026). Bayesian hierarchical models and the maximum entropy principle. arXiv:2603.10252.
 
     Examples
     --------
@@ -105,14 +109,14 @@ def match_marginal(
     statistics = read_function("statistic", statistic, law)
     if len(statistics) not in TARGET_DRAWS:
         raise UnsupportedModelError(f"`statistic` returns {len(statistics)} values, and the limit is 2. Return fewer.")
-    with defined("statistic"):
-        wanted = Target(target, len(statistics))
+    with refusing_undefined("statistic"):
+        wanted = MarginalTarget(target, len(statistics))
         if law.is_discrete and not wanted.is_discrete:
             raise RazorError(
                 "`base` is discrete, so a continuous `target` has its mass where the statistic cannot go. Use a "
                 "statistic that takes whole values, such as the sum in place of the mean, with a discrete target."
             )
-        solution = _solved(law, statistics, wanted)
+        solution = _solve(law, statistics, wanted)
     _log.info("Matched the marginal of %r by %s, with an error of %.2g nats.", name, solution.method, solution.error)
     if not solution.error <= LARGEST_ERROR:
         warnings.warn(
@@ -122,4 +126,4 @@ def match_marginal(
             stacklevel=2,
         )
     op = MatchedRV(Matched(law.columns(statistics), wanted, solution, law.is_discrete))
-    return model.register_rv(sized(op, [], law.shape), name, dims=dims)
+    return model.register_rv(make_variable(op, []), name, dims=dims)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
@@ -14,14 +14,15 @@ from pymc_razor.compat import is_kind
 from pymc_razor.compiler.program import evaluate
 from pymc_razor.errors import UnsupportedModelError
 from pymc_razor.model.swapping.support import Support
-from pymc_razor.numerics.exponential_family.counts import compositions
 from pymc_razor.numerics.exponential_family.dual import Dual
-from pymc_razor.numerics.exponential_family.measure import Measure
+from pymc_razor.numerics.exponential_family.measure import Measure, whole_line
 from pymc_razor.numerics.exponential_family.space import PROBES, Space
 from pymc_razor.numerics.exponential_family.sums import EntryGroup, Sums
 from pymc_razor.numerics.exponential_family.table import Growing, Table
-from pymc_razor.priors.maxent.additive import Kind, NotAdditive, kinds_of
+from pymc_razor.numerics.quadrature.rules import compositions, tensor_grid
+from pymc_razor.priors.maxent.additive import NotAdditive
 from pymc_razor.priors.maxent.functions import Function, Law
+from pymc_razor.priors.maxent.kinds import Kind, kinds_of
 from pymc_razor.priors.maxent.sampling import base_draws
 from pymc_razor.priors.maxent.scalars import MOST_OUTCOMES, integer_ends, scalar_measure
 
@@ -34,20 +35,20 @@ MOST_TABULATED = 2**25
 MASS_TOLERANCE = 1e-5
 
 
-@dataclass(frozen=True)
-class Measured:
-    measure: Measure
-    support: Support
+def box_between(ends: Any, shape: tuple[int, ...]) -> Support:
+    """The support with these lower and upper ends, which are raveled."""
+    lower, upper = ends
+    return Support(np.reshape(lower, shape), np.reshape(upper, shape))
 
 
-def summed(kinds: Sequence[Kind], offset: Array, law: Law) -> Measured:
-    """The measure of a base whose features are sums."""
+def measure_of_sums(kinds: Sequence[Kind], offset: Array, law: Law) -> tuple[Sums, Support]:
+    """The measure of a base whose features are sums, and its support."""
     parts, ends = [], np.empty((2, law.size))
     for kind in kinds:
         measure, ends[0, kind.entries], ends[1, kind.entries] = scalar_measure(kind.columns, law.is_discrete)
         loadings, which = np.unique(kind.loadings, axis=0, return_inverse=True)
         parts.append(EntryGroup(measure, kind.entries, loadings, which.ravel()))
-    return Measured(Sums(parts, offset), Support(ends[0].reshape(law.shape), ends[1].reshape(law.shape)))
+    return Sums(parts, offset), box_between(ends, law.shape)
 
 
 def _counted_ends(law: Law) -> Array:
@@ -64,10 +65,9 @@ def support_of(law: Law) -> Support:
     if law.is_simplex:
         return Support(np.zeros(law.shape), np.ones(law.shape), simplex=True)
     if law.log_densities.ndim < len(law.shape):
-        ends = _counted_ends(law) if law.is_discrete else np.array([[-np.inf], [np.inf]]).repeat(law.size, axis=1)
-        return Support(ends[0].reshape(law.shape), ends[1].reshape(law.shape))
+        return box_between(_counted_ends(law) if law.is_discrete else whole_line(law.size), law.shape)
     try:
-        return summed(*kinds_of(law, [law.x.sum()], MOST_KINDS), law).support
+        return measure_of_sums(*kinds_of(law, [law.x.sum()], MOST_KINDS), law)[1]
     except NotAdditive:
         pass
     # Each entry's density is then read from the whole vector's, with all entries equal.
@@ -76,7 +76,7 @@ def support_of(law: Law) -> Support:
     for entry in range(law.size):
         columns = Function(t, [densities[entry], t])
         ends[:, entry] = integer_ends(columns) if law.is_discrete else scalar_measure(columns, False)[1:]
-    return Support(ends[0].reshape(law.shape), ends[1].reshape(law.shape))
+    return box_between(ends, law.shape)
 
 
 def _has_fixed_total(law: Law) -> bool:
@@ -108,7 +108,7 @@ def _box(columns: Function, support: Support, side: float) -> tuple[Array, Array
 def _rays(columns: Function, support: Support) -> Array:
     """The columns far out along the axes and diagonals on which counts have no end."""
     lower, upper = support.lower.ravel(), support.upper.ravel()
-    directions = np.indices([3] * len(lower)).reshape(len(lower), -1).T - 1.0
+    directions = tensor_grid([[-1.0, 0, 1]] * len(lower))
     is_open = np.where(directions > 0, np.isinf(upper), np.isinf(lower) | (directions == 0))
     directions = directions[is_open.all(axis=1) & directions.any(axis=1)]
     far = np.clip(1, lower, upper) + np.multiply.outer(2.0 ** np.arange(20, 53, 8), directions)
@@ -120,7 +120,7 @@ def is_enumerable(law: Law, support: Support) -> bool:
     return count <= MOST_OUTCOMES and count * law.size <= MOST_TABULATED
 
 
-def enumerated(law: Law, columns: Function, support: Support) -> Table:
+def table_of(law: Law, columns: Function, support: Support) -> Table:
     if _has_fixed_total(law):
         outcomes = compositions(int(support.upper[0]), law.size)
         return Table(outcomes, _in_batches(columns, outcomes))
@@ -140,7 +140,7 @@ def coordinates_of(law: Law, support: Support, outcomes: Array) -> Array:
     return u[np.isfinite(u).all(axis=1)]
 
 
-def unconstrained(columns: Function, support: Support) -> tuple[Function, Tensor]:
+def unconstrain(columns: Function, support: Support) -> tuple[Function, Tensor]:
     """The columns in unconstrained coordinates, and the outcome as a graph of those."""
     v, transform = pt.tensor(dtype="float64", shape=support.free_shape), support.transform()
     x = pt.specify_shape(v if transform is None else transform.backward(v), support.shape)
@@ -159,30 +159,30 @@ def refuse_missing_mass(law: Law, dual: Dual) -> None:
             )
 
 
-def measure_of(law: Law, features: Sequence[Tensor]) -> Measured:
-    """By the most exact means that the base and the features allow."""
+def measure_of(law: Law, features: Sequence[Tensor]) -> tuple[Measure, Support]:
+    """The measure of a base with its features, and its support, by the most exact means that they allow."""
     columns = law.columns(features)
     if not law.shape:
-        measure, lower, upper = scalar_measure(columns, law.is_discrete)
-        return Measured(measure, Support(np.array(lower), np.array(upper)))
+        measure, *ends = scalar_measure(columns, law.is_discrete)
+        return measure, box_between(ends, ())
     try:
-        return summed(*kinds_of(law, features, MOST_KINDS), law)
+        return measure_of_sums(*kinds_of(law, features, MOST_KINDS), law)
     except NotAdditive:
         pass
     is_small = law.size - law.is_simplex <= MOST_JOINT_ENTRIES
     if is_small and not law.is_discrete:
         support = support_of(law)
-        in_space, x = unconstrained(columns, support)
+        in_space, x = unconstrain(columns, support)
         draws = coordinates_of(law, support, base_draws(law, PROBES, np.random.default_rng(0)))
-        return Measured(Space(in_space, entries_of(in_space.x, x), np.zeros(support.size), draws), support)
+        return Space(in_space, entries_of(in_space.x, x), np.zeros(support.size), draws), support
     if law.is_discrete and (law.size <= np.log2(MOST_OUTCOMES) or _has_fixed_total(law)):
         support = support_of(law)
         if is_enumerable(law, support):
-            return Measured(enumerated(law, columns, support), support)
+            return table_of(law, columns, support), support
         if is_small and not _has_fixed_total(law):
             sides = [np.floor((MOST_OUTCOMES / share) ** (1 / law.size) + 1e-9) for share in (256, 16, 1)]
             boxes = [functools.partial(_box, columns, support, side) for side in sides]
-            return Measured(Growing(boxes, _rays(columns, support)), support)
+            return Growing(boxes, _rays(columns, support)), support
     raise UnsupportedModelError(
         f"`base` has {law.size} entries, too many to sum or integrate jointly. The limit is {MOST_OUTCOMES:,} "
         f"outcomes for a discrete base, and otherwise {MOST_JOINT_ENTRIES} entries. Beyond that the entries must be "

@@ -27,22 +27,23 @@ class RowOp(PullbackOp):
     def rows(self, rows: Array) -> Array:
         raise NotImplementedError
 
+    def result_shape(self, shape: tuple[Any, ...]) -> tuple[Any, ...]:
+        return shape[:-1] + shape[-1:] * self.order
+
     def make_node(self, argument: Tensor) -> Apply:
         run_in_python(RowOp)
         argument = pt.as_tensor(argument).astype("float64")
-        shape = argument.type.shape
-        return Apply(self, [argument], [pt.tensor(dtype="float64", shape=shape[:-1] + shape[-1:] * self.order)])
+        return Apply(self, [argument], [pt.tensor(dtype="float64", shape=self.result_shape(argument.type.shape))])
 
     def perform(self, node: Apply, inputs: Sequence[Array], outputs: Any) -> None:
         shape = inputs[0].shape
         with np.errstate(all="ignore"):
             result = self.rows(np.array(inputs[0], float).reshape(-1, shape[-1]))
         # A copy, because the graph may overwrite it.
-        outputs[0][0] = np.array(result, order="C").reshape(shape[:-1] + shape[-1:] * self.order)
+        outputs[0][0] = np.array(result, order="C").reshape(self.result_shape(shape))
 
     def infer_shape(self, *arguments: Any) -> list[tuple[Any, ...]]:
-        shape = tuple(arguments[-1][0])
-        return [shape[:-1] + shape[-1:] * self.order]
+        return [self.result_shape(tuple(arguments[-1][0]))]
 
     def __str__(self) -> str:
         return f"{type(self).__name__}{self.order}"
@@ -70,7 +71,7 @@ class Lookup(RowOp):
         return [cotangents[0][..., None] * Lookup(self.function, 1)(inputs[0])]
 
 
-def _contracted(weights: Tensor, derivative: Tensor, order: int) -> Tensor:
+def _contract(weights: Tensor, derivative: Tensor, order: int) -> Tensor:
     product = weights[..., None] * derivative
     return product.sum(axis=tuple(range(-order - 1, -1))) if order else product
 
@@ -104,7 +105,7 @@ class Cumulant(RowOp):
     def pullback(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], cotangents: Sequence[Tensor]) -> Any:
         if self.order == HIGHEST_ORDER:
             raise NotImplementedError(f"ln Z has derivatives up to order {HIGHEST_ORDER}.")
-        return [_contracted(cotangents[0], Cumulant(self.dual, self.order + 1)(inputs[0]), self.order)]
+        return [_contract(cotangents[0], Cumulant(self.dual, self.order + 1)(inputs[0]), self.order)]
 
 
 class Precision(RowOp):
@@ -123,7 +124,7 @@ class Precision(RowOp):
     def pullback(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], cotangents: Sequence[Tensor]) -> Any:
         inner = (outputs[0][..., None] * cotangents[0][..., None, :, :]).sum(axis=-2)
         outer = (inner[..., None] * outputs[0][..., None, :, :]).sum(axis=-2)
-        return [-_contracted(outer, Cumulant(self.dual, 3)(inputs[0]), 2)]
+        return [-_contract(outer, Cumulant(self.dual, 3)(inputs[0]), 2)]
 
 
 class Solve(RowOp):
@@ -139,4 +140,4 @@ class Solve(RowOp):
         return self.dual.solve(rows)
 
     def pullback(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], cotangents: Sequence[Tensor]) -> Any:
-        return [_contracted(cotangents[0], Precision(self.dual)(outputs[0]), 1)]
+        return [_contract(cotangents[0], Precision(self.dual)(outputs[0]), 1)]

@@ -12,8 +12,9 @@ from pymc_razor.compiler.surgery import depends
 from pymc_razor.errors import RazorError
 from pymc_razor.numerics.core.bisection import bisect
 from pymc_razor.numerics.exponential_family.line import Line
-from pymc_razor.numerics.exponential_family.pieces import LARGEST_INTEGER, FarIntegers, Integers, Segment
+from pymc_razor.numerics.exponential_family.pieces import FarIntegers, Integers, Segment
 from pymc_razor.numerics.exponential_family.table import Table
+from pymc_razor.numerics.quadrature.panels import LARGEST_INTEGER
 from pymc_razor.priors.maxent.functions import Function
 
 # A longer run of integers is summed through panels.

@@ -13,18 +13,11 @@ from pymc.step_methods import STEP_METHODS
 from pymc.step_methods.arraystep import ArrayStep
 from pymc.step_methods.compound import Competence
 from pymc.util import get_value_vars_from_user_vars
-from pytensor.tensor.random.op import RandomVariable
 
 from pymc_razor.array_types import Tensor
-from pymc_razor.model.swapping.support import Support
+from pymc_razor.priors.maxent.variables import BoxedRV
 
 LONGEST_STEP = 10_000
-
-
-class Joined(RandomVariable):
-    """A distribution whose outcomes, which may be vectors, lie in a known box."""
-
-    support: Support
 
 
 class CountsMetropolis(ArrayStep):
@@ -73,7 +66,7 @@ class CountsMetropolis(ArrayStep):
     @staticmethod
     def competence(var: Tensor, has_grad: bool = False) -> Competence:
         op = var.owner.op
-        is_suited = isinstance(op, Joined) and op.ndim_supp and op.dtype == "int64"
+        is_suited = isinstance(op, BoxedRV) and op.ndim_supp and op.dtype == "int64"
         return Competence.IDEAL if is_suited else Competence.INCOMPATIBLE
 
 

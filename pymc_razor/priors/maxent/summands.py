@@ -8,24 +8,21 @@ from pymc_razor.array_types import Array, Tensor
 from pymc_razor.errors import RazorError
 from pymc_razor.numerics.exponential_family.conditional import given_sums
 from pymc_razor.numerics.exponential_family.dual import Dual
-from pymc_razor.numerics.exponential_family.sums import Sums
-from pymc_razor.priors.maxent.additive import NotAdditive, kinds_of
+from pymc_razor.priors.maxent.additive import NotAdditive
 from pymc_razor.priors.maxent.functions import Law
-from pymc_razor.priors.maxent.measures import MOST_KINDS, refuse_missing_mass, summed
-from pymc_razor.priors.maxent.unwrapping import unwrapped
-
-AUDITED = 8
+from pymc_razor.priors.maxent.kinds import AUDITED, kinds_of, terms_of
+from pymc_razor.priors.maxent.measures import MOST_KINDS, measure_of_sums, refuse_missing_mass
+from pymc_razor.priors.maxent.unwrapping import unwrap_sums
 
 
 class Summands:
-    """Raises NotAdditive if the statistics are not of this kind."""
+    """A base and some statistics, read as sums of independent terms. It raises NotAdditive if they are not such."""
 
     def __init__(self, law: Law, statistics: Sequence[Tensor]) -> None:
-        self.law, self.size, self.found = law, law.size, unwrapped(statistics, law.x)
+        self.law, self.size, self.found = law, law.size, unwrap_sums(statistics, law.x)
         self.kinds, self.offset = kinds_of(law, self.found.sums, MOST_KINDS)
-        measured = summed(self.kinds, self.offset, law)
-        assert isinstance(measured.measure, Sums)
-        self.measure, self.support, self.dual = measured.measure, measured.support, Dual(measured.measure)
+        self.measure, self.support = measure_of_sums(self.kinds, self.offset, law)
+        self.dual = Dual(self.measure)
         if not len(self.dual.anchors[0]) or law.size < 2 * len(statistics):
             raise NotAdditive
         if self.dual.dependence() is not None:
@@ -38,11 +35,8 @@ class Summands:
             raise NotAdditive
 
     def terms(self, x: Array) -> Array:
-        result = np.empty((*x.shape, len(self.offset)))
-        for kind in self.kinds:
-            functions = kind.columns(x[:, kind.entries].ravel())[:, 1:].reshape(len(x), len(kind.entries), -1)
-            result[:, kind.entries] = np.einsum("ekm,rem->rek", kind.loadings, functions)
-        return result + self.offset / self.law.size
+        """For raveled outcomes, each entry's term of each sum."""
+        return terms_of(self.kinds, x)[..., 1:] + self.offset / self.size
 
     def halves(self, size: int, rng: np.random.Generator, multipliers: Array) -> tuple[Array, Array]:
         terms = self.terms(self.measure.draw(multipliers, np.zeros(size, int), rng))
@@ -64,7 +58,7 @@ class Summands:
         x = part.measure.draw(multipliers @ loading, np.arange(len(multipliers)).repeat(size), rng)
         return x, kind.columns(x)[:, 1:] @ loading.T + self.offset / self.size
 
-    def given(self, tolerance: Array, t: Array, rng: np.random.Generator) -> Array:
+    def draw_given(self, tolerance: Array, t: Array, rng: np.random.Generator) -> Array:
         """Outcomes whose sums are within `tolerance` of those for these statistics. It is zero for a count."""
         means = sums = self.found.inverse(t)[:, :-1]
         if not tolerance.any():

@@ -31,8 +31,8 @@ def _measure(law: Law, feature: Tensor) -> Measure:
     return scalar_measure(law.columns([feature.astype("float64")]), law.is_discrete)[0]
 
 
-class Target:
-    """One scalar distribution for each statistic, or one joint distribution of two."""
+class MarginalTarget:
+    """The `target` of `match_marginal`: a scalar distribution for each statistic, or a joint one of two."""
 
     def __init__(self, given: Any, count: int) -> None:
         self.laws = [read_law("target", part) for part in (given if isinstance(given, list | tuple) else [given])]

@@ -26,7 +26,7 @@ from pymc_razor.numerics.curves.family import SampleSizeFamily
 from pymc_razor.numerics.curves.landscape import Landscape
 from pymc_razor.numerics.curves.sweep import by_cubature
 from pymc_razor.priors.maxent.distribution import MaxEntRV
-from pymc_razor.priors.maxent.family import as_rows, shown
+from pymc_razor.priors.maxent.family import as_rows, format_row
 from pymc_razor.priors.maxent.marginal import Matched, MatchedRV
 from pymc_razor.priors.maxent.matching import LARGEST_ERROR as LARGEST_MATCHED_ERROR
 
@@ -49,14 +49,14 @@ def _hyperparameters(model_graph: ModelGraph, multipliers: Tensor) -> list[str]:
     return [name for name in model_graph.free if name in found]
 
 
-def _integral(view: CompiledPosterior) -> tuple[float, float]:
+def _integral(compiled: CompiledPosterior) -> tuple[float, float]:
     """Of the hyperprior times the tilt, with its error. It has its own fixed seed, like any constant."""
-    coordinates, rng, once = view.coordinates, np.random.default_rng(0), np.ones(1)
+    coordinates, rng, once = compiled.coordinates, np.random.default_rng(0), np.ones(1)
     hints = coordinates.initial[None]
     if coordinates.dim <= MOST_DIMENSIONS and not coordinates.discrete_axes:
-        family = SampleSizeFamily(view.prior.target(), [view.likelihood.target()], np.array([np.inf]))
-        search_density, draws = view.search_density, np.asarray(view.clues.draws)
-        if stretch := view.clues.spikes:
+        family = SampleSizeFamily(compiled.prior.target(), [compiled.likelihood.target()], np.array([np.inf]))
+        search_density, draws = compiled.search_density, np.asarray(compiled.clues.draws)
+        if stretch := compiled.clues.spikes:
             family, search_density = family.stretched(stretch), stretch.search_density(search_density)
             hints, draws = stretch.forward(hints), stretch.forward(draws)
         tolerance = LINE_TOLERANCE if coordinates.dim == 1 else PRECISION
@@ -65,7 +65,7 @@ def _integral(view: CompiledPosterior) -> tuple[float, float]:
         found = by_cubature(landscape, once, tolerance).get(1.0) if landscape.is_smooth else None
         if found and found.error <= PRECISION:
             return found.log_value, found.error
-    result = mass(coordinates, view.written, PRECISION, view.clues)
+    result = mass(coordinates, compiled.written, PRECISION, compiled.clues)
     if not result.factors:
         return result.log_value, np.inf
     x = np.empty((CHECKED, coordinates.dim))
@@ -75,11 +75,13 @@ def _integral(view: CompiledPosterior) -> tuple[float, float]:
     sizes = np.abs(np.hstack([value.ravel() for value in coordinates.natural(x).values()]))
     if np.any((sizes > 0) & (np.abs(np.log10(sizes)) > LARGEST_EXPONENT)):
         return result.log_value, np.inf
-    noise = np.nan_to_num(np.ptp(rounded_otherwise(coordinates, view.written, x), axis=0), nan=np.inf, posinf=np.inf)
+    noise = np.nan_to_num(
+        np.ptp(rounded_otherwise(coordinates, compiled.written, x), axis=0), nan=np.inf, posinf=np.inf
+    )
     return result.log_value, result.error + float(np.median(noise))
 
 
-def _mixed(model: pm.Model, name: str, rows: Array) -> tuple[Array, Array]:
+def _over_hyperprior(model: pm.Model, name: str, rows: Array) -> tuple[Array, Array]:
     """The integral of Brewer (2026), Eq. 17, for each row of mean features, and its error."""
     model_graph, rv = ModelGraph(model), model[name]
     family = rv.owner.op.family
@@ -105,27 +107,30 @@ def _mixed(model: pm.Model, name: str, rows: Array) -> tuple[Array, Array]:
     return values, np.hypot(errors, np.linalg.norm([constant.error for constant in constants]))
 
 
-def _hierarchical(model: pm.Model, name: str, rows: Array) -> tuple[Array, str]:
+def _of_hierarchy(model: pm.Model, name: str, rows: Array) -> tuple[Array, str]:
     """The values, and what is in doubt about them."""
     family = model[name].owner.op.family
     lower, upper = family.dual.measure.ranges
     if (outside := np.any((rows < lower) | (rows > upper), axis=1)).any():
         raise RazorError(family.explain("means", rows[outside][0]))
-    values, errors = _mixed(model, name, rows)
+    values, errors = _over_hyperprior(model, name, rows)
     if np.all(errors <= LARGEST_ERROR):
         return values, ""
     return values, (
-        f"has an error of {errors.max():.2g} at the mean features {shown(rows[np.argmax(errors)])}, from the integral "
-        "over the hyperparameters. Use fewer hyperparameters, or less extreme mean features."
+        f"has an error of {errors.max():.2g} at the mean features {format_row(rows[np.argmax(errors)])}, from the "
+        "integral over the hyperparameters. Use fewer hyperparameters, or less extreme mean features."
     )
 
 
-def _matched(matched: Matched, rows: Array) -> tuple[Array, str]:
+def _of_matched(matched: Matched, rows: Array) -> tuple[Array, str]:
     values = matched.log_tilt(rows)
     if (beyond := np.isfinite(values) & ~matched.covers(rows)).any():
-        return values, f"is extrapolated at {shown(rows[beyond][0])}, beyond where it was measured. Widen the target."
+        return (
+            values,
+            f"is extrapolated at {format_row(rows[beyond][0])}, beyond where it was measured. Widen the target.",
+        )
     if (errors := np.where(np.isfinite(values), matched.errors(rows), 0)).max() > LARGEST_MATCHED_ERROR:
-        worst = shown(rows[errors.argmax()])
+        worst = format_row(rows[errors.argmax()])
         return values, f"has an error of {errors.max():.2g} at {worst}. Use a less extreme value."
     return values, ""
 
@@ -138,11 +143,11 @@ def log_tilt(model: pm.Model | None, name: str, mean_features: Any) -> float | A
 
     Parameters
     ----------
-    model
+    model : pymc.Model or None
         A model, or None for the one in context.
-    name
+    name : str
         A variable from `MaxEnt` or `hierarchical_maxent`. For one from `match_marginal`, T is its statistic.
-    mean_features
+    mean_features : array_like
         A number for each feature, or an array of such rows.
 
     Returns
@@ -150,6 +155,10 @@ def log_tilt(model: pm.Model | None, name: str, mean_features: Any) -> float | A
     float or numpy.ndarray
         One value for each row. A `ReliabilityWarning` is issued if the integral's error exceeds 0.005,
         or if a matched prior's has to be extrapolated or has an error above 0.05.
+
+    References
+    ----------
+    Brewer, B. J. (2026). Bayesian hierarchical models and the maximum entropy principle. arXiv:2603.10252.
 
     Examples
     --------
@@ -167,9 +176,9 @@ def log_tilt(model: pm.Model | None, name: str, mean_features: Any) -> float | A
     (given,) = evaluate([as_rows("mean_features", mean_features, count)])
     rows = np.array(given, float).reshape(-1, count)
     if not np.isfinite(rows).all():
-        raise RazorError(f"`mean_features` must be finite, not {shown(rows)}.")
+        raise RazorError(f"`mean_features` must be finite, not {format_row(rows)}.")
     with quietly():
-        values, doubt = _matched(op.matched, rows) if isinstance(op, MatchedRV) else _hierarchical(model, name, rows)
+        values, doubt = _of_matched(op.matched, rows) if isinstance(op, MatchedRV) else _of_hierarchy(model, name, rows)
     if doubt:
         warnings.warn(f"ln g of {name!r} {doubt}", ReliabilityWarning, stacklevel=2)
     return float(values[0]) if given.ndim == 1 else values.reshape(given.shape[:-1])

@@ -36,6 +36,8 @@ _INVERSES: dict[str, Callable[[Tensor, int, Sequence[Tensor]], Tensor]] = {
 
 @dataclass(frozen=True)
 class Unwrapped:
+    """The sums inside some statistics, and the maps between the two."""
+
     sums: list[Tensor]
     """Graphs of the outcome."""
     inverse: Function
@@ -52,7 +54,7 @@ def _is_square(node: Tensor) -> bool:
     return bool(is_second_power or is_kind(op, "Sqr"))
 
 
-def _expanded(graphs: Sequence[Tensor], x: Tensor) -> list[Tensor]:
+def _expand_squares(graphs: Sequence[Tensor], x: Tensor) -> list[Tensor]:
     """With each sum of (a - m)^2, for a scalar m such as the mean, written in sums of a and a^2."""
     new = {}
     for node in toposort(graphs):
@@ -73,7 +75,9 @@ def _bare(graph: Tensor) -> Tensor:
     return graph
 
 
-class _Reader:
+class _SumFinder:
+    """Finds the sum inside each statistic in turn. `s` stands for those found so far."""
+
     def __init__(self, x: Tensor) -> None:
         self.x, self.s = x, pt.dscalars(2)
         self.forms: list[Form] = []
@@ -84,7 +88,7 @@ class _Reader:
         except NotAdditive:
             return None
 
-    def known(self, graph: Tensor) -> Tensor | None:
+    def in_sums(self, graph: Tensor) -> Tensor | None:
         """The graph as a function of the sums that are found so far, if it is one."""
         graph = _bare(graph)
         if not depends(graph, {self.x}):
@@ -97,21 +101,21 @@ class _Reader:
             return None
         if not is_kind(graph.owner.op, "Elemwise"):
             return None
-        arguments = [self.known(argument) for argument in graph.owner.inputs]
+        arguments = [self.in_sums(argument) for argument in graph.owner.inputs]
         return None if any(argument is None for argument in arguments) else graph.owner.op(*arguments)
 
     def unwrap(self, graph: Tensor, t: Tensor) -> tuple[Tensor, Tensor]:
         """The new sum inside a statistic, and its value when the statistic is t."""
         graph = _bare(graph)
         if (form := self.form(graph)) is not None:
-            if not form.terms or self.known(graph) is not None:
+            if not form.terms or self.in_sums(graph) is not None:
                 raise NotAdditive
             self.forms.append(form)
             return graph.sum().astype("float64"), t
         op = getattr(graph.owner.op, "scalar_op", None) if is_kind(graph.owner.op, "Elemwise") else None
         if type(op).__name__ not in _INVERSES or graph.dtype != "float64":
             raise NotAdditive
-        arguments = [self.known(argument) for argument in graph.owner.inputs]
+        arguments = [self.in_sums(argument) for argument in graph.owner.inputs]
         unknown = [i for i, argument in enumerate(arguments) if argument is None]
         others = [argument for argument in arguments if argument is not None]
         # A factor that varies could change sign.
@@ -124,7 +128,7 @@ class _Reader:
 
 
 def _in_order(graphs: Sequence[Tensor], x: Tensor, order: Sequence[int]) -> Unwrapped:
-    reader, t, s = _Reader(x), *(pt.tensor(dtype="float64", shape=(len(graphs),)) for _ in range(2))
+    reader, t, s = _SumFinder(x), *(pt.tensor(dtype="float64", shape=(len(graphs),)) for _ in range(2))
     values: dict[int, Tensor] = {}
     sums, log_jacobian = {}, pt.constant(np.float64(0))
     for i in order:
@@ -133,16 +137,16 @@ def _in_order(graphs: Sequence[Tensor], x: Tensor, order: Sequence[int]) -> Unwr
         earlier = {own: t[i]} | dict(zip(reader.s, values.values(), strict=False))
         values[i], slope = substitute([value, pt.grad(value, own)], earlier)
         log_jacobian += pt.log(pt.abs(slope))
-    forward = [reader.known(graph) for graph in graphs]
+    forward = [reader.in_sums(graph) for graph in graphs]
     is_alone = [sum(depends(graph, {symbol}) for symbol in reader.s) == 1 for graph in forward]
     forward = substitute(forward, {symbol: s[i] for i, symbol in zip(order, reader.s, strict=False)})
     inverse = Function(t, [*(values[i] for i in sorted(order)), log_jacobian])
     return Unwrapped([sums[i] for i in sorted(order)], inverse, Function(s, forward), is_alone)
 
 
-def unwrapped(graphs: Sequence[Tensor], x: Tensor) -> Unwrapped:
+def unwrap_sums(graphs: Sequence[Tensor], x: Tensor) -> Unwrapped:
     """Each statistic may use the other's sum, but must bring one of its own."""
-    graphs = _expanded(graphs, x)
+    graphs = _expand_squares(graphs, x)
     try:
         return _in_order(graphs, x, range(len(graphs)))
     except NotAdditive:

@@ -83,12 +83,12 @@ def test_draws_given_a_sum_that_a_few_entries_rule(large):
 
 
 def test_a_sum_that_is_misread_is_enumerated(monkeypatch):
-    monkeypatch.setattr(additive, "_moved", lambda node, values, carried: values[0][1:])
+    monkeypatch.setattr(additive, "_move", lambda node, values, carried: values[0][1:])
     family = pmr.Canonical(lambda s: s[:-1].sum(), pm.Bernoulli.dist([0.1, 0.5, 0.9]))
     assert value(family.means([0.0])) == pytest.approx(0.6)
 
 
 def test_a_function_of_a_sum_that_is_misread_is_left_to_other_methods(monkeypatch):
-    monkeypatch.setattr(unwrapping, "_expanded", lambda graphs, x: [graph + 1 for graph in graphs])
+    monkeypatch.setattr(unwrapping, "_expand_squares", lambda graphs, x: [graph + 1 for graph in graphs])
     model = matched(pm.Bernoulli.dist(0.5, shape=6), pt.sum, pm.DiscreteUniform.dist(1, 6))
     assert pmr.log_tilt(model, "x", [2]) == pytest.approx(np.log(64 / 6 / special.comb(6, 2)))

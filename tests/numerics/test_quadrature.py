@@ -1,0 +1,62 @@
+"""The maps and the rules on a line, against integrals that are known in closed form."""
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+from pymc_razor.numerics.quadrature.laws import ScalarLaw, ScalarQuadrature
+from pymc_razor.numerics.quadrature.line import quadrature
+from pymc_razor.numerics.quadrature.maps import Interval
+from pymc_razor.numerics.quadrature.rules import gauss_legendre, lobatto_nodes, sinh_rule, subdivide, tensor_grid
+
+LOWER, UPPER = np.array([-np.inf, 2.0, -np.inf, -1.0]), np.array([np.inf, np.inf, 3.0, 4.0])
+
+
+def test_each_kind_of_interval_has_its_own_map_and_that_map_s_derivative():
+    interval, v = Interval(LOWER, UPPER), np.linspace(-5, 5, 11)[:, None] + np.zeros(4)
+    with np.errstate(all="ignore"):
+        y, line = interval.from_line(v), v[:, 0]
+        slopes = (interval.from_line(v + 1e-5) - interval.from_line(v - 1e-5)) / 2e-5
+        np.testing.assert_allclose(y.T, [line, 2 + np.exp(line), 3 - np.exp(-line), 5 * special.expit(line) - 1])
+        np.testing.assert_allclose(interval.to_line(y), v, atol=1e-12)
+        np.testing.assert_allclose(np.exp(interval.log_slope(v)), slopes, rtol=1e-7)
+        np.testing.assert_allclose(interval.slope_at(y), slopes, rtol=1e-7)
+
+
+def test_an_end_at_zero_is_approached_with_all_digits():
+    assert Interval(-7.0, 0.0).from_line(np.array(600.0)) == pytest.approx(-7 * np.exp(-600), rel=1e-14, abs=0)
+
+
+def test_gauss_s_rule_on_parts_of_panels_is_exact_for_a_polynomial():
+    nodes, weights = gauss_legendre(subdivide(np.array([[0.0, 0.5], [0.5, 2.0]]), 3), 4)
+    assert (weights * nodes**7).sum() == pytest.approx(2**8 / 8, rel=1e-14)
+
+
+def test_lobatto_s_five_nodes():
+    np.testing.assert_allclose(lobatto_nodes(5), [-1, -np.sqrt(3 / 7), 0, np.sqrt(3 / 7), 1], atol=1e-15)
+
+
+@pytest.mark.parametrize("bend", [1.0, 3.0])
+def test_the_sinh_rule_integrates_light_and_heavy_tails_in_two_dimensions(bend):
+    z, log_weights = sinh_rule(0.125 * np.arange(-800, 801), 0.125, bend)
+    x, weights = tensor_grid([z, z]), np.exp(np.add.outer(log_weights, log_weights)).ravel()
+    assert weights @ (np.exp(-(x[:, 0] ** 2)) / (1 + x[:, 1] ** 2)) == pytest.approx(np.pi**1.5, rel=1e-12)
+
+
+def test_adaptive_quadrature_resolves_a_kink():
+    with np.errstate(divide="ignore"):
+        found = quadrature(lambda x: -np.abs(x - 0.3), np.array([-40.0, 0.0, 40.0]))
+    assert found.log_value == pytest.approx(np.log(2), abs=1e-8)
+
+
+@pytest.mark.parametrize(
+    "truth", [stats.norm(1e3, 0.01), stats.gamma(0.3), stats.beta(2, 5), stats.t(1.5), stats.geom(1e-4)]
+)
+def test_a_truth_s_rule_has_its_entropy_without_a_good_guess(truth):
+    is_discrete, (lower, upper) = hasattr(truth.dist, "pmf"), np.array(truth.support(), float)[:, None]
+    density = truth.logpmf if is_discrete else truth.logpdf
+    with np.errstate(all="ignore"):
+        law = ScalarLaw(density, lower, upper, is_discrete, np.empty((0, 1)), np.zeros((1, 1)), [density])
+        rule, _ = ScalarQuadrature(law).rules(lambda y: 0 * y[None], np.empty((1, 0, 1)), np.array([1e-11]))
+    assert rule.weights.sum() == pytest.approx(1, abs=1e-9)
+    assert rule.entropy == pytest.approx(truth.entropy(), abs=1e-9)
