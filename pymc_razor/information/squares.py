@@ -14,7 +14,7 @@ from pytensor.graph.op import Op
 from pymc_razor.array_types import Array, Tensor
 from pymc_razor.compat import run_in_python
 from pymc_razor.compiler.program import Program
-from pymc_razor.numerics.quadrature.expectation import MASS_TOLERANCE, ScoredFamily, ScoreMoments, Scored, moments
+from pymc_razor.numerics.quadrature.expectation import MASS_TOLERANCE, Scored, ScoredFamily, ScoreMoments, moments
 
 # Forward differences, in units of the parameter's own resolution. The quadrature is good to 1e-9.
 STEP = 2e-5

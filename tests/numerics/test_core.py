@@ -6,7 +6,7 @@ import pytest
 from pymc_razor.numerics.core.bisection import bisect
 from pymc_razor.numerics.core.differences import quadratic_at
 from pymc_razor.numerics.core.target import Target
-from pymc_razor.numerics.core.widths import corner, count_within_width, locate
+from pymc_razor.numerics.core.widths import corner, count_within_width, locate, locate_at_all_scales
 
 PRECISION = np.array([[2.0, 0.7], [0.7, 1.0]])
 
@@ -63,3 +63,11 @@ def test_normal_densities_of_all_places_and_sizes_are_located():
     )
     assert np.all(np.abs(centre - means) < 1.5 * spreads)
     assert np.all(np.abs(np.log(width / (np.sqrt(2) * spreads))) < 0.7)
+
+
+def test_the_search_at_all_scales_passes_over_a_lesser_peak():
+    centre, width = locate_at_all_scales(
+        lambda x: np.logaddexp(-((x / 0.01) ** 2) - 5, -(((x - 300) / 100) ** 2)), np.zeros((1, 1))
+    )
+    assert abs(centre[0] - 300) < 50
+    assert 50 < width[0] < 200

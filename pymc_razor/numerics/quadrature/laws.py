@@ -12,15 +12,13 @@ import numpy as np
 
 from pymc_razor.array_types import Array
 from pymc_razor.numerics.core.bisection import bisect
-from pymc_razor.numerics.core.widths import locate
+from pymc_razor.numerics.core.widths import locate_at_all_scales
 from pymc_razor.numerics.quadrature.maps import Interval
 from pymc_razor.numerics.quadrature.panels import NODES, Continuum, Domain, Lattice, adapt_edges, halve_all
 
 # A support of no more integers than this is summed term by term.
 FEW_INTEGERS = 64
 ROUNDING = 2e-14
-# Places of all sizes from which to seek a hump, since a density may underflow at every guess.
-_STARTS = np.r_[0, np.outer(4.0 ** np.arange(-22, 26), [1, -1]).ravel()][:, None]
 # Points at which a density is scanned for jumps, if there are few rows.
 SCANNED, MOST_JUMPS = 2**14, 2000
 
@@ -81,25 +79,18 @@ class ScalarLaw:
 
 def _locate(hump: LogDensity, law: ScalarLaw) -> tuple[Array, Array]:
     """The centre and the width of a hump in each row: among the integers, or else on the line."""
-    support, origin = Interval(law.lower, law.upper), np.zeros(len(law.lower))
+    support = Interval(law.lower, law.upper)
 
-    def log_density(rows: Array, points: Array) -> Array:
-        # A law is evaluated in all its rows at once.
-        v = np.zeros((points.shape[1], len(origin)))
-        v[:, rows] = points.T
+    def log_density(v: Array) -> Array:
         if law.is_discrete:
             values = np.where((v >= law.lower) & (v <= law.upper), hump(np.clip(np.round(v), -1e15, 1e15)), -np.inf)
         else:
             y = support.from_line(v)
             values = np.where(support.holds(y), hump(y) + np.log(support.slope_at(y)), -np.inf)
-        return np.where(values < np.inf, values, -np.inf)[:, rows].T
+        return np.where(values < np.inf, values, -np.inf)
 
-    starts = np.vstack([law.guesses, law.lower if law.is_discrete else support.to_line(law.guesses), origin + _STARTS])
-    starts = np.nan_to_num(starts.T, posinf=0.0, neginf=0.0)
-    centre, width, top = locate(log_density, starts, 1 if law.is_discrete else 1e-300)
-    # The panels are spaced for a fall of 1 over the width, and a normal density falls as the square.
-    fall = top - log_density(np.arange(len(top)), centre[:, None] + width[:, None] * [-1, 1]).max(axis=1)
-    return centre, width * np.clip(np.nan_to_num(np.maximum(fall, 1e-9) ** -0.5, nan=1.0), 0.5, 2)
+    starts = [law.guesses, law.lower if law.is_discrete else support.to_line(law.guesses), np.zeros(len(law.lower))]
+    return locate_at_all_scales(log_density, np.nan_to_num(np.vstack(starts), posinf=0.0, neginf=0.0))
 
 
 def _jumps(law: ScalarLaw, axis: Continuum) -> Array:
