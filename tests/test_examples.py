@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from pymc_razor.model.posterior.posterior import posterior_of
+from pymc_razor.model.posterior.building import posterior_of
 
 pytestmark = pytest.mark.slow
 

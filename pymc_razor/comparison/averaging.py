@@ -47,7 +47,7 @@ def _sizes_to_predict(entry: Entry, group: str, var_names: Sequence[str] | None)
     """Return the size of each variable whose predictions have yet to be drawn."""
     if not isinstance(entry, EvidenceRequest) or group != "posterior_predictive" or group in entry.groups:
         return {}
-    sizes = {seen.name: seen.data.size for seen in entry.density.model_graph.observed}
+    sizes = {seen.name: seen.data.size for seen in entry.posterior.model_graph.observed}
     wanted = [var_names] if isinstance(var_names, str) else var_names
     return {name: size for name, size in sizes.items() if not isinstance(wanted, Collection) or name in wanted} or sizes
 
@@ -61,8 +61,8 @@ def _predictions(
     step = -(-length // max(count // chains, FEWEST_PREDICTED))
     posterior = request.convention.as_sampled(posterior.isel(chain=slice(chains), draw=slice(None, None, step)))
     options = {"model": request.model, "var_names": list(sizes), "random_seed": rng}
-    if request.density.names:
-        found = pm.sample_posterior_predictive(posterior[request.density.names], progressbar=False, **options)
+    if request.posterior.names:
+        found = pm.sample_posterior_predictive(posterior[request.posterior.names], progressbar=False, **options)
         return (arviz_groups(found) or {})["posterior_predictive"]
     found = pm.sample_prior_predictive(posterior.sizes["chain"] * posterior.sizes["draw"], **options)
     return (arviz_groups(found) or {})["prior_predictive"]
@@ -84,7 +84,7 @@ def _missing_variables(entry: Entry, draws: xr.Dataset, group: str) -> set[str]:
     """Return the variables that a model has and its draws lack. No `fill` can stand in for them."""
     left_out = set(draws.attrs.get(LEFT_OUT, "").splitlines())
     if isinstance(entry, EvidenceRequest) and group == "posterior":
-        left_out |= {*entry.density.model_graph.free, *entry.density.model_graph.deterministics}
+        left_out |= {*entry.posterior.model_graph.free, *entry.posterior.model_graph.deterministics}
     return left_out - {str(name) for name in draws}
 
 

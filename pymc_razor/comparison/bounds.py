@@ -1,6 +1,7 @@
 """How much a comparison rests on the bounds of its Jeffreys priors."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,16 +12,14 @@ from pymc_razor.comparison.entries import Entry, prepare_entries
 from pymc_razor.comparison.ranking import refuse_all_refuted
 from pymc_razor.errors import RazorError, UnsupportedModelError, quoted
 from pymc_razor.estimators.estimate import run
-from pymc_razor.estimators.integrate import integrate_view
+from pymc_razor.estimators.integrate import integrate
 from pymc_razor.estimators.request import EvidenceRequest
 from pymc_razor.estimators.run import EvidenceRun, warn_about
-from pymc_razor.execution.threads import threads
 from pymc_razor.model.posterior.posterior import Posterior
-from pymc_razor.model.posterior.rebounding import SIDES, moved, pressure, view_within, volume_within
+from pymc_razor.model.posterior.rebounding import SIDES, moved, posterior_within, pressure, volume_within
 from pymc_razor.model.swapping.support import Support
 from pymc_razor.numerics.core.quiet import quietly
 from pymc_razor.numerics.core.statistics import effective_size
-from pymc_razor.numerics.core.target import Budget
 from pymc_razor.numerics.integration.normalise import LARGEST_ERROR, PRECISION
 
 # Below this pressure the posterior has no mass beyond a bound that could matter.
@@ -29,7 +28,7 @@ CLEAR_DEVIATIONS = 5.0
 
 
 def _support(entry: Entry, name: str) -> Support | None:
-    record = entry.density.record if isinstance(entry, EvidenceRequest) else None
+    record = entry.posterior.record if isinstance(entry, EvidenceRequest) else None
     return record.supports.get(name) if record else None
 
 
@@ -39,7 +38,7 @@ def _shifted(
     """The log evidence on a new support, its error, and whether it is in doubt."""
     old, result, draws = _support(request, name), outcome.evidence, outcome.values.get(name)
     assert old is not None
-    volume = volume_within(request.density, {name: new}, PRECISION)
+    volume = volume_within(request.posterior, {name: new}, PRECISION)
     doubtful = not volume.error <= LARGEST_ERROR
     end, old_end = getattr(new, side), getattr(old, side)
     if draws is not None:
@@ -55,25 +54,19 @@ def _shifted(
                 doubtful or not result.reliable,
             )
     # The draws cannot show mass that lies beyond their own bounds, or that they hardly visit.
-    view = view_within(request.density, {name: new})
-    with threads(request.cores):
-        hints, budget = view.coordinates.initial[None], Budget(request.budget)
-        again = integrate_view(view, lambda integrator: integrator.auto(request.precision), hints, budget, request.rng)
-    error = float(np.linalg.norm([again.error, volume.error, request.density.error]))
-    return (
-        again.log_value - volume.log_value - request.density.log_prior_mass,
-        error,
-        doubtful or bool(again.diagnostics),
-    )
+    options = replace(request.options, method="auto", starts={}, draws={}, progressbar=False)
+    again = integrate(posterior_within(request.posterior, {name: new}), options)
+    error = float(np.hypot(again.error, volume.error))
+    return again.log_value - volume.log_value, error, doubtful or bool(again.diagnostics)
 
 
-def _is_tied(density: Posterior) -> bool:
+def _is_tied(posterior: Posterior) -> bool:
     """Whether a Jeffreys prior is normalised together with kept variables or Potentials."""
-    if density.record is None:
+    if posterior.record is None:
         return False
-    swapped = density.record.supports
-    cut = [name for term in density.prior_potentials for name in density.model_graph.parents(term)]
-    return bool(density.record.given) or not density.model_graph.with_parents(cut, swapped).isdisjoint(swapped)
+    swapped = posterior.record.supports
+    cut = [name for term in posterior.prior_potentials for name in posterior.model_graph.parents(term)]
+    return bool(posterior.record.given) or not posterior.model_graph.with_parents(cut, swapped).isdisjoint(swapped)
 
 
 def bounds_sensitivity(
@@ -123,14 +116,14 @@ def bounds_sensitivity(
     for label, entry in prepare_entries(models, (), check_data, options).items():
         if not isinstance(entry, EvidenceRequest):
             raise TypeError(f"The entry {label!r} is a result, which has no bounds to move. Pass its model.")
-        if _is_tied(entry.density):
+        if _is_tied(entry.posterior):
             raise UnsupportedModelError(
                 f"The prior of {label!r} is normalised together with kept variables or Potentials, for its own "
                 "bounds only. Call jeffreys and compare for each choice of bounds instead."
             )
         requests[label] = entry
     names = dict.fromkeys(
-        name for request in requests.values() if request.density.record for name in request.density.record.supports
+        name for request in requests.values() if request.posterior.record for name in request.posterior.record.supports
     )
     cases = []
     for name, side, factor in ((name, side, factor) for name in names for side in SIDES for factor in sizes):

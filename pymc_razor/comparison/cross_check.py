@@ -63,7 +63,7 @@ def cross_check(model: Any = None, idata: ArvizData = None, **options: Any) -> p
     streams = dict(zip(METHODS, as_generator(options.pop("random_seed", None)).spawn(len(METHODS)), strict=True))
     requests = {name: prepare(model, idata, method=name, random_seed=streams[name], **options) for name in METHODS[:2]}
     try:
-        refuse_unexpandable(requests["smc"].density)
+        refuse_unexpandable(requests["smc"].posterior)
         requests["series"] = prepare(model, method="series", random_seed=streams["series"], **options)
     except UnsupportedModelError as error:
         warn(f"The series is left out. {error}", ReliabilityWarning)

@@ -52,11 +52,11 @@ def _data(entry: Entry) -> tuple[str, Observations]:
 def _refuse_unequal_priors(entries: Mapping[str, Entry], shared: Sequence[str]) -> None:
     priors = {}
     for name, entry in entries.items():
-        if not isinstance(entry, EvidenceRequest) or entry.density.shared is None:
+        if not isinstance(entry, EvidenceRequest) or entry.posterior.shared is None:
             raise RazorError(
                 f"The entry {name!r} is a result, whose prior cannot be checked for `shared`. Pass its model."
             )
-        priors[name] = entry.density.shared
+        priors[name] = entry.posterior.shared
     first, *others = priors
     if unequal := [name for name in others if not priors[name].matches(priors[first])]:
         raise ImproperPriorError(

@@ -1,7 +1,6 @@
 """`restriction_bayes_factor`: the Bayes factor of an order or an interval."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -11,18 +10,18 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
 from pymc_razor.array_types import Array, ArvizData, Tensor
-from pymc_razor.comparison.nested import integral_of, log_joint_mass, log_proper_mass, nested_job, reported, some_draws
+from pymc_razor.comparison.nested import full_integral, integrate_part, nested_request, reported, some_draws
 from pymc_razor.compat import is_kind
 from pymc_razor.compiler.program import Program
 from pymc_razor.compiler.surgery import depends
 from pymc_razor.errors import RazorError, quoted
 from pymc_razor.estimators.estimate import run
+from pymc_razor.estimators.integrate import PosteriorIntegral
 from pymc_razor.estimators.request import EvidenceRequest
 from pymc_razor.estimators.run import EvidenceRun, warn_about
-from pymc_razor.model.posterior.marginal import prior_view
-from pymc_razor.numerics.core.quiet import quietly
+from pymc_razor.model.posterior.marginal import prior_of
+from pymc_razor.model.posterior.posterior import Posterior
 from pymc_razor.numerics.core.statistics import effective_size
-from pymc_razor.numerics.core.target import Integral
 from pymc_razor.results import BayesFactor
 
 
@@ -34,15 +33,13 @@ def _as_condition(request: EvidenceRequest, restriction: Any) -> Tensor:
         raise TypeError(
             "`restriction` must give comparisons of the model's variables, as lambda m: m['effect'] > 0 does."
         )
-    (condition,) = request.density.model_graph.bind([pt.all(pt.stack([pt.all(part) for part in parts]))])
-    symbols = {request.density.model_graph.free[name].symbol for name in request.density.names}
-    foreign = [
-        v for v in ancestors([condition]) if v.owner and is_kind(v.owner.op, "RandomVariable", "SymbolicRandomVariable")
-    ]
+    (condition,) = request.posterior.model_graph.bind([pt.all(pt.stack([pt.all(part) for part in parts]))])
+    symbols = {request.posterior.model_graph.free[name].symbol for name in request.posterior.names}
+    foreign = [v for v in ancestors([condition]) if v.owner and is_kind(v.owner.op, "RandomVariable", "SymbolicRandomVariable")]
     if (
         foreign
         or not depends(condition, symbols)
-        or depends(condition, set(request.density.model_graph.examples) - symbols)
+        or depends(condition, set(request.posterior.model_graph.examples) - symbols)
     ):
         raise RazorError(
             "`restriction` must be about this model's own parameters. Take them from it by name, as in "
@@ -51,20 +48,20 @@ def _as_condition(request: EvidenceRequest, restriction: Any) -> Tensor:
     return condition
 
 
-def _counted(chosen: Array, outcome: EvidenceRun) -> Integral:
+def _counted(chosen: Array, outcome: EvidenceRun) -> PosteriorIntegral:
     """The log share of some of the posterior's draws."""
     if not chosen.size:
-        return Integral(np.nan, np.inf, "")
+        return PosteriorIntegral(np.nan, np.inf)
     share = chosen.mean()
     if share == 0:
         # As good as half of one independent draw, give or take all of that.
         series = next(iter(outcome.values.values())).reshape(chosen.size, -1)[:, 0]
-        return Integral(float(-np.log(2 * effective_size(series.reshape(outcome.chains, -1) * 1.0))), 1.0, "")
+        return PosteriorIntegral(float(-np.log(2 * effective_size(series.reshape(outcome.chains, -1) * 1.0))), 1.0)
     independent = min(effective_size(chosen.reshape(outcome.chains, -1) * 1.0), chosen.size)
-    return Integral(float(np.log(share)), float(np.sqrt((1 / share - 1) / independent)), "")
+    return PosteriorIntegral(float(np.log(share)), float(np.sqrt((1 / share - 1) / independent)))
 
 
-def _effect(smaller: Integral, is_inside: bool, against: str) -> tuple[float, float]:
+def _effect(smaller: PosteriorIntegral, is_inside: bool, against: str) -> tuple[float, float]:
     """The log probability or log odds of the region, from the log probability of the smaller side."""
     share = min(np.exp(smaller.log_value), 1 - 1e-12)
     if against == "complement":
@@ -74,8 +71,8 @@ def _effect(smaller: Integral, is_inside: bool, against: str) -> tuple[float, fl
     return np.log1p(-share), smaller.error * share / (1 - share) if smaller.error < np.inf else np.inf
 
 
-def _relative(part: Integral, whole: Integral) -> Integral:
-    return replace(part, log_value=part.log_value - whole.log_value, error=float(np.hypot(part.error, whole.error)))
+def _cut_to(posterior: Posterior, cut: Tensor) -> Posterior:
+    return posterior.with_prior({**posterior.prior_terms, "the restriction": cut})
 
 
 def restriction_bayes_factor(
@@ -130,27 +127,22 @@ def restriction_bayes_factor(
     """
     if against not in ("full", "complement"):
         raise RazorError(f"`against` must be 'full' or 'complement', not {against!r}.")
-    request = nested_job(model, idata, shared, options)
-    density, condition = request.density, _as_condition(request, restriction)
-    free = {name: density.model_graph.free[name] for name in density.names}
+    request = nested_request(model, idata, shared, options)
+    posterior, condition = request.posterior, _as_condition(request, restriction)
+    free = {name: posterior.model_graph.free[name] for name in posterior.names}
     names = [name for name, variable in free.items() if depends(condition, {variable.symbol})]
     cuts = {side: pt.switch(pt.eq(condition, np.array(side)), 0.0, np.float64(-np.inf)) for side in (True, False)}
 
-    with quietly():
-        priors = {side: prior_view(density, names, request.shared, {}, [cut]) for side, cut in cuts.items()}
+    prior = prior_of(posterior, names)
     outcome = run(request)
     warn_about(outcome, "The full model's evidence")
-    whole, holds = log_joint_mass(request, outcome), np.zeros(0, bool)
+    whole, holds = full_integral(outcome), np.zeros(0, bool)
     if outcome.values:
         examples = {free[name].symbol: free[name].initial for name in names}
         (holds,) = Program(examples, [condition])(*(outcome.values[name] for name in names))
 
-    # The error of the prior's own constant is counted here.
-    prior_mass = log_proper_mass(request)
     for side in (True, False):
-        before = _relative(
-            integral_of(request, priors[side], "prior", some_draws(outcome.values, holds == side)), prior_mass
-        )
+        before = integrate_part(request, _cut_to(prior, cuts[side]), "prior", some_draws(outcome.values, holds == side))
         if before.log_value <= np.log(0.5):
             break
     if before.log_value == -np.inf:
@@ -164,11 +156,11 @@ def restriction_bayes_factor(
     after = _counted(holds == side, outcome)
     # The logarithm of a small count has errors that are far from normal. That of one minus its share does not.
     is_normal = after.error < 0.2 or (against == "full" and not side)
-    if not (is_normal and _effect(after, side, against)[1] <= request.precision):
-        with quietly():
-            view = density.view(density.sampling.coordinates.transforms, [*density.prior_terms.values(), cuts[side]])
-        part = integral_of(request, view, "posterior", some_draws(outcome.values, holds == side))
-        after = _relative(part, whole)
+    if not (is_normal and _effect(after, side, against)[1] <= request.options.precision):
+        starts = some_draws(outcome.values, holds == side)
+        part = integrate_part(request, _cut_to(posterior, cuts[side]), "posterior", starts)
+        error = float(np.hypot(part.sampling_error, whole.error))
+        after = PosteriorIntegral(part.log_value - whole.log_value, error, diagnostics=part.diagnostics)
     effect, error = _effect(after, side, against)
     sides = "the restriction", "the full model" if against == "full" else "its complement"
     return reported(effect - prior_effect, float(np.hypot(error, prior_error)), outcome, [before, after], sides)

@@ -2,17 +2,17 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from pymc_razor.array_types import ArvizData
-from pymc_razor.comparison.nested import integral_of, log_joint_mass, log_proper_mass, nested_job, reported, some_draws
+from pymc_razor.comparison.nested import full_integral, integrate_part, nested_request, reported, some_draws
 from pymc_razor.errors import RazorError, quoted
 from pymc_razor.estimators.estimate import run
 from pymc_razor.estimators.run import warn_about
-from pymc_razor.model.posterior.marginal import as_point, pinning, prior_view
-from pymc_razor.numerics.core.quiet import quietly
+from pymc_razor.model.posterior.marginal import as_point, prior_of
 from pymc_razor.results import BayesFactor
 
 
@@ -57,20 +57,16 @@ def savage_dickey(
     >>> savage_dickey(coin, point={"p": 0.5}, random_seed=1).reading
     'very strong evidence for the full model'
     """
-    request = nested_job(model, idata, shared, options)
-    density = request.density
-    null = as_point(request.model, density, point)
-    with quietly():
-        transforms = pinning(density, null)
-        prior = integral_of(
-            request, prior_view(density, null, request.shared, transforms), "prior at the null", {}, null
-        )
+    request = nested_request(model, idata, shared, options)
+    posterior = request.posterior
+    null = as_point(request.model, posterior, point)
+    prior = integrate_part(request, replace(prior_of(posterior, null), point=null), "prior at the null", {})
     if not np.isfinite(prior.log_value):
         raise RazorError(
             f"The prior density of {quoted(null)} is zero or infinite at this point, so the ratio is undefined. Move "
             "the point inside the support, or write the null as a model for bayes_factor."
         )
-    if density.record:
+    if posterior.record:
         warnings.warn(
             "This null keeps the full model's Jeffreys prior, conditioned on the point. That is not the smaller "
             "model's own Jeffreys prior: for that, swap both models and call bayes_factor.",
@@ -79,12 +75,11 @@ def savage_dickey(
         )
     outcome = run(request)
     warn_about(outcome, "The full model's evidence")
-    whole = log_joint_mass(request, outcome)
-    with quietly():
-        view = density.view(density.sampling.coordinates.transforms | transforms)
-    there = integral_of(request, view, "posterior at the null", some_draws(outcome.values), null)
+    whole = full_integral(outcome)
+    there = integrate_part(request, replace(posterior, point=null), "posterior at the null", some_draws(outcome.values))
     if not there.log_value < np.inf:
         raise RazorError(f"The likelihood is undefined at this point. Write the null for {quoted(null)} as a model.")
-    log_bf = there.log_value - whole.log_value - prior.log_value + log_proper_mass(request).log_value
-    error = np.linalg.norm([there.error, whole.error, prior.error])
+    log_bf = there.log_value - whole.log_value - prior.log_value
+    # The prior's constants are in all three integrals and cancel in two, so their error counts once.
+    error = np.linalg.norm([there.sampling_error, whole.error, prior.sampling_error])
     return reported(log_bf, float(error), outcome, [there, prior], ("the point null", "the full model"))

@@ -6,7 +6,8 @@ from typing import Any, Literal
 from pymc_razor.arguments import Seed
 from pymc_razor.array_types import ArvizData
 from pymc_razor.estimators.estimate import run
-from pymc_razor.estimators.request import BUDGET, prepare
+from pymc_razor.estimators.methods import BUDGET
+from pymc_razor.estimators.request import prepare
 from pymc_razor.estimators.run import warn_about
 from pymc_razor.results import Evidence
 

@@ -1,98 +1,172 @@
-"""The one way to integrate a view, with every check that a result must pass."""
+"""The one way to integrate a posterior. Every audit and check that a result must pass is applied here."""
 
 import logging
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from pymc_razor.array_types import Array
-from pymc_razor.diagnostics import failed
-from pymc_razor.estimators.undefined import judge_nothing, judge_range, judge_undefined
+from pymc_razor.diagnostics import Diagnostic, failed
+from pymc_razor.estimators.checks import Sample, check_sample, refuse_improper_posterior
+from pymc_razor.estimators.methods import METHODS, Options
+from pymc_razor.estimators.undefined import judge_nothing
+from pymc_razor.execution.progress import progress
+from pymc_razor.execution.threads import threads
 from pymc_razor.model.audits.density import TOLERANCE
 from pymc_razor.model.audits.refuting import is_refuted
 from pymc_razor.model.posterior.compiled import CompiledPosterior
+from pymc_razor.model.posterior.pinning import slice_through
+from pymc_razor.model.posterior.posterior import Posterior, PriorMass
 from pymc_razor.numerics.core.proposals import SearchDensity
+from pymc_razor.numerics.core.quiet import quietly
 from pymc_razor.numerics.core.target import Budget, Integral
 from pymc_razor.numerics.integration.integrator import Integrator
+from pymc_razor.numerics.integration.normalise import LARGEST_ERROR
+from pymc_razor.numerics.integration.survey import Survey
 from pymc_razor.numerics.sampling.smc import NoMass
+from pymc_razor.priors.maxent.accuracy import numerical_error
 
 _log = logging.getLogger("pymc_razor")
 
 # Draws from the prior among which one is chosen for the audit.
 PROBES = 64
+# The share of the precision that the error of the prior's constants may take.
+CONSTANTS_SHARE = 0.8
 
 
-def _attempt(
-    view: CompiledPosterior,
-    estimate: Callable[[Integrator], Integral],
-    hints: Array,
-    budget: Budget,
-    rng: np.random.Generator,
-    axes: Array,
-    point: Array,
-) -> tuple[Integral, Array]:
-    """The integral, and the points at which to audit the density."""
-    if not view.joint.value(point[None])[0] > -np.inf and is_refuted(view.coordinates.model_graph, view.terms[1]):
-        return Integral(-np.inf, 0.0, ""), point[None]
-    if not len(axes):
-        value = float(view.joint.value(point[None])[0])
-        return Integral(value, 0.0, "") if value > -np.inf else judge_nothing(view, point[None]), point[None]
+@dataclass(frozen=True)
+class PosteriorIntegral:
+    """The log integral of a normalised prior times a likelihood, with draws from that posterior."""
 
-    def whole(points: Array) -> Array:
-        full = np.tile(point, (*points.shape[:-1], 1))
-        full[..., axes] = points
-        return full
+    log_value: float
+    """It is -inf if no mass was found, and is then flagged unless there can be none."""
+    sampling_error: float
+    """The standard error of this integral alone."""
+    constant_error: float = 0.0
+    """That of the normalising constants, which all integrals under the same prior have in common."""
+    method: str = ""
+    diagnostics: tuple[Diagnostic, ...] = ()
+    draws: Mapping[str, Array] = field(default_factory=dict)
+    """The values of each variable on its natural scale, with leading axes (chain, draw)."""
+    terms: Mapping[str, float] = field(default_factory=dict)
+    trace: Mapping[str, tuple[tuple[str, ...], Any]] = field(default_factory=dict)
 
-    target, search_density, clues = view.target, view.search_density, view.clues
+    @property
+    def error(self) -> float:
+        """The whole standard error."""
+        return float(np.hypot(self.sampling_error, self.constant_error))
+
+
+def as_rows(draws: Mapping[str, Array]) -> dict[str, Array]:
+    """Draws with one leading axis, along which one chain follows another."""
+    return {name: array.reshape(array.shape[0] * array.shape[1], *array.shape[2:]) for name, array in draws.items()}
+
+
+def _survey(compiled: CompiledPosterior, axes: Array, point: Array, options: Options, budget: Budget) -> Survey:
+    """The survey of the density along `axes`, with the other coordinates held at `point`."""
+    coordinates, rng, whole = compiled.coordinates, options.rng, compiled.search_density
+    hints, draws = point[None], None
+    if options.starts:
+        starts = coordinates.unconstrained(options.starts, rng)
+        hints = np.vstack([hints, np.where(np.isfinite(starts), starts, point)])
+    if options.draws:
+        shape = next(iter(options.draws.values())).shape[:2]
+        draws = coordinates.unconstrained(as_rows(options.draws), rng).reshape(*shape, -1)
+        hints, draws = np.vstack([hints, draws[:8, -1]]), draws[..., axes]
+    target, clues = compiled.target, compiled.clues
     if len(axes) < len(point):
         target, clues = target.restricted(axes, point), clues.restricted(axes, point)
-        search_density, hints = SearchDensity(search_density.centre[axes], search_density.scale[axes]), hints[:, axes]
-    integrator = Integrator(target, search_density, hints[np.isfinite(hints).all(axis=1)], budget, rng, clues)
-    assert clues.draws is not None
-    probes = whole(clues.draws[:PROBES])
+    search_density = SearchDensity(whole.centre[axes], whole.scale[axes])
+    return Survey(budget.metered(target), search_density, hints[:, axes], clues, budget, rng, draws)
+
+
+def _estimate(posterior: Posterior, options: Options, budget: Budget) -> tuple[Integral, Array]:
+    """The integral of the posterior's terms as they stand, and the points at which to audit their compiled form."""
+    compiled = posterior.sampling
+    axes, point = slice_through(compiled.coordinates, posterior.point)
+    value = float(compiled.joint.value(point[None])[0])
+    if not value > -np.inf and is_refuted(posterior.model_graph, posterior.likelihood_terms):
+        return Integral(-np.inf, 0.0, ""), point[None]
+    if not len(axes):
+        found = Integral(value, 0.0, "") if value > -np.inf else judge_nothing(compiled, point[None])
+        # A slice that is one point leaves nowhere for mass to hide.
+        is_empty = posterior.point and value == -np.inf and found.diagnostics[0].name == "no_mass"
+        return Integral(-np.inf, 0.0, "") if is_empty else found, point[None]
+
+    def in_full(x: Array) -> Array:
+        full = np.tile(point, (*x.shape[:-1], 1))
+        full[..., axes] = x
+        return full
+
+    integrator = Integrator(_survey(compiled, axes, point, options, budget))
+    probes = in_full(np.asarray(integrator.survey.clues.draws)[:PROBES])
     try:
-        result = integrator.within_budget(lambda: estimate(integrator), "")
+        result = integrator.within_budget(lambda: METHODS[options.method](posterior, integrator, options))
     except NoMass:
-        return judge_nothing(view, probes), probes[:8]
+        return judge_nothing(compiled, probes), probes[:8]
     if result.draws is None:
         return result, probes[:2]
-    draws = whole(result.draws)
-    flags = *judge_undefined(view, [whole(row) for row in budget.nan_points], draws), *judge_range(view, draws)
-    return replace(result, draws=draws).flagged(*flags), np.array(
-        [draws[0, -1], draws[-1, 0], view.most_rewritten(probes)]
+    draws = in_full(result.draws)
+    refuse_improper_posterior(posterior, draws)
+    flags = check_sample(Sample(compiled, draws, [in_full(x) for x in budget.nan_points]))
+    audited = np.array([draws[0, -1], draws[-1, 0], compiled.most_rewritten(probes)])
+    return replace(result, draws=draws).flagged(*flags), audited
+
+
+def _audited(
+    posterior: Posterior, options: Options, report: Callable[[str, float], None]
+) -> tuple[Posterior, Integral]:
+    """The estimate, with the posterior that gave it. That is the literal one if the quick one is not the model's."""
+    state = options.rng.bit_generator.state
+    result, points = _estimate(posterior, options, Budget(options.budget, report))
+    if not (gap := posterior.sampling.gap(points)):
+        return posterior, result
+    if posterior.is_literal:
+        return posterior, result.flagged(failed("density", gap, TOLERANCE))
+    _log.info("The quick form of the density is off by %.2g, so PyTensor's own is used, which is slower.", gap)
+    options.rng.bit_generator.state = state
+    return _audited(posterior.literal, options, report)
+
+
+def _terms(posterior: Posterior, result: Integral, mass: PriorMass) -> dict[str, float]:
+    """The terms of a series, with the prior's mass taken from the one that it belongs to."""
+    terms = dict(result.terms)
+    if result.method == "series" and result.log_value == -np.inf:
+        return {"fit": -np.inf}
+    if result.method == "series" and not posterior.sampling.coordinates.dim:
+        fit = float(posterior.sampling.likelihood.value(np.empty((1, 0)))[0])
+        terms = {"fit": fit, "dimension": 0.0, "prior": result.log_value - fit, "curvature": 0.0}
+    if terms and mass.log_value:
+        key = "volume" if "volume" in terms else "prior"
+        terms[key] = terms.get(key, 0.0) - mass.log_value
+    return terms
+
+
+@quietly()
+def integrate(posterior: Posterior, options: Options) -> PosteriorIntegral:
+    """The integral of a posterior's normalised prior times its likelihood: right within its error, or flagged."""
+    mass, precision = posterior.mass, options.precision
+    with threads(options.cores), progress(options.label, options.progressbar) as report:
+        if mass.refine and precision / 2 < mass.error < np.inf:
+            mass = mass.refine(precision / 2)
+        allowed = np.sqrt(precision**2 - min(mass.error, CONSTANTS_SHARE * precision) ** 2)
+        posterior, result = _audited(posterior, replace(options, precision=allowed), report)
+    coordinates = posterior.sampling.coordinates
+    default = "series" if not coordinates.dim else "bridge" if options.draws else "smc"
+    result = replace(result, method=result.method or options.method.replace("auto", default))
+    terms, draws = _terms(posterior, result, mass), {}
+    if result.log_value == -np.inf:
+        return PosteriorIntegral(-np.inf, result.error, 0.0, result.method, result.diagnostics, terms=terms)
+    if result.draws is not None:
+        x = result.draws[:, :: max(1, result.draws[..., 0].size // options.most_draws)]
+        values = coordinates.natural(x.reshape(-1, coordinates.dim))
+        draws = {name: array.reshape(*x.shape[:2], *array.shape[1:]) for name, array in values.items()}
+    error = float(np.hypot(mass.error, numerical_error(posterior.model_graph, as_rows(draws))))
+    if not error <= (limit := min(CONSTANTS_SHARE * precision, LARGEST_ERROR)):
+        result = result.flagged(failed("normaliser", error, limit))
+    log_value = result.log_value - mass.log_value
+    return PosteriorIntegral(
+        log_value, result.error, error, result.method, result.diagnostics, draws, terms, result.trace
     )
-
-
-def integrate_view(
-    view: CompiledPosterior,
-    estimate: Callable[[Integrator], Integral],
-    hints: Array,
-    budget: Budget,
-    rng: np.random.Generator,
-    held: tuple[Array, Array] | None = None,
-) -> Integral:
-    """The integral of a view's joint density. It is -inf if no mass is found, and flagged unless there can be none.
-
-    If the compiled density turns out not to be the model's, the work is done again with PyTensor's own.
-
-    Parameters
-    ----------
-    estimate
-        Chooses the method, as ``lambda integrator: integrator.auto(precision)`` does.
-    hints
-        Points, as rows, from which to look for peaks. The first is the initial point.
-    held
-        For the integral over a slice: the axes that stay free, and a point that gives the others their values.
-    """
-    axes, point = held or (np.arange(view.coordinates.dim), view.coordinates.initial)
-    state = rng.bit_generator.state
-    while True:
-        result, points = _attempt(view, estimate, hints, budget, rng, axes, point)
-        if not (gap := view.gap(points)):
-            return result
-        if view.is_literal:
-            return result.flagged(failed("density", gap, TOLERANCE))
-        _log.info("The quick form of the density is off by %.2g, so PyTensor's own is used, which is slower.", gap)
-        view.take_literally()
-        rng.bit_generator.state, budget.spent, budget.best, budget.nan_points = state, 0, None, []

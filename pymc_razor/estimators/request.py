@@ -1,7 +1,7 @@
 """Checking a call of `evidence` and compiling its model, before any long work."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,16 +14,16 @@ from pymc_razor.array_types import Array, ArvizData
 from pymc_razor.compat import arviz_groups
 from pymc_razor.compiler.interpreter import UNDEFINED, Interpreter
 from pymc_razor.errors import DataMismatchError, RazorError, first_line, quoted
+from pymc_razor.estimators.integrate import as_rows
+from pymc_razor.estimators.methods import BUDGET, METHODS, Options
 from pymc_razor.estimators.series import refuse_unexpandable
 from pymc_razor.model.audits.density import interpreted
 from pymc_razor.model.data.bambi import Convention, unwrap_model
-from pymc_razor.model.data.draws import points_of
+from pymc_razor.model.data.draws import divergent_share, draws_of
 from pymc_razor.model.data.fingerprint import fingerprint
-from pymc_razor.model.posterior.posterior import Posterior, default_prior_potentials, posterior_of
+from pymc_razor.model.posterior.building import default_prior_potentials, posterior_of
+from pymc_razor.model.posterior.posterior import Posterior
 from pymc_razor.numerics.core.quiet import quietly
-
-METHODS = ("auto", "smc", "bridge", "series")
-BUDGET = 50_000_000
 
 
 @dataclass(frozen=True)
@@ -32,70 +32,74 @@ class EvidenceRequest:
 
     model: pm.Model
     convention: Convention
+    """How the model's draws are laid out for the user, which differs if it came from Bambi."""
     prior_potentials: Sequence[str]
     shared: Sequence[str]
-    method: str
-    precision: float
-    budget: float
-    starts: Array | None
     groups: Mapping[str, xr.Dataset]
     """The user's ArviZ data."""
-    draws: Array | None
-    rng: np.random.Generator
-    progressbar: bool
-    cores: int
+    options: Options
 
     @cached_property
-    def density(self) -> Posterior:
+    def posterior(self) -> Posterior:
         return posterior_of(self.model, self.prior_potentials, self.shared)
 
     @property
-    def hints(self) -> Array:
-        """The initial point and the user's starts, as rows."""
-        initial = self.density.sampling.coordinates.initial[None]
-        return initial if self.starts is None else np.vstack([initial, self.starts])
-
-    @property
     def fingerprint(self) -> str:
-        return fingerprint(seen.data for seen in self.density.model_graph.observed)
+        return fingerprint(seen.data for seen in self.posterior.model_graph.observed)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Compiled densities do not travel, so another process builds its own."""
+        return {name: value for name, value in vars(self).items() if name != "posterior"}
 
 
-def refuse_undefined(density: Posterior) -> None:
+def refuse_undefined(posterior: Posterior) -> None:
     """A density that is NaN or has invalid parameters wherever it is tried is a mistake, not a refutation."""
-    view = density.own
-    points = view.coordinates.initial[None]
-    if view.coordinates.dim:
+    compiled = posterior.own
+    points = compiled.coordinates.initial[None]
+    if compiled.coordinates.dim:
         # With its own seed, so that the result's does not depend on whether this is needed.
-        points = np.vstack([points, view.search_density.sample(31, np.random.default_rng(0))])
-    if np.isfinite(view.joint.value(points)).any():
+        points = np.vstack([points, compiled.search_density.sample(31, np.random.default_rng(0))])
+    if np.isfinite(compiled.joint.value(points)).any():
         return
-    if np.isnan(interpreted(view.coordinates, view.written, points, Interpreter(invalid=np.nan))).all():
+    if np.isnan(interpreted(compiled.coordinates, compiled.written, points, Interpreter(invalid=np.nan))).all():
         raise RazorError(
             "The model's density is undefined, or its parameters are invalid, at every point that was tried. At "
-            f"the initial point {density.model_graph.explain_impossible({})}. Check that the data are finite and "
+            f"the initial point {posterior.model_graph.explain_impossible({})}. Check that the data are finite and "
             "that the parameters are in range, or name a point where they are in `starts`."
         )
 
 
-def _starts(density: Posterior, starts: object, rng: np.random.Generator) -> Array:
-    coordinates = density.sampling.coordinates
+def _starts(posterior: Posterior, starts: object) -> dict[str, Array]:
+    """The user's points as an array for each variable, with its initial value where they give none."""
+    coordinates = posterior.own.coordinates
     points = [starts] if isinstance(starts, Mapping) else starts
     if not isinstance(points, Sequence) or not all(isinstance(point, Mapping) for point in points):
         raise TypeError("`starts` must be a list of points, each a dict from variable names to values.")
-    rows = [np.empty((0, coordinates.dim))]
-    for point in points:
-        as_names("starts", point, density.names, "a free variable")
-        values = {v.name: v.initial[None] for v in coordinates.variables}
-        for name, value in point.items():
+    values = {v.name: np.repeat(v.initial[None].astype(float), len(points), axis=0) for v in coordinates.variables}
+    for row, point in enumerate(points):
+        for name in as_names("starts", point, posterior.names, "a free variable"):
             try:
-                values[name] = np.broadcast_to(np.asarray(value, float), values[name].shape)
+                values[name][row] = np.broadcast_to(np.asarray(point[name], float), values[name].shape[1:])
             except (TypeError, ValueError) as error:
                 raise RazorError(f"`starts` needs numbers of shape {values[name].shape[1:]} for {name!r}.") from error
-        x = coordinates.unconstrained(values, rng)
+        x = coordinates.unconstrained({name: array[[row]] for name, array in values.items()}, np.random.default_rng(0))
         if outside := [name for name in point if not np.isfinite(x[:, coordinates.axes[name]]).all()]:
             raise RazorError(f"`starts` puts {quoted(outside)} outside its support. Move it inside.")
-        rows.append(np.where(np.isfinite(x), x, coordinates.initial))
-    return np.vstack(rows)
+    return values if points else {}
+
+
+def _draws(model: pm.Model, posterior: Posterior, groups: Mapping[str, xr.Dataset]) -> dict[str, Array]:
+    """The user's draws of each variable, once they are seen to be this model's."""
+    own = posterior.own
+    draws = draws_of(model, own.coordinates, groups)
+    some = as_rows({name: array[:, :: max(1, array.shape[1] // 50)] for name, array in draws.items()})
+    x = own.coordinates.unconstrained(some, np.random.default_rng(0))
+    if not np.isfinite(own.sketch.value(x)).all() and not np.isfinite(own.joint.value(x)).all():
+        raise DataMismatchError(
+            f"Some draws of {quoted(posterior.names)} are impossible under this model. Sample this model, or "
+            "call evidence without `idata`."
+        )
+    return draws
 
 
 @quietly()
@@ -129,8 +133,8 @@ def prepare(
     prior_potentials = as_names("prior_potentials", prior_potentials, potentials, "a Potential")
     shared = as_names("shared", shared, [rv.name for rv in model.free_RVs], "a free variable")
     try:
-        density = posterior_of(model, prior_potentials, shared)
-        first = density.own.sketch.value(density.own.coordinates.initial[None])[0]
+        posterior = posterior_of(model, prior_potentials, shared)
+        first = posterior.own.sketch.value(posterior.own.coordinates.initial[None])[0]
     except RazorError:
         raise
     except UNDEFINED as error:
@@ -139,34 +143,16 @@ def prepare(
             "shapes and indices in it, for example with model.debug()."
         ) from error
     if method == "series":
-        refuse_unexpandable(density)
-    own = density.own
+        refuse_unexpandable(posterior)
+    own = posterior.own
     if starts is None and (np.isnan(first) or (first == -np.inf and not own.coordinates.dim)):
-        refuse_undefined(density)
-    rows, draws = _starts(density, starts, rng) if starts is not None and own.coordinates.dim else None, None
+        refuse_undefined(posterior)
+    options = Options(precision, rng, method, budget, progressbar=bool(progressbar), cores=int(cores))
+    if starts is not None and own.coordinates.dim:
+        options = replace(options, starts=_starts(posterior, starts))
     if idata is not None and method in ("auto", "bridge") and own.coordinates.dim:
-        view, posterior = density.sampling, convention.as_sampled(groups.get("posterior", xr.Dataset()))
-        draws = points_of(model, view.coordinates, {**groups, "posterior": posterior}, rng)
-        some = draws[:, :: max(1, draws.shape[1] // 50)].reshape(-1, view.coordinates.dim)
-        if not np.isfinite(view.joint.value(some)).all():
-            raise DataMismatchError(
-                f"Some draws of {quoted(density.names)} are impossible under this model. Sample this model, or "
-                "call evidence without `idata`."
-            )
-    request = EvidenceRequest(
-        model,
-        convention,
-        prior_potentials,
-        shared,
-        method,
-        precision,
-        budget,
-        rows,
-        groups,
-        draws,
-        rng,
-        bool(progressbar),
-        int(cores),
-    )
-    vars(request)["density"] = density
+        sampled = {**groups, "posterior": convention.as_sampled(groups.get("posterior", xr.Dataset()))}
+        options = replace(options, draws=_draws(model, posterior, sampled), divergent_share=divergent_share(groups))
+    request = EvidenceRequest(model, convention, prior_potentials, shared, groups, options)
+    vars(request)["posterior"] = posterior
     return request

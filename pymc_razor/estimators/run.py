@@ -8,73 +8,66 @@ import xarray as xr
 
 from pymc_razor.array_types import Array
 from pymc_razor.errors import BoundsWarning, ReliabilityWarning, warn
+from pymc_razor.estimators.integrate import PosteriorIntegral, as_rows
+from pymc_razor.estimators.methods import DRAWS_RETURNED
 from pymc_razor.estimators.request import EvidenceRequest
 from pymc_razor.model.data.draws import observed_group, posterior_group
 from pymc_razor.model.data.fingerprint import observations_of
 from pymc_razor.model.posterior.growth import bounds_of
 from pymc_razor.numerics.core.quiet import quietly
-from pymc_razor.numerics.core.target import Integral
 from pymc_razor.results import TRACE_GROUP, Evidence, Observations, stored_form
-
-DRAWS_RETURNED = 4096
 
 
 @dataclass(frozen=True)
 class EvidenceRun:
+    """A finished request: its result, and the draws from which other quantities can be worked out."""
+
     evidence: Evidence
     values: Mapping[str, Array] = field(default_factory=dict)
     """Posterior draws on the natural scale, as rows, one chain after another."""
     chains: int = 1
 
 
-def thinned(draws: Array) -> Array:
-    return draws[:, :: max(1, draws[..., 0].size // DRAWS_RETURNED)]
-
-
-def _groups(request: EvidenceRequest, draws: Array | None) -> dict[str, xr.Dataset]:
-    if request.draws is not None:
+def _groups(request: EvidenceRequest, draws: Mapping[str, Array]) -> dict[str, xr.Dataset]:
+    """The user's own ArviZ groups if the estimate came from their draws, and otherwise ours."""
+    if request.options.draws:
         return {name: group for name, group in request.groups.items() if name != TRACE_GROUP}
-    groups = (
-        {"observed_data": observed_group(request.model, request.density.model_graph)}
-        if request.density.model_graph.observed
-        else {}
-    )
-    if draws is None and (request.density.names or not request.density.model_graph.deterministics):
-        return groups
+    model_graph = request.posterior.model_graph
+    groups = {"observed_data": observed_group(request.model, model_graph)} if model_graph.observed else {}
     # A model without parameters can still have Deterministics.
-    x = np.empty((4, DRAWS_RETURNED // 4, 0)) if draws is None else thinned(draws)
-    posterior = posterior_group(request.model, request.density.sampling.coordinates, x, request.rng)
-    return {"posterior": request.convention.as_reported(posterior), **groups}
+    if not draws and (request.posterior.names or not model_graph.deterministics):
+        return groups
+    chains, length = next(iter(draws.values())).shape[:2] if draws else (4, DRAWS_RETURNED // 4)
+    labelled = posterior_group(request.model, model_graph, as_rows(draws), (chains, length), request.options.rng)
+    return {"posterior": request.convention.as_reported(labelled), **groups}
 
 
 @quietly()
 def observations(request: EvidenceRequest) -> Observations:
-    density = request.density
-    in_prior = (*density.prior_potentials, *(density.record.constraints if density.record else ()))
-    return observations_of(density.model_graph, in_prior, request.convention.rows)
+    posterior = request.posterior
+    in_prior = (*posterior.prior_potentials, *(posterior.record.constraints if posterior.record else ()))
+    return observations_of(posterior.model_graph, in_prior, request.convention.rows)
 
 
 @quietly()
-def outcome_of(request: EvidenceRequest, estimate: Integral, terms: dict[str, float]) -> EvidenceRun:
-    """`estimate` is ln Z with its whole error and every check that failed."""
-    groups, draws = _groups(request, estimate.draws), estimate.draws
+def run_of(request: EvidenceRequest, estimate: PosteriorIntegral) -> EvidenceRun:
+    """The result that a user gets for the integral of a request's posterior."""
+    groups, values = _groups(request, estimate.draws), as_rows(estimate.draws)
     if estimate.trace:
         groups[TRACE_GROUP] = xr.Dataset(estimate.trace)
-    values = {}
-    if draws is not None:
-        values = request.density.sampling.coordinates.natural(thinned(draws).reshape(-1, draws.shape[2]))
     found = Evidence(
         log_evidence=float(estimate.log_value),
         error=float(estimate.error),
         method=estimate.method,
         reliable=not estimate.diagnostics,
         diagnostics=estimate.diagnostics,
-        terms=terms,
+        terms=dict(estimate.terms),
         fingerprint=request.fingerprint,
         observations=observations(request),
-        bounds=bounds_of(request.density, values) if estimate.log_value > -np.inf else (),
+        bounds=bounds_of(request.posterior, values) if estimate.log_value > -np.inf else (),
     )
-    return EvidenceRun(replace(found, idata=stored_form(found, groups)), values, 1 if draws is None else len(draws))
+    chains = max(map(len, estimate.draws.values()), default=1)
+    return EvidenceRun(replace(found, idata=stored_form(found, groups)), values, chains)
 
 
 def warn_about(outcome: EvidenceRun, subject: str) -> None:

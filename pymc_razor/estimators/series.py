@@ -8,8 +8,10 @@ from pymc_razor.diagnostics import failed
 from pymc_razor.errors import UnsupportedModelError, quoted
 from pymc_razor.estimators.expansion import Expansion
 from pymc_razor.model.posterior.posterior import Posterior
-from pymc_razor.numerics.core.target import Budget, Integral
+from pymc_razor.numerics.core.target import Budget, BudgetSpent, Integral
 from pymc_razor.numerics.integration.integrator import Integrator
+from pymc_razor.numerics.integration.routes import automatic
+from pymc_razor.numerics.integration.survey import Survey
 from pymc_razor.numerics.search.modes import Search, find_modes
 
 # The third derivatives take 2 d^2 gradients and d^3 numbers.
@@ -17,8 +19,8 @@ MOST_PARAMETERS = 200
 CHECK_PRECISION = 0.01
 
 
-def refuse_unexpandable(density: Posterior) -> None:
-    coordinates = density.own.coordinates
+def refuse_unexpandable(posterior: Posterior) -> None:
+    coordinates = posterior.own.coordinates
     if discrete := [v.name for v in coordinates.variables if v.is_discrete]:
         raise UnsupportedModelError(
             f"The series expands about a peak, which the discrete {quoted(discrete)} lacks. "
@@ -31,38 +33,36 @@ def refuse_unexpandable(density: Posterior) -> None:
         )
 
 
-def _own_peaks(density: Posterior, integrator: Integrator, budget: Budget) -> Search:
-    """The series is defined in the model's own coordinates, where those are not the samplers'."""
-    own, rng = density.own, integrator.rng
-    found = np.vstack([integrator.hints, *(mode.shape.centre for mode in integrator.search.modes)])
-    hints = own.coordinates.unconstrained(density.sampling.coordinates.natural(found), rng)
-    return find_modes(budget.metered(own.target), own.search_density, hints, budget, rng)
+def _own_peaks(posterior: Posterior, survey: Survey, budget: Budget) -> Search:
+    """The peaks in the model's own coordinates, in which the series is defined, if those are not the samplers'."""
+    own = posterior.own
+    found = np.vstack([survey.hints, *(mode.shape.centre for mode in survey.peaks.modes)])
+    hints = own.coordinates.unconstrained(posterior.sampling.coordinates.natural(found), survey.rng)
+    return find_modes(budget.metered(own.target), own.search_density, hints, budget, survey.rng)
 
 
-def series(density: Posterior, integrator: Integrator, precision: float) -> tuple[Integral, dict[str, float]]:
-    """The series' sum with its error, and its terms."""
-    terms: dict[str, float] = {}
-
-    def estimate() -> Integral:
-        searched = integrator.search
-        # Undefined points met here are in other coordinates than the check's, which alone are judged.
-        budget = Budget(integrator.budget.left, integrator.budget.report)
-        try:
-            search = searched if density.sampling is density.own else _own_peaks(density, integrator, budget)
-            expansion = Expansion(density, budget, integrator.rng)
-            found = expansion.terms(search)
-            terms.update(found or expansion.leading_terms(search.highest))
-        finally:
-            integrator.budget.spent += budget.spent
-        if found is None:
-            return Integral(sum(terms.values()), np.inf, "series", (failed("no_maximum", 0, 1),))
-        check = integrator.auto(min(CHECK_PRECISION, precision / 3))
-        error = float(np.hypot(check.log_value - sum(terms.values()), check.error))
-        trace = {"remainder": ((), check.log_value - sum(terms.values())), "remainder_error": ((), check.error)}
-        result = Integral(sum(terms.values()), error, "series", check.diagnostics, check.draws, trace)
-        return result if error <= precision else result.flagged(failed("truncation", error, precision))
-
-    result = integrator.within_budget(estimate, "series")
-    if terms and result.log_value != sum(terms.values()):
-        result = replace(result, log_value=sum(terms.values()), error=np.inf, method="series")
-    return result, terms
+def series(posterior: Posterior, integrator: Integrator, precision: float) -> Integral:
+    """The series' terms and their sum. Its error is its distance from a sampled estimate."""
+    survey = integrator.survey
+    peaks = survey.peaks
+    # Undefined points met here are in other coordinates than the check's, which alone are judged.
+    budget = Budget(survey.budget.left, survey.budget.report)
+    try:
+        peaks = peaks if posterior.sampling is posterior.own else _own_peaks(posterior, survey, budget)
+        expansion = Expansion(posterior, budget, survey.rng)
+        found = expansion.terms(peaks)
+        terms = found or expansion.leading_terms(peaks.highest)
+    finally:
+        survey.budget.spent += budget.spent
+    unchecked = Integral(sum(terms.values()), np.inf, "series", terms=terms)
+    if found is None:
+        return unchecked.flagged(failed("no_maximum", 0, 1))
+    try:
+        check = integrator.estimate(automatic, min(CHECK_PRECISION, precision / 3))
+    except BudgetSpent:
+        return unchecked.flagged(failed("budget", survey.budget.spent, survey.budget.limit))
+    remainder = check.log_value - unchecked.log_value
+    error = float(np.hypot(remainder, check.error))
+    trace = {"remainder": ((), remainder), "remainder_error": ((), check.error)}
+    result = replace(unchecked, error=error, diagnostics=check.diagnostics, draws=check.draws, trace=trace)
+    return result if error <= precision else result.flagged(failed("truncation", error, precision))

@@ -36,8 +36,8 @@ def _by_grid(density: Posterior) -> tuple[float, float, bool] | None:
         yield from by_cubature(landscape, sizes, TOLERANCE).values()
 
     for found in estimates():
-        agrees = abs(found.log_value - density.log_prior_mass) < AGREEMENT * density.error + TOLERANCE
-        if agrees and found.error < max(density.error, TOLERANCE):
+        agrees = abs(found.log_value - density.mass.log_value) < AGREEMENT * density.mass.error + TOLERANCE
+        if agrees and found.error < max(density.mass.error, TOLERANCE):
             return found.log_value, found.error, True
     return None
 
@@ -45,7 +45,7 @@ def _by_grid(density: Posterior) -> tuple[float, float, bool] | None:
 def prior_mass(density: Posterior) -> tuple[float, float, bool]:
     """The log of the prior's integral, its error, and whether that error is a bound."""
     coordinates, record = density.own.coordinates, density.record
-    given = density.log_prior_mass, density.error, density.error < TOLERANCE / 4
+    given = density.mass.log_value, density.mass.error, density.mass.error < TOLERANCE / 4
     # A grid mends a constant, and not an error that varies from place to place.
     is_tabulated = any(isinstance(v.rv.owner.op, MatchedRV) for v in density.model_graph.free.values())
     is_one_number = (record is None or not record.varies_with) and not is_tabulated

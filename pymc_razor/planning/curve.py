@@ -7,15 +7,14 @@ import numpy as np
 
 from pymc_razor.array_types import Array
 from pymc_razor.diagnostics import Diagnostic, failed
-from pymc_razor.estimators.estimate import EXTRAPOLATED_SHARE
-from pymc_razor.estimators.integrate import integrate_view
-from pymc_razor.estimators.request import BUDGET
-from pymc_razor.estimators.undefined import judge_range, judge_undefined
+from pymc_razor.estimators.checks import Sample, check_sample
+from pymc_razor.estimators.integrate import as_rows, integrate
+from pymc_razor.estimators.methods import Options
 from pymc_razor.model.audits.density import TOLERANCE as GAP
 from pymc_razor.model.coordinates.prior_draws import PriorSampler
 from pymc_razor.numerics.core.proposals import SearchDensity
 from pymc_razor.numerics.core.stretching import Stretch
-from pymc_razor.numerics.core.target import Budget, log_sum_exp, normalised, resample
+from pymc_razor.numerics.core.target import log_sum_exp, normalised, resample
 from pymc_razor.numerics.curves.cubature import MOST_DIMENSIONS
 from pymc_razor.numerics.curves.estimates import DRAWS, Estimate, Points
 from pymc_razor.numerics.curves.family import log_integrand
@@ -25,7 +24,6 @@ from pymc_razor.numerics.integration.normalise import LARGEST_ERROR
 from pymc_razor.planning.constant import prior_mass
 from pymc_razor.planning.problem import RazorProblem, nowhere
 from pymc_razor.priors.maxent.accuracy import numerical_errors
-from pymc_razor.priors.maxent.marginal import MatchedRV
 
 # What the cubature aims at. The other errors must fit beside it within the 1e-3 that is promised.
 TOLERANCE = 7e-4
@@ -74,7 +72,7 @@ class Curve:
         self, problem: RazorProblem, sizes: Array, precision: float, rng: np.random.Generator, aim: float | None = None
     ) -> None:
         self.problem, self.precision = problem, precision
-        self.log_mass, self._mass_error, self._is_mass_bounded = prior_mass(problem.density)
+        self.log_mass, self._mass_error, self._is_mass_bounded = prior_mass(problem.posterior)
         self._aim = aim or np.sqrt(precision**2 - min(self._mass_error, 0.8 * precision) ** 2)
         self._sizes, self._hints = sizes, problem.coordinates.initial[None]
         self._smooth = np.setdiff1d(np.arange(problem.dim), problem.coordinates.discrete_axes)
@@ -162,7 +160,7 @@ class Curve:
     def _from_prior(self) -> Array:
         """The fits at draws of the prior itself, if there are any."""
         problem, rng = self.problem, np.random.default_rng(0)
-        sampler = PriorSampler(problem.density.model_graph, problem.density.names)
+        sampler = PriorSampler(problem.posterior.model_graph, problem.posterior.names)
         x = problem.coordinates.unconstrained(sampler(AUDITED, rng), rng) if self._smooth.size else np.empty((0, 0))
         if not sampler.is_complete or not len(x := x[np.isfinite(x).all(axis=1)]):
             return np.empty((len(problem.lengths), 0))
@@ -223,23 +221,18 @@ class Curve:
         is_ridged = (
             not problem.coordinates.discrete_axes and self.landscape.is_smooth and not self.landscape.is_regular(n)
         )
-        density = problem.density_at(n, next(iter(self.landscape.shapes(n).values())).centre if is_ridged else None)
-        view = density.sampling
-        peaks = (
-            []
-            if problem.coordinates.discrete_axes
-            else [mode.shape.centre for mode in self.landscape.massive(n).values()]
-        )
-        hints = view.coordinates.unconstrained(problem.coordinates.natural(np.vstack([self._hints, *peaks])), self.rng)
-        hints = np.where(np.isfinite(hints), hints, view.coordinates.initial)
-        result = integrate_view(view, lambda integrator: integrator.auto(precision), hints, Budget(BUDGET), self.rng)
+        peak = next(iter(self.landscape.shapes(n).values())).centre if is_ridged else None
+        peaks = [] if problem.coordinates.discrete_axes else self.landscape.massive(n).values()
+        hints = np.vstack([self._hints, *(mode.shape.centre for mode in peaks)])
+        starts = problem.coordinates.natural(hints[1:]) if len(hints) > 1 else {}
+        result = integrate(problem.posterior_at(n, peak), Options(precision, self.rng, starts=starts, most_draws=8192))
         if result.log_value == -np.inf:
             raise nowhere(problem)
-        draws = hints[None] if result.draws is None else result.draws[:, :: max(1, result.draws[..., 0].size // 8192)]
-        x = problem.coordinates.unconstrained(view.coordinates.natural(draws.reshape(-1, problem.dim)), self.rng)
-        estimate = Estimate(result.log_value, result.error, Points(self.rng.permutation(x)[:DRAWS], x[:0]))
-        value = Value(result.log_value, result.error, result.method or "smc", result.diagnostics)
-        return estimate, value, x.reshape(draws.shape)
+        x = problem.coordinates.unconstrained(as_rows(result.draws), self.rng) if result.draws else hints
+        # The errors of the constants are added later, in proportion to the sample size.
+        estimate = Estimate(result.log_value, result.sampling_error, Points(self.rng.permutation(x)[:DRAWS], x[:0]))
+        value = Value(result.log_value, result.sampling_error, result.method, result.diagnostics)
+        return estimate, value, x.reshape(max(map(len, result.draws.values()), default=1), -1, problem.dim)
 
     def _by_sampling(self, sizes: Array) -> dict[float, tuple[Estimate, Value]]:
         """Importance sampling, if the evidence's estimators confirm it at both ends, and those estimators elsewhere."""
@@ -280,12 +273,8 @@ class Curve:
     def _judged(self, found: dict[float, Estimate], method: str) -> dict[float, tuple[Estimate, Value]]:
         flags = {}
         for points, n in {estimate.points: n for n, estimate in found.items()}.items():
-            view, draws = self.problem.view_at(n), points.draws[None]
-            flags[points] = (
-                (*judge_undefined(view, list(points.undefined), draws), *judge_range(view, draws))
-                if self._smooth.size
-                else ()
-            )
+            sample = Sample(self.problem.compiled_at(n), points.draws[None], list(points.undefined))
+            flags[points] = check_sample(sample) if self.problem.dim else ()
         return {n: (one, Value(one.log_value, one.error, method, flags[one.points])) for n, one in found.items()}
 
     def _slips(self, x: Array, at: Array, sizes: Array) -> Array:
@@ -322,7 +311,7 @@ class Curve:
 
     def _from_normalisers(self, x: Array, at: Array, sizes: Array) -> Array:
         """The error that maximum-entropy distributions bring, from points `x` that are typical of the sizes `at`."""
-        model_graph, errors = self.problem.density.model_graph, np.zeros(len(sizes))
+        model_graph, errors = self.problem.posterior.model_graph, np.zeros(len(sizes))
         for n in np.unique(at):
             values = self.problem.coordinates.natural(x[at == n]) if self.problem.dim else {}
             found = numerical_errors(model_graph, values).items()
@@ -331,16 +320,9 @@ class Curve:
             errors = np.maximum(errors, is_near * sum(each))
         return errors
 
-    def _extrapolated(self, draws: Array) -> tuple[Diagnostic, ...]:
-        free, flags = self.problem.density.model_graph.free, []
-        for name, op in ((name, v.rv.owner.op) for name, v in free.items() if isinstance(v.rv.owner.op, MatchedRV)):
-            if (share := op.extrapolated_share(self.problem.coordinates.natural(draws)[name])) > EXTRAPOLATED_SHARE:
-                flags.append(failed("extrapolation", share, EXTRAPOLATED_SHARE, f"In {name!r}:"))
-        return tuple(flags)
-
     def _completed(self, estimate: Estimate, value: Value, slip: float) -> Value:
         """With the errors of the divergence and of the prior's constant."""
-        constant, flags = self._mass_error, value.diagnostics + self._extrapolated(estimate.points.draws)
+        constant, flags = self._mass_error, value.diagnostics
         if not slip <= self.precision:
             flags += (failed("expectation", slip, self.precision),)
         if not constant <= (limit := min(0.8 * self.precision, LARGEST_ERROR)):

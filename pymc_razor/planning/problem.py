@@ -1,7 +1,7 @@
 """A model and a truth as a system with energy D(truth || theta) at temperature 1 / N."""
 
-import copy
 import itertools
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -15,8 +15,9 @@ from pymc_razor.compiler.surgery import depends, total
 from pymc_razor.errors import DataMismatchError, quoted
 from pymc_razor.model.audits.density import density_gap, gradient_holds
 from pymc_razor.model.coordinates.density import CompiledDensity
+from pymc_razor.model.posterior.building import posterior_of
 from pymc_razor.model.posterior.compiled import CompiledPosterior
-from pymc_razor.model.posterior.posterior import Posterior, posterior_of
+from pymc_razor.model.posterior.posterior import Posterior, PriorMass
 from pymc_razor.numerics.core.target import Target
 from pymc_razor.numerics.curves.family import SampleSizeFamily, loads_of
 from pymc_razor.planning.centring import centring
@@ -42,14 +43,24 @@ def _target(compiled: CompiledDensity, x: Array) -> Target:
 class _Joint(CompiledDensity):
     """The prior times exp(-N D), from parts that are compiled already."""
 
-    def __init__(self, problem: "RazorProblem", n: float) -> None:
-        self._parts, self._target = [problem.view.prior, *problem.compiled(problem.view)], problem.family.at(n)
+    def __init__(self, parts: list[CompiledDensity], target: Target) -> None:
+        self._parts, self._target = parts, target
 
     def value(self, x: Array) -> Array:
         return self._target.value(x)
 
     def overflows(self, point: Array) -> bool:
         return any(part.overflows(point) for part in self._parts)
+
+
+class _AtOneSize(CompiledPosterior):
+    """A problem's integrand at one sample size, for the checks of a rule that integrated it. It compiles nothing."""
+
+    def __init__(self, problem: "RazorProblem", n: float) -> None:
+        whole = problem.view
+        super().__init__(whole.coordinates, whole.terms[0], [problem.energy(n)])
+        self.prior, self.search_density = whole.prior, whole.search_density
+        self.joint = _Joint([whole.prior, *problem.fit_densities(whole)], problem.family.at(n))
 
 
 class RazorProblem:
@@ -64,26 +75,26 @@ class RazorProblem:
     """
 
     def __init__(self, model: pm.Model, truth: Any, largest: float, count: float | None = None) -> None:
-        self.density = density = posterior_of(model)
-        model_graph, self.view = density.model_graph, density.own
+        self.posterior = posterior = posterior_of(model)
+        model_graph, self.view = posterior.model_graph, posterior.own
         self.coordinates, self.dim = self.view.coordinates, self.view.coordinates.dim
-        self.count = count or design_size(model_graph, density.record)
+        self.count = count or design_size(model_graph, posterior.record)
         stages, lengths = as_stages(truth, [seen.name for seen in model_graph.observed])
         self.lengths = lengths[loads_of(lengths, largest) > 0]
-        self._x, self._is_literal = self.coordinates.initial[None], False
+        self._x = self.coordinates.initial[None]
         if self.dim:
             self._x = np.vstack([self._x, self.view.search_density.sample(CANDIDATES, np.random.default_rng(0))])
-        refuse_data_in_prior(density)
-        refuse_soft_potentials(density, self._x)
+        refuse_data_in_prior(posterior)
+        refuse_soft_potentials(posterior, self._x)
         self._cuts = [
-            model_graph.terms[name] for name in model_graph.potentials if name not in density.prior_potentials
+            model_graph.terms[name] for name in model_graph.potentials if name not in posterior.prior_potentials
         ]
         if self._cuts:
-            self.view = CompiledPosterior(self.coordinates, [*density.prior_terms.values(), *self._cuts], [])
+            self.view = CompiledPosterior(self.coordinates, [*posterior.prior_terms.values(), *self._cuts], [])
         is_allowed = np.isfinite(self.view.prior.value(self._x))
         self._x = self._x[is_allowed] if is_allowed.any() else self._x
         self.divergences = [
-            Divergence(model_graph, density.names, stage, self.count, self.raveled(self._x), TOLERANCE / largest)
+            Divergence(model_graph, posterior.names, stage, self.count, self.raveled(self._x), TOLERANCE / largest)
             for stage in stages[: len(self.lengths)]
         ]
         self._build()
@@ -93,11 +104,11 @@ class RazorProblem:
         self._compiled: dict[CompiledPosterior, list[CompiledDensity]] = {}
         self.family = SampleSizeFamily(_target(self.view.prior, self._x[:16]), self.fits(self.view), self.lengths)
 
-    def compiled(self, view: CompiledPosterior) -> list[CompiledDensity]:
+    def fit_densities(self, view: CompiledPosterior) -> list[CompiledDensity]:
         if view not in self._compiled:
             graphs = view.coordinates.express(self._graphs)
             self._compiled[view] = [
-                CompiledDensity(view.coordinates, graph, batched=not self._is_literal) for graph in graphs
+                CompiledDensity(view.coordinates, graph, batched=not self.posterior.is_literal) for graph in graphs
             ]
         return self._compiled[view]
 
@@ -106,7 +117,7 @@ class RazorProblem:
         x = self._x[:16]
         if view is not self.view:
             x = view.coordinates.unconstrained(self.coordinates.natural(x), np.random.default_rng(0))
-        return [_target(compiled, x) for compiled in self.compiled(view)]
+        return [_target(compiled, x) for compiled in self.fit_densities(view)]
 
     def raveled(self, x: Array) -> Array:
         """The natural values, as rows."""
@@ -117,36 +128,24 @@ class RazorProblem:
     def _written_prior(self) -> Tensor:
         return CompiledPosterior(self.coordinates, self.view.terms[0], []).written
 
-    def view_at(self, n: float) -> CompiledPosterior:
-        """For judging points at which the integrand is undefined."""
-        view = copy.copy(self.view)
-        view.joint = _Joint(self, n)
-        loads = zip(self.family.loads(n), self.coordinates.express(self._graphs), strict=True)
-        view.written = total([self._written_prior, *(load * graph for load, graph in loads if load)])
-        return view
+    def energy(self, n: float) -> Tensor:
+        """Minus N D, which stands in for the log likelihood."""
+        return total([load * graph for load, graph in zip(self.family.loads(n), self._graphs, strict=True) if load])
 
-    def density_at(self, n: float, peak: Array | None) -> Posterior:
-        """The model with -N D as its log likelihood, which the evidence's machinery can take. It compiles afresh.
+    def compiled_at(self, n: float) -> CompiledPosterior:
+        """The integrand at one sample size, in the problem's own coordinates."""
+        return _AtOneSize(self, n)
 
-        `peak` is the top of a bent ridge, if there is one.
-        """
-        density, model_graph = copy.copy(self.density), copy.copy(self.density.model_graph)
-        energy = total([load * graph for load, graph in zip(self.family.loads(n), self._graphs, strict=True) if load])
-        observed = [seen.name for seen in model_graph.observed]
-        model_graph.terms = {name: term for name, term in model_graph.terms.items() if name not in observed}
-        model_graph.terms[observed[0]] = energy
-        density.model_graph, density.likelihood_terms = model_graph, [energy, *self._cuts]
-        vars(density).pop("sampling", None)
-        transforms = {}
-        if peak is not None:
-            found = centring(self.coordinates, energy, self._x[:16])
-            transforms = {name: steps for name, steps in found.items() if self._is_needed(name, n, peak)}
-        # A transform can read only the variables that come before its own.
-        model_graph.in_order = sorted(model_graph.in_order, key=lambda variable: variable.name in transforms)
-        density.own = density.view(transforms)
-        if transforms:
-            density.sampling = density.own
-        return density
+    def posterior_at(self, n: float, peak: Array | None) -> Posterior:
+        """The integrand as a posterior, whose prior is left unnormalised. `peak` is the top of a bent ridge, if any."""
+        energy = self.energy(n)
+        found = {} if peak is None else centring(self.coordinates, energy, self._x[:16])
+        transforms = {
+            name: steps for name, steps in found.items() if peak is not None and self._is_needed(name, n, peak)
+        }
+        return replace(
+            self.posterior.with_likelihood(energy, *self._cuts), mass=PriorMass(), transforms=transforms or None
+        )
 
     def _is_needed(self, name: str, n: float, peak: Array) -> bool:
         """Whether the fit at `peak` is far worse without these effects. If not, centring them would make a funnel."""
@@ -165,9 +164,9 @@ class RazorProblem:
 
     def take_literally(self) -> bool:
         """Leave the graphs to PyTensor's own compiler from now on. Returns whether that is a change."""
-        if is_new := not self._is_literal:
-            self._is_literal = True
-            self.view.take_literally()
+        if is_new := not self.posterior.is_literal:
+            self.posterior = self.posterior.literal
+            self.view = CompiledPosterior(self.coordinates, *self.view.terms, is_literal=True)
             self._build()
         return is_new
 
@@ -192,7 +191,7 @@ class RazorProblem:
 
         None if there are more than `most`, or if a range is endless or not fixed.
         """
-        coordinates, model_graph, counts = self.coordinates, self.density.model_graph, []
+        coordinates, model_graph, counts = self.coordinates, self.posterior.model_graph, []
         if not coordinates.discrete_axes:
             return [(self.family, coordinates.initial, 0.0)]
         for variable in (v for v in coordinates.variables if v.is_discrete):
@@ -215,6 +214,6 @@ class RazorProblem:
 def nowhere(problem: RazorProblem) -> DataMismatchError:
     return DataMismatchError(
         "No point was found that the prior allows and at which the divergence from the truth is finite. Check that "
-        f"the supports of {quoted(seen.name for seen in problem.density.model_graph.observed)} can cover the "
+        f"the supports of {quoted(seen.name for seen in problem.posterior.model_graph.observed)} can cover the "
         "truth's within the bounds and constraints."
     )

@@ -25,7 +25,7 @@ class _RazorExpansion(Expansion):
     """The expansion of the evidence, with -N D in place of the log likelihood."""
 
     def __init__(self, curve: Curve) -> None:
-        super().__init__(curve.problem.density, Budget(), curve.rng)
+        super().__init__(curve.problem.posterior, Budget(), curve.rng)
         self.curve, self.compiled, self.n = curve, curve.problem.view, 1.0
         self._plain: tuple[float, Saddle] | None = None
         self._fits = {self.compiled: list(curve.problem.family.fits)}
@@ -105,7 +105,7 @@ def series(curve: Curve, sizes: Array, precision: float) -> Series:
     """At the ascending `sizes`. Saddles are numbered in the order in which they come to lead, or else by share."""
     checks, expansion = curve(sizes), _RazorExpansion(curve)
     terms, saddles = zip(*((dict(row), some) for row, some in map(expansion.at, sizes.tolist())), strict=True)
-    for row in terms if curve.problem.density.prior_potentials else ():
+    for row in terms if curve.problem.posterior.prior_potentials else ():
         key = "volume" if "volume" in row else "prior"
         row[key] = row.get(key, 0.0) - curve.log_mass
     numbers = sorted({i for some in saddles for i in some})

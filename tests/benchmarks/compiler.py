@@ -12,7 +12,7 @@ import pytensor
 import pytensor.tensor as pt
 
 from pymc_razor.compiler.surgery import stabilise, substitute
-from pymc_razor.model.posterior.posterior import posterior_of
+from pymc_razor.model.posterior.building import posterior_of
 from pymc_razor.numerics.core.quiet import quietly
 from tests import cases
 

@@ -14,7 +14,7 @@ from pymc.pytensorf import join_nonshared_inputs
 from scipy import special
 
 from pymc_razor.model.coordinates.prior_draws import prior_draws
-from pymc_razor.model.posterior.posterior import posterior_of
+from pymc_razor.model.posterior.building import posterior_of
 
 PARTICLES = 2000
 

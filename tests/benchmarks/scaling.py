@@ -16,7 +16,7 @@ import pymc as pm
 from scipy import special
 
 import pymc_razor as pmr
-from pymc_razor.model.posterior.posterior import posterior_of
+from pymc_razor.model.posterior.building import posterior_of
 
 QUIET = {"random_seed": 1, "progressbar": False}
 

@@ -21,7 +21,7 @@ from threadpoolctl import threadpool_limits
 import pymc_razor as pmr
 from pymc_razor.compat import arviz_groups
 from pymc_razor.model.data.draws import points_of
-from pymc_razor.model.posterior.posterior import posterior_of
+from pymc_razor.model.posterior.building import posterior_of
 from tests import cases
 from tests.benchmarks import peers
 

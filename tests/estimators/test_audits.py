@@ -15,7 +15,7 @@ from pymc_razor.compat import PullbackOp
 from pymc_razor.compiler.rules import elementwise
 from pymc_razor.model.posterior import compiled as view
 from pymc_razor.model.posterior import constants
-from pymc_razor.model.posterior.posterior import posterior_of
+from pymc_razor.model.posterior.building import posterior_of
 from pymc_razor.model.reading import model_graph
 from pymc_razor.numerics.core.proposals import SearchDensity
 from pymc_razor.numerics.core.target import Budget, Target
@@ -128,8 +128,8 @@ def test_counts_that_are_read_as_continuous(monkeypatch):
 def test_a_constrained_prior_whose_integral_misses_a_spike(monkeypatch):
     monkeypatch.setattr(view, "spikes", lambda *_: None)
     density = posterior_of(CASES["constrained_spike_and_slab"]()[0])
-    assert density.log_prior_mass == pytest.approx(np.log(0.75), abs=4 * density.error)
-    assert density.error <= 0.05
+    assert density.mass.error <= 0.05
+    assert density.mass.log_value == pytest.approx(np.log(0.75), abs=4 * density.mass.error)
 
 
 def test_a_search_that_misses_the_peak_of_the_data(monkeypatch):

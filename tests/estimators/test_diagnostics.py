@@ -11,7 +11,7 @@ from scipy import stats
 
 import pymc_razor as pmr
 from pymc_razor.compat import arviz_data
-from pymc_razor.model.posterior.posterior import posterior_of
+from pymc_razor.model.posterior.building import posterior_of
 from pymc_razor.numerics.core.target import Integral
 from pymc_razor.numerics.integration.integrator import Integrator
 from tests import cases

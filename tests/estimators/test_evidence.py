@@ -17,7 +17,7 @@ from scipy import special, stats
 
 import pymc_razor as pmr
 from pymc_razor.execution import progress
-from pymc_razor.model.posterior.posterior import posterior_of
+from pymc_razor.model.posterior.building import posterior_of
 from tests import cases
 from tests.judging import METHODS, QUIET, assert_right, log_integral
 

@@ -122,14 +122,12 @@ def _moments(model_graph: ModelGraph, variable: Free) -> tuple[Tensor, ...] | No
     return found if found and depends(model_graph.bind([found[1]])[0], model_graph.examples) else None
 
 
-def _pull_of_children(own: Coordinates, name: str, point: Array, spread: Array) -> tuple[Array, Array]:
+def _pull_of_children(
+    own: Coordinates, terms: Sequence[tuple[str, Tensor]], name: str, point: Array, spread: Array
+) -> tuple[Array, Array]:
     """The normal observation that has the same slope and curvature at `point` as the variable's children."""
-    model_graph, axes = own.model_graph, own.axes[name]
-    children = [
-        term
-        for other, term in model_graph.terms.items()
-        if other not in model_graph.missing and name in model_graph.parents(other)
-    ]
+    symbol, axes = own.model_graph.free[name].symbol, own.axes[name]
+    children = [term for owner, term in terms if owner != name and depends(term, {symbol})]
     step = 1e-3 * np.minimum(
         np.broadcast_to(spread, own.shapes[name]).ravel(), np.abs(point[axes]) + 1e-3 * spread.min()
     )
@@ -170,9 +168,14 @@ def non_centring(own: Coordinates) -> dict[str, Any]:
     return _transforms(own, lambda *_: (np.zeros(()), np.zeros(())))
 
 
-def recentring(own: Coordinates, high_point: Callable[[Mapping[str, Any]], Mapping[str, Array]]) -> dict[str, Any]:
+def recentring(
+    own: Coordinates,
+    terms: Sequence[tuple[str, Tensor]],
+    high_point: Callable[[Mapping[str, Any]], Mapping[str, Array]],
+) -> dict[str, Any]:
     """Transforms for the variables that have a free spread.
 
+    `terms` are those of the log density, each with the name of the variable whose prior it is, if any.
     `high_point` finds natural values at which the density is high, under the transforms it is given.
     """
     model_graph, plain = own.model_graph, non_centring(own)
@@ -184,5 +187,5 @@ def recentring(own: Coordinates, high_point: Callable[[Mapping[str, Any]], Mappi
     with np.errstate(all="ignore"):
         point = own.unconstrained(values, np.random.default_rng(0))[0]
         return _transforms(
-            own, lambda name, s: _pull_of_children(own, name, point, evaluate(model_graph.bind([s]), there)[0])
+            own, lambda name, s: _pull_of_children(own, terms, name, point, evaluate(model_graph.bind([s]), there)[0])
         )

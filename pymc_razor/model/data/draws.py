@@ -112,10 +112,15 @@ def _deterministic_draws(
     return {name: results[name] for name in model_graph.deterministics}
 
 
-def posterior_group(model: pm.Model, coordinates: Coordinates, x: Array, rng: np.random.Generator) -> xr.Dataset:
-    """Draws of shape (chain, draw, dim) with their names, dims, coords and Deterministics."""
-    model_graph, size = coordinates.model_graph, x.shape[0] * x.shape[1]
-    values = coordinates.natural(x.reshape(size, -1)) if coordinates.inputs else {}
+def posterior_group(
+    model: pm.Model,
+    model_graph: ModelGraph,
+    values: Mapping[str, Array],
+    shape: tuple[int, int],
+    rng: np.random.Generator,
+) -> xr.Dataset:
+    """Draws with their names, dims, coords and Deterministics. `values` has a row for each of `shape` (chain, draw)."""
+    size = shape[0] * shape[1]
     reason = f"they may hold {MOST_NUMBERS:,} numbers in all"
     if size * sum(free.initial.size for free in model_graph.free.values()) <= MOST_NUMBERS:
         imputer, reason = PriorSampler(model_graph, model_graph.missing), "its distribution cannot be drawn from"
@@ -128,9 +133,9 @@ def posterior_group(model: pm.Model, coordinates: Coordinates, x: Array, rng: np
     left_out = [name for name, draws in found.items() if isinstance(draws, str)]
     for name in left_out:
         _log.warning("%r is left out of the draws, because %s. The evidence does not need it.", name, found[name])
-    shaped = {n: v.reshape(*x.shape[:2], *v.shape[1:]) for n, v in found.items() if not isinstance(v, str)}
+    shaped = {n: v.reshape(*shape, *v.shape[1:]) for n, v in found.items() if not isinstance(v, str)}
     posterior = _dataset(model, shaped, ("chain", "draw"))
-    posterior = posterior.assign_coords(chain=np.arange(x.shape[0]), draw=np.arange(x.shape[1]))
+    posterior = posterior.assign_coords(chain=np.arange(shape[0]), draw=np.arange(shape[1]))
     return posterior.assign_attrs({LEFT_OUT: "\n".join(left_out)} if left_out else {})
 
 
@@ -216,10 +221,8 @@ def _refuse_other_density(
         )
 
 
-def points_of(
-    model: pm.Model, coordinates: Coordinates, groups: Mapping[str, xr.Dataset], rng: np.random.Generator
-) -> Array:
-    """A user's draws as chains of shape (chain, draw, dim), once they are seen to be this model's."""
+def draws_of(model: pm.Model, coordinates: Coordinates, groups: Mapping[str, xr.Dataset]) -> dict[str, Array]:
+    """A user's draws of these coordinates' variables, with leading axes (chain, draw), if they are this model's."""
     posterior, model_graph = groups.get("posterior", xr.Dataset()), coordinates.model_graph
     if not {"chain", "draw"} <= set(posterior.dims):
         raise RazorError("`idata` has no `posterior` group with chains of draws. Pass what pm.sample returned.")
@@ -229,7 +232,7 @@ def points_of(
     if shape[1] < FEWEST_DRAWS_PER_CHAIN:
         raise RazorError(f"`idata` has {shape[1]} draws per chain, too few for a bridge. Sample 1000 or so.")
     _refuse_other_data(model, model_graph, groups)
-    x = coordinates.unconstrained(values, rng)
+    x = coordinates.unconstrained(values, np.random.default_rng(0))
     if outside := [name for name, axes in coordinates.axes.items() if not np.isfinite(x[:, axes]).all()]:
         raise DataMismatchError(
             f"Some draws of {outside[0]!r} are NaN, or not inside its support in this model. Sample this model, or "
@@ -241,7 +244,7 @@ def points_of(
         stored = stored.transpose("chain", "draw", ...)
         if stored.shape == shape and not any(name in statistics for name in OTHER_STEPS):
             _refuse_other_density(model, model_graph, values, stored)
-    return x.reshape(*shape, -1)
+    return {name: values[name].reshape(*shape, *values[name].shape[1:]) for name in coordinates.inputs}
 
 
 def divergent_share(groups: Mapping[str, xr.Dataset]) -> float:

@@ -17,7 +17,8 @@ from pymc_razor.model.reading.refusals import has_own_formula, own_ops
 from pymc_razor.numerics.core.proposals import SearchDensity
 from pymc_razor.numerics.core.target import Budget, Target
 from pymc_razor.numerics.sampling.chains import is_moved
-from pymc_razor.numerics.search.clues import Clues, data_peaks
+from pymc_razor.numerics.search.clues import Clues
+from pymc_razor.numerics.search.far_peaks import data_peaks
 from pymc_razor.numerics.search.modes import batched_bfgs
 from pymc_razor.numerics.search.scans import spikes
 
@@ -25,17 +26,33 @@ AUDITED_DRAWS = 4096
 
 
 class CompiledPosterior:
-    """A prior and a likelihood, given as terms, in one set of coordinates. Each part is compiled on first use.
+    """A prior and a likelihood as functions of batches of points in one set of coordinates.
 
-    `is_drawable` says that PyMC's samplers are thought to follow the prior.
+    Compiling takes much of a small model's time, so each density is compiled only when it is first asked for.
+
+    Parameters
+    ----------
+    coordinates
+        The layout of the points.
+    prior, likelihood
+        The terms of the two log densities, as graphs of the variables' natural values.
+    is_drawable
+        Whether PyMC's samplers are thought to follow the prior.
+    is_literal
+        Whether to leave PyMC's own terms to PyTensor's own compiler.
     """
 
     def __init__(
-        self, coordinates: Coordinates, prior: Sequence[Tensor], likelihood: Sequence[Tensor], is_drawable: bool = False
+        self,
+        coordinates: Coordinates,
+        prior: Sequence[Tensor],
+        likelihood: Sequence[Tensor],
+        is_drawable: bool = False,
+        is_literal: bool = False,
     ) -> None:
-        self.coordinates, self.terms, self._is_drawable = coordinates, (prior, likelihood), is_drawable
+        self.coordinates, self.terms = coordinates, (prior, likelihood)
+        self._is_drawable, self._is_literal = is_drawable, is_literal
         self.prior_graph, self._likelihood_graph = self._graphs(prior, likelihood)
-        self.is_literal = False
 
     def _graphs(self, prior: Sequence[Tensor], likelihood: Sequence[Tensor]) -> list[Tensor]:
         terms = self.coordinates.express([*prior, *likelihood])
@@ -64,31 +81,28 @@ class CompiledPosterior:
         change = np.abs(values - plain) / (1 + np.abs(plain))
         return x[np.argmax(np.where(comparable(values, plain), np.nan_to_num(change, nan=np.inf), -1))]
 
-    def take_literally(self) -> None:
-        """From now on, leave PyMC's own terms to PyTensor's own compiler."""
-        self.is_literal = True
-        for name in ("_stable", "prior", "likelihood", "joint", "target"):
-            vars(self).pop(name, None)
-
     @cached_property
     def _stable(self) -> list[Tensor]:
-        if self.is_literal:
+        if self._is_literal:
             return freeze_data(self._written)
         return stabilise(in_logarithms([self.prior_graph, self._likelihood_graph], self.coordinates.examples))
 
     def _compiled(self, graph: Tensor) -> CompiledDensity:
-        return CompiledDensity(self.coordinates, graph, rewrite=False, batched=not self.is_literal)
+        return CompiledDensity(self.coordinates, graph, rewrite=False, batched=not self._is_literal)
 
     @cached_property
     def prior(self) -> CompiledDensity:
+        """The log prior, with the Jacobian of the coordinates."""
         return self._compiled(self._stable[0])
 
     @cached_property
     def likelihood(self) -> CompiledDensity:
+        """The log likelihood."""
         return self._compiled(self._stable[1])
 
     @cached_property
     def joint(self) -> CompiledDensity:
+        """The sum of the log prior and the log likelihood."""
         return self._compiled(self._stable[0] + self._stable[1])
 
     @cached_property
@@ -109,11 +123,13 @@ class CompiledPosterior:
 
     @cached_property
     def search_density(self) -> SearchDensity:
+        """A broad density that covers the prior, from which searches start."""
         with np.errstate(all="ignore"):
             return fit_search_density(self.coordinates, self._prior_values, self._draws)
 
     @cached_property
     def clues(self) -> Clues:
+        """What a search for peaks can learn from the prior and the likelihood apart."""
         coordinates, search_density = self.coordinates, self.search_density
         # A variable that could not be drawn from has one value throughout.
         usable = np.isfinite(self._draws) & (np.ptp(self._draws, axis=0) != 0)
@@ -180,9 +196,9 @@ class CompiledPosterior:
 class PriorStart:
     """The prior as the start of tempering. Its sampler must be exact."""
 
-    def __init__(self, view: CompiledPosterior, sampler: PriorSampler) -> None:
-        self._view, self._sampler = view, sampler
-        self.target = Budget().metered(view.prior.target())
+    def __init__(self, compiled: CompiledPosterior, sampler: PriorSampler) -> None:
+        self._view, self._sampler = compiled, sampler
+        self.target = Budget().metered(compiled.prior.target())
 
     def sample(self, size: int, rng: np.random.Generator) -> Array:
         return self._view.coordinates.unconstrained(self._sampler(size, rng), rng)

@@ -43,17 +43,17 @@ def _effective(log_weights: Array) -> float:
 class _Widening:
     """Rough integrals of Jeffreys' density, with kept and shared variables held."""
 
-    def __init__(self, density: Posterior) -> None:
-        assert density.record is not None
-        self.density, self.record, self.rng = density, density.record, np.random.default_rng(0)
-        shared = density.shared.supports if density.shared else ()
+    def __init__(self, posterior: Posterior) -> None:
+        assert posterior.record is not None
+        self.posterior, self.record, self.rng = posterior, posterior.record, np.random.default_rng(0)
+        shared = posterior.shared.supports if posterior.shared else ()
         self.names = [name for name in self.record.supports if name not in shared]
 
     @cached_property
     def program(self) -> Program:
-        free = self.density.model_graph.free
+        free = self.posterior.model_graph.free
         held = {v.symbol: v.initial for name, v in free.items() if name not in self.names}
-        graphs = substitute([continued(self.density.model_graph, self.record)], held)
+        graphs = substitute([continued(self.posterior.model_graph, self.record)], held)
         return Program({free[name].symbol: free[name].initial for name in self.names}, graphs)
 
     def _heights(self, values: Mapping[str, Array]) -> Array:
@@ -62,7 +62,7 @@ class _Widening:
 
     @cached_property
     def coordinates(self) -> Coordinates:
-        return Coordinates(self.density.model_graph, self.names)
+        return Coordinates(self.posterior.model_graph, self.names)
 
     @cached_property
     def chart(self) -> Program:
@@ -143,10 +143,10 @@ class _Widening:
 
     @cached_property
     def log_volume(self) -> float:
-        if not self.density.shared:
+        if not self.posterior.shared:
             return 0.0
         found = self._by_sampling({}, -np.inf)
-        return volume_within(self.density, {}, PRECISION).log_value if np.isnan(found) else found
+        return volume_within(self.posterior, {}, PRECISION).log_value if np.isnan(found) else found
 
     def growth(self, name: str, side: str, new: Support) -> float:
         if not np.isnan(found := self._by_lines(name, new)):
@@ -155,7 +155,7 @@ class _Widening:
         slab = replace(new, upper=end) if side == "lower" else replace(new, lower=end)
         is_interval = new.size == 1 and np.isfinite(new.upper - new.lower).all()
         if np.isnan(found := self._by_sampling({name: slab if is_interval else new}, self.log_volume)):
-            found = volume_within(self.density, {name: new}, PRECISION).log_value
+            found = volume_within(self.posterior, {name: new}, PRECISION).log_value
         return found - self.log_volume
 
 
@@ -169,21 +169,21 @@ def _value(support: Support, side: str) -> str:
     return f"{'ratio' if np.all(support.lower >= 0) else 'width'} {value}"
 
 
-def bounds_of(density: Posterior, values: Mapping[str, Array]) -> tuple[Bound, ...]:
+def bounds_of(posterior: Posterior, values: Mapping[str, Array]) -> tuple[Bound, ...]:
     """The bounds beyond which the family goes on. `values` are posterior draws, if there are any."""
-    if density.record is None:
+    if posterior.record is None:
         return ()
-    widening, known = _Widening(density), _growths.setdefault(density.record, {})
+    widening, known = _Widening(posterior), _growths.setdefault(posterior.record, {})
     found = []
-    for name, support in density.record.supports.items():
+    for name, support in posterior.record.supports.items():
         for side in SIDES:
             if (wider := moved(support, side, WIDENING)) is None:
                 continue
-            is_shared = density.shared is not None and name in density.shared.supports
+            is_shared = posterior.shared is not None and name in posterior.shared.supports
             if not is_shared and (name, side) not in known:
                 known[name, side] = widening.growth(name, side, wider)
             growth = 0.0 if is_shared or np.isnan(known[name, side]) else known[name, side]
-            pressed = name in values and is_pressed(density, name, side, values)
+            pressed = name in values and is_pressed(posterior, name, side, values)
             if growth or pressed:
                 found.append(Bound(name, side, _value(support, side), float(growth), pressed))
     return tuple(found)

@@ -47,23 +47,23 @@ def _alone(model_graph: ModelGraph, variable: Free, term: Tensor, count: int) ->
     """A variable's prior at some draws of its parents."""
     parents = model_graph.parents(variable.name)
     draws = prior_draws(model_graph, count, np.random.default_rng(0)) if parents else {}
-    views = []
+    priors = []
     for i in range(count if parents else 1):
         given = {name: draws[name][i] for name in parents}
         fixed = model_graph.given(given)
         coordinates = Coordinates(fixed, [variable.name], window_centre=np.zeros(variable.initial.size))
-        views.append(
+        priors.append(
             CompiledPosterior(
                 coordinates, substitute([term], {model_graph.free[n].symbol: v for n, v in given.items()}), []
             )
         )
-    return views
+    return priors
 
 
 def measured_constant(model_graph: ModelGraph, variable: Free, term: Tensor) -> tuple[float, float]:
     """What normalises `term`, which is the variable's log density, and its error."""
-    views = _alone(model_graph, variable, term, PARENT_PROBES)
-    masses = [mass(view.coordinates, view.prior_graph, clues=view.clues) for view in views]
+    priors = _alone(model_graph, variable, term, PARENT_PROBES)
+    masses = [mass(compiled.coordinates, compiled.prior_graph, clues=compiled.clues) for compiled in priors]
     values, errors = np.array([(m.log_value, m.error) for m in masses]).T
     if np.any(values == np.inf):
         raise ImproperPriorError(f"The prior on {variable.name!r} has infinite mass. Give it a proper prior.")
@@ -79,11 +79,11 @@ def measured_constant(model_graph: ModelGraph, variable: Free, term: Tensor) -> 
 
 def has_mass_one(model_graph: ModelGraph, variable: Free, term: Tensor) -> bool:
     """False if a bridge from the variable's own draws shows that `term` is not their normalised density."""
-    (view,), rng = _alone(model_graph, variable, term, 1), np.random.default_rng(0)
-    sampler = PriorSampler(view.coordinates.model_graph, [variable.name])
+    (compiled,), rng = _alone(model_graph, variable, term, 1), np.random.default_rng(0)
+    sampler = PriorSampler(compiled.coordinates.model_graph, [variable.name])
     with np.errstate(all="ignore"):
-        x = view.coordinates.unconstrained(sampler(AUDITED_DRAWS, rng), rng)
-        target = Budget().metered(view.sketch.target(gradient=False))
+        x = compiled.coordinates.unconstrained(sampler(AUDITED_DRAWS, rng), rng)
+        target = Budget().metered(compiled.sketch.target(gradient=False))
         # Dropping the draws that a transform cuts off leaves exact draws of what remains.
         x = x[np.isfinite(x).all(axis=1)]
         x = x[np.isfinite(target.value(x))] if len(x) else x

@@ -48,24 +48,26 @@ def _transforms(supports: Mapping[str, Support]) -> dict[str, object]:
     return {name: support.transform() for name, support in supports.items()}
 
 
-def volume_within(density: Posterior, supports: Mapping[str, Support], precision: float) -> Normaliser:
+def volume_within(posterior: Posterior, supports: Mapping[str, Support], precision: float) -> Normaliser:
     """The mass of Jeffreys' density when `supports` replace some of its own. Kept and shared variables are held."""
-    assert density.record is not None
-    model_graph, record = density.model_graph, density.record
-    held = [*record.given, *(density.shared.supports if density.shared else ())]
+    assert posterior.record is not None
+    model_graph, record = posterior.model_graph, posterior.record
+    held = [*record.given, *(posterior.shared.supports if posterior.shared else ())]
     fixed = {model_graph.free[name].symbol: model_graph.free[name].initial for name in held}
     coordinates = Coordinates(
         model_graph, [name for name in record.supports if name not in held], _transforms(supports)
     )
-    view = CompiledPosterior(coordinates, substitute([continued(model_graph, record)], fixed), [])
-    return mass(coordinates, view.prior_graph, precision)
+    compiled = CompiledPosterior(coordinates, substitute([continued(model_graph, record)], fixed), [])
+    return mass(coordinates, compiled.prior_graph, precision)
 
 
-def view_within(density: Posterior, supports: Mapping[str, Support]) -> CompiledPosterior:
+def posterior_within(posterior: Posterior, supports: Mapping[str, Support]) -> Posterior:
     """The model on other supports, with Jeffreys' density scaled as it is on its own."""
-    assert density.record is not None
-    kept = [term for name, term in density.prior_terms.items() if name not in density.record.supports]
-    return density.view(_transforms(supports), [*kept, continued(density.model_graph, density.record)])
+    assert posterior.record is not None
+    first, *others = posterior.record.supports
+    terms = {name: term for name, term in posterior.prior_terms.items() if name not in others}
+    moved = posterior.with_prior(terms | {first: continued(posterior.model_graph, posterior.record)})
+    return replace(moved, transforms=_transforms(supports))
 
 
 def pressure(support: Support, side: str, draws: Array) -> float:
@@ -75,18 +77,18 @@ def pressure(support: Support, side: str, draws: Array) -> float:
     return float(near.mean(axis=0).max() / NEAR * np.sqrt(2 * np.pi))
 
 
-def is_pressed(density: Posterior, name: str, side: str, values: Mapping[str, Array]) -> bool:
+def is_pressed(posterior: Posterior, name: str, side: str, values: Mapping[str, Array]) -> bool:
     """Whether a bound cuts into the posterior, where the family itself would go on."""
-    assert density.record is not None
-    support = density.record.supports[name]
+    assert posterior.record is not None
+    support = posterior.record.supports[name]
     wider = moved(support, side, 2.0)
     if wider is None or pressure(support, side, values[name]) < PRESSING:
         return False
-    view, end = view_within(density, {name: wider}), getattr(support, side)
+    compiled, end = posterior_within(posterior, {name: wider}).own, getattr(support, side)
     nearest = np.argsort(np.abs(values[name] - end).reshape(len(values[name]), -1).min(axis=1))[:16]
     mirrored = {other: array[nearest] for other, array in values.items()}
     gap = np.abs(mirrored[name] - end)
     is_nearest = gap == gap.reshape(len(nearest), -1).min(axis=1).reshape((-1,) + (1,) * end.ndim)
     mirrored[name] = np.where(is_nearest, 2 * end - mirrored[name], mirrored[name])
-    x = view.coordinates.unconstrained(mirrored, np.random.default_rng(0))
-    return bool(np.isfinite(view.sketch.value(x)).any() or np.isfinite(view.joint.value(x)).any())
+    x = compiled.coordinates.unconstrained(mirrored, np.random.default_rng(0))
+    return bool(np.isfinite(compiled.sketch.value(x)).any() or np.isfinite(compiled.joint.value(x)).any())

@@ -24,10 +24,10 @@ SMALLEST_COUNTED = 0.01
 MOST_INTEGRATED = 3
 
 
-def _integrated(view: CompiledPosterior, potentials: Sequence[str], precision: float) -> tuple[float, float]:
-    result = mass(view.coordinates, view.prior_graph, precision, view.clues)
+def _integrated(compiled: CompiledPosterior, potentials: Sequence[str], precision: float) -> tuple[float, float]:
+    result = mass(compiled.coordinates, compiled.prior_graph, precision, compiled.clues)
     if result.divergent or not np.isfinite(result.log_value):
-        names = dict.fromkeys(view.coordinates.owner(axis) for axis, _ in result.divergent)
+        names = dict.fromkeys(compiled.coordinates.owner(axis) for axis, _ in result.divergent)
         cause = f"has infinite mass in {quoted(names)}" if names else "is zero wherever it was tried"
         raise ImproperPriorError(
             f"With {quoted(potentials)} as part of it the prior {cause}. Give the variables proper priors, and an "
@@ -53,11 +53,11 @@ def prior_mass(
     plain = Coordinates(model_graph, names)
     # With nothing observed, every hierarchy is best fully non-centred.
     coordinates = Coordinates(model_graph, names, non_centring(plain), np.zeros(plain.dim))
-    view = CompiledPosterior(coordinates, [*priors.values(), *cuts], [])
+    compiled = CompiledPosterior(coordinates, [*priors.values(), *cuts], [])
     if not names:
-        return float(view.prior.value(np.empty((1, 0)))[0]), 0.0
+        return float(compiled.prior.value(np.empty((1, 0)))[0]), 0.0
     if not countable or CompiledPosterior(coordinates, list(priors.values()), []).as_start() is None:
-        return _integrated(view, potentials, precision)
+        return _integrated(compiled, potentials, precision)
     sampler, rng = PriorSampler(model_graph, names), np.random.default_rng(0)
     program = Program({model_graph.free[name].symbol: model_graph.free[name].initial for name in names}, [total(cuts)])
 
@@ -67,7 +67,7 @@ def prior_mass(
 
     count, batches = allowed(), 1
     if coordinates.dim <= MOST_INTEGRATED or count < SMALLEST_COUNTED * BATCH:
-        value, error = _integrated(view, potentials, precision)
+        value, error = _integrated(compiled, potentials, precision)
         low, high = stats.binomtest(count, BATCH).proportion_ci(1 - 1e-5)
         if low <= np.exp(value + 4 * error) and np.exp(value - 4 * error) <= high and (error < np.inf or not count):
             return value, error

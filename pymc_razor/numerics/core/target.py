@@ -1,5 +1,6 @@
 """What the algorithms integrate, what they return, and the account of their work."""
 
+import enum
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -20,11 +21,11 @@ class Target:
     dim: int
     value: Callable[[Array], Array]
     gradient: Callable[[Array], tuple[Array, Array]] | None = None
-    """Returns the values and their gradients."""
+    """A function that returns the values and their gradients, or None if there is no gradient."""
     discrete_axes: tuple[int, ...] = ()
     """Coordinates along which the density jumps, because they stand for discrete variables."""
     lumpy: tuple[int, ...] = ()
-    """Smooth coordinates along which it has several lumps, which only jumps get between."""
+    """Smooth coordinates along which the density has several lumps, which only jumps get between."""
 
     def restricted(self, axes: Array, point: Array) -> "Target":
         """The density along some coordinates, with the others held at `point`."""
@@ -56,21 +57,38 @@ class Target:
         return Target(basis.shape[1], lambda z: self.value(origin + z @ basis.T), gradient if full_gradient else None)
 
 
+class Cause(enum.Enum):
+    """What is known of why an estimate failed. It decides what is worth trying next."""
+
+    MISSED_MASS = enum.auto()
+    """The draws leave out mass that a search has found, so a start nearer to that mass may succeed."""
+    HEAVY_WEIGHTS = enum.auto()
+    """The target's tails are heavier than the sampler's, so coordinates that shorten them may succeed."""
+    INFINITE = enum.auto()
+    """The integral is infinite, so nothing will succeed."""
+
+
 @dataclass(frozen=True)
 class Integral:
     """An estimate of the logarithm of a target's integral."""
 
     log_value: float
     error: float
+    """One standard error of `log_value`, or inf if none can be vouched for."""
     method: str
     diagnostics: tuple[Diagnostic, ...] = ()
+    """The checks that the estimate failed."""
     draws: Array | None = None
-    """From the normalised target, with shape (chain, draw, dim)."""
+    """Draws from the normalised target, with shape (chain, draw, dim)."""
     trace: Mapping[str, tuple[tuple[str, ...], Any]] = field(default_factory=dict)
     """How the estimate came about, for plots: arrays with the names of their axes."""
+    terms: Mapping[str, float] = field(default_factory=dict)
+    """The named terms that add up to `log_value`, if it comes from a series."""
+    cause: Cause | None = None
 
-    def flagged(self, *diagnostics: Diagnostic) -> "Integral":
-        return replace(self, diagnostics=self.diagnostics + diagnostics)
+    def flagged(self, *diagnostics: Diagnostic, cause: Cause | None = None) -> "Integral":
+        """The same estimate with further failed checks."""
+        return replace(self, diagnostics=self.diagnostics + diagnostics, cause=cause or self.cause)
 
 
 class BudgetSpent(Exception):
@@ -79,14 +97,14 @@ class BudgetSpent(Exception):
 
 @dataclass
 class Budget:
-    """Counts a run's evaluations, stops it at its budget, and holds its best answer so far."""
+    """The account of a run's density evaluations, which stops the run when they reach `limit`."""
 
     limit: float = np.inf
     report: Callable[[str, float], None] = lambda stage, fraction: None
-    """Told the current stage and how much of it is done."""
+    """A function to tell of the current stage, and of the fraction of it that is done."""
     spent: int = 0
-    best: Integral | None = None
     nan_points: list[Array] = field(default_factory=list)
+    """Some of the points at which the density was undefined."""
 
     @property
     def left(self) -> float:

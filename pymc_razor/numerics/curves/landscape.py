@@ -13,7 +13,8 @@ from pymc_razor.numerics.core.target import Budget, Target
 from pymc_razor.numerics.core.widths import corner
 from pymc_razor.numerics.curves.family import SampleSizeFamily, weighted_sum
 from pymc_razor.numerics.search.clues import Clues
-from pymc_razor.numerics.search.clues import search as search_with
+from pymc_razor.numerics.search.clues import SearchTask
+from pymc_razor.numerics.search.strategies import search as search_with
 from pymc_razor.numerics.search.modes import Mode, Search, batched_bfgs, find_modes, newton_refine
 
 # Global searches are at most this ratio of sample sizes apart, once there is more than one peak.
@@ -131,7 +132,7 @@ class Landscape:
         hints = np.vstack([self.hints, *known, draws[np.argsort(-target.value(draws))[:2]]])
         fit = weighted_sum(self.family.fits, list(self.family.loads(n)))
         clues = Clues(self._draws if len(self._draws) else None, likelihood=lambda: fit)
-        search = search_with(target, self.search_density, hints, clues, Budget(), self.rng)
+        search = search_with(SearchTask(target, self.search_density, hints, clues, Budget(), self.rng))
         if not self._corners and len(bumps := _bumps(target, search, self.search_density)):
             hints = np.vstack([hints, search.highest, *(mode.shape.centre for mode in search.modes), bumps])
             search = find_modes(target, self.search_density, hints, Budget(), self.rng, clues.draws)

@@ -10,7 +10,10 @@ from pymc_razor.array_types import Array
 from pymc_razor.numerics.core.fitting import tail_dof
 from pymc_razor.numerics.core.proposals import SearchDensity, Student
 from pymc_razor.numerics.core.target import Budget, Integral, Target
+from pymc_razor.numerics.integration.checks import check_coverage
 from pymc_razor.numerics.integration.integrator import Integrator
+from pymc_razor.numerics.integration.routes import BY_BRIDGE, BY_SMC
+from pymc_razor.numerics.integration.survey import Survey
 from pymc_razor.numerics.quadrature.line import quadrature
 from pymc_razor.numerics.sampling.cauchy_binet import Predictors, weighted_draws
 from pymc_razor.numerics.sampling.importance import BATCH, adapt, importance, sobol_batch
@@ -103,8 +106,9 @@ def _space(
     rng: np.random.Generator,
 ) -> tuple[float, float, Array]:
     precision, budget = options.precision, Budget(options.budget)
-    integrator = Integrator(target, SearchDensity(centre, 2 * scale), centre[None], budget, rng, options.clues)
-    metered = integrator.target
+    metered = budget.metered(target)
+    survey = Survey(metered, SearchDensity(centre, 2 * scale), centre[None], options.clues, budget, rng)
+    integrator = Integrator(survey)
 
     def refuse_divergent(x: Array) -> None:
         far = np.quantile((x - centre) / scale, [0.05, 0.95], axis=0) * [[-1], [1]] > RUNAWAY
@@ -119,20 +123,20 @@ def _space(
             if found and found.draws is not None:
                 refuse_divergent(found.draws[0])
                 return found
-        modes = integrator.search.modes if target.dim <= IMPORTANCE_DIMENSIONS and not options.clues.spikes else None
+        modes = survey.peaks.modes if target.dim <= IMPORTANCE_DIMENSIONS and not options.clues.spikes else None
         # Peaks far apart are left to the samplers, which start from all of them.
         if modes is not None and all(modes[0].shape.squared_distance(m.shape.centre[None]) < 1e6 for m in modes):
             peak = modes[0].shape if modes else Student(centre, np.diag(scale), tail_dof(target.dim))
             if adapted := adapt(metered, peak, rng):
                 refuse_divergent(adapted[1])
                 found = importance(lambda: sobol_batch(metered, adapted[0], rng), precision, POOL, budget, rng)
-                if found and not integrator.covered(found).diagnostics:
+                if found and not check_coverage(survey, found).diagnostics:
                     return found
-        refuse_divergent(pooled(integrator.survey.chains).x)
-        bridged = integrator.bridge(precision)
-        return integrator.smc(2 * precision) if bridged.diagnostics else bridged
+        refuse_divergent(pooled(survey.plan_from_afar.chains).x)
+        bridged = integrator.estimate(BY_BRIDGE, precision)
+        return integrator.estimate(BY_SMC, 2 * precision) if bridged.diagnostics else bridged
 
-    result = integrator.within_budget(estimate, "")
+    result = integrator.within_budget(estimate)
     trusted = all(diagnostic.name == "budget" for diagnostic in result.diagnostics)
     pool = centre[None] if result.draws is None else result.draws.reshape(-1, target.dim)
     return result.log_value, result.error if trusted else np.inf, pool[:: max(1, len(pool) // POOL)]

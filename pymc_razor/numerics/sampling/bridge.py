@@ -1,5 +1,7 @@
 """Bridge sampling: Meng and Wong's (1996) optimal bridge, with Meng and Schilling's (2002) warp III."""
 
+from dataclasses import dataclass, replace
+
 import numpy as np
 from scipy import optimize, special
 
@@ -11,7 +13,7 @@ from pymc_razor.numerics.core.statistics import effective_size
 from pymc_razor.numerics.core.target import Budget, Integral, Target
 from pymc_razor.numerics.sampling.chains import convergence
 from pymc_razor.numerics.sampling.moves import Particles, Path
-from pymc_razor.numerics.sampling.tuning import Stage
+from pymc_razor.numerics.sampling.smc import Plan
 
 # Each third of the draws is judged by a warp fitted to the next. With two halves that swap roles
 # the errors would be the same product of both halves' noise, and their mean no better than one.
@@ -22,6 +24,8 @@ RATIOS_KEPT = 1000
 CHAINS = 64
 MOST_CHAINS = 512
 STATES = 64
+# Times that chains which fail their checks are run again with three times the thinning.
+RETRIES = 2
 # Numbers in the stored chains: 160 MB.
 LARGEST_SAMPLE = 2 * 10**7
 
@@ -79,71 +83,68 @@ def bridge(target: Target, draws: Array, log_densities: Array, rng: np.random.Ge
     return Integral(log_value, error, "bridge", draws=draws, trace=trace)
 
 
-def sample_and_bridge(
-    path: Path, stage: Stage, seeds: Particles, precision: float, budget: Budget, rng: np.random.Generator
-) -> Integral:
-    """Run chains at the target from `seeds`, for longer and longer until the bridge is precise."""
-    dim = path.target.dim
+@dataclass(frozen=True)
+class BridgeState:
+    """Chains at the target that are run for longer and longer, until a bridge from them is precise enough."""
+
+    plan: Plan
+    precision: float
+    chains: Particles
+    """The chains' latest states, with axes (chain, state, ...)."""
+    thin: int
+    length: int
+    """The number of states that each chain is to keep in the next step."""
+    longest: int
+    """The most that fit in memory. At that length further bridges are averaged."""
+    retries: int = RETRIES
+    estimates: tuple[tuple[float, float], ...] = ()
+    """The value and the error of each bridge that is being averaged."""
+    is_finished: bool = False
+
+
+def start_bridge(
+    path: Path, plan: Plan, seeds: Particles, precision: float, budget: Budget, rng: np.random.Generator
+) -> BridgeState:
+    """Warm up chains from `seeds`, with the moves of the plan's last stage."""
+    dim, stage = path.target.dim, plan.stages[-1]
     seeds = seeds.take(rng.permutation(len(seeds.x))[:CHAINS])
     thin = int(np.clip(np.ceil(stage.autocorrelation_time / 2), 1, 32))
-    states = max(STATES, 60 * dim // len(seeds.x))
-    most = max(LARGEST_SAMPLE // (len(seeds.x) * dim), states)
-    states = int(np.clip(budget.left / (8 * thin * len(seeds.x)), 16, states))
-    chains = stage.kernel.run(path, seeds, 8, rng, thin)
-    retries = 2
-    while True:
-        # Earlier states are dropped, so the stopping rule cannot favour a lucky stretch.
-        pieces = []
-        for done in range(0, states, 32):
-            budget.report("sampling", done / states)
-            seeds = Particles(*(field[:, -1] for field in chains))
-            chains = stage.kernel.run(path, seeds, min(32, states - done), rng, thin)
-            pieces.append(chains)
-        draws, _, log_densities = (np.concatenate(field, axis=1) for field in zip(*pieces, strict=True))
-        cost = budget.spent
-        result = bridge(path.target, draws, log_densities, rng).flagged(*convergence(draws, log_densities))
-        budget.best = result
-        if result.diagnostics:
-            if retries == 0:
-                return result
-            retries, thin = retries - 1, 3 * thin
-        elif result.error <= precision:
-            return result
-        elif states == most:
-            return _repeat(path, stage, chains, result, thin, precision, budget, rng)
-        else:
-            affordable = states * budget.left / (1.2 * cost)
-            wanted = states * 1.5 * (result.error / precision) ** 2
-            states = int(min(max(min(wanted, affordable), 1.5 * states), most))
-            # Wider batches cost less for each point, so a long run is cut into more chains.
-            while states >= 2 * STATES and len(chains.x) < MOST_CHAINS and chains.x.shape[1] > 1:
-                half = chains.x.shape[1] // 2
-                chains = Particles(*(np.concatenate([field[:, :half], field[:, -half:]]) for field in chains))
-                states, most = states // 2, most // 2
+    length = max(STATES, 60 * dim // len(seeds.x))
+    longest = max(LARGEST_SAMPLE // (len(seeds.x) * dim), length)
+    length = int(np.clip(budget.left / (8 * thin * len(seeds.x)), 16, length))
+    return BridgeState(plan, precision, stage.kernel.run(path, seeds, 8, rng, thin), thin, length, longest)
 
 
-def _repeat(
-    path: Path,
-    stage: Stage,
-    chains: Particles,
-    first: Integral,
-    thin: int,
-    precision: float,
-    budget: Budget,
-    rng: np.random.Generator,
-) -> Integral:
-    """Average further bridges, where a single larger one would not fit in memory."""
-    assert first.draws is not None
-    results, mean = [(first.log_value, first.error)], first
-    while mean.error > precision:
-        budget.report("sampling", (precision / mean.error) ** 2)
-        seeds = Particles(*(field[:, -1] for field in chains))
-        chains = stage.kernel.run(path, seeds, first.draws.shape[1], rng, thin)
-        another = bridge(path.target, chains.x, chains.target, rng)
-        if another.diagnostics:
-            return another
-        results.append((another.log_value, another.error))
-        values, errors = np.array(results).T
-        error = float(np.linalg.norm(errors) / len(errors))
-        budget.best = mean = Integral(float(values.mean()), error, "bridge", draws=first.draws, trace=first.trace)
-    return mean
+def _lengthen(state: BridgeState, factor: float) -> BridgeState:
+    """The state with chains that hold `factor` times as many draws."""
+    chains, longest = state.chains, state.longest
+    length = int(min(max(factor, 1.5) * state.length, longest))
+    # Wider batches cost less for each point, so a long run is cut into more chains.
+    while length >= 2 * STATES and len(chains.x) < MOST_CHAINS and chains.x.shape[1] > 1:
+        half = chains.x.shape[1] // 2
+        chains = Particles(*(np.concatenate([field[:, :half], field[:, -half:]]) for field in chains))
+        length, longest = length // 2, longest // 2
+    return replace(state, chains=chains, length=length, longest=longest)
+
+
+def step_bridge(
+    path: Path, state: BridgeState, budget: Budget, rng: np.random.Generator
+) -> tuple[BridgeState, Integral]:
+    """Continue the chains, and bridge from their new states alone, so that stopping cannot favour a lucky stretch."""
+    pieces = [state.chains]
+    for done in range(0, state.length, 32):
+        budget.report("sampling", done / state.length)
+        seeds = Particles(*(field[:, -1] for field in pieces[-1]))
+        pieces.append(state.plan.stages[-1].kernel.run(path, seeds, min(32, state.length - done), rng, state.thin))
+    draws, _, log_densities = (np.concatenate(field, axis=1) for field in zip(*pieces[1:], strict=True))
+    state, cost = replace(state, chains=pieces[-1]), budget.spent
+    result = bridge(path.target, draws, log_densities, rng).flagged(*convergence(draws, log_densities))
+    if result.diagnostics:
+        return replace(state, retries=state.retries - 1, thin=3 * state.thin, is_finished=not state.retries), result
+    if state.length == state.longest:
+        state = replace(state, estimates=(*state.estimates, (result.log_value, result.error)))
+        values, errors = np.array(state.estimates).T
+        result = replace(result, log_value=float(values.mean()), error=float(np.linalg.norm(errors) / len(errors)))
+    elif result.error > state.precision:
+        state = _lengthen(state, min(1.5 * (result.error / state.precision) ** 2, budget.left / (1.2 * cost)))
+    return replace(state, is_finished=result.error <= state.precision), result

@@ -12,9 +12,9 @@ from scipy import optimize
 
 from pymc_razor.array_types import Array
 from pymc_razor.diagnostics import Diagnostic, failed
-from pymc_razor.numerics.core.proposals import Mixture
+from pymc_razor.numerics.core.proposals import Mixture, Proposal
 from pymc_razor.numerics.core.statistics import PARETO_K, pareto_k
-from pymc_razor.numerics.core.target import Budget, Integral, log_mean_exp, normalised, resample
+from pymc_razor.numerics.core.target import Budget, Cause, Integral, log_mean_exp, normalised, resample
 from pymc_razor.numerics.sampling.moves import Particles, Path, pooled
 from pymc_razor.numerics.sampling.tuning import SHORTEST_CHAIN, Stage, tune
 from pymc_razor.numerics.search.modes import Mode
@@ -44,9 +44,10 @@ class TooSlow(Exception):
 
 @dataclass(frozen=True)
 class Plan:
-    """What a pilot run found."""
+    """The temperatures and moves that a pilot run chose, for later runs to use unchanged."""
 
-    path: Path
+    start: Proposal | None
+    """The density from which tempering starts. None stands for the target's prior, which cannot be stored."""
     stages: tuple[Stage, ...]
     variance: float
     """The relative variance of one particle's weight, summed over the temperatures."""
@@ -114,16 +115,17 @@ def pilot(
         )
         stages.append(stage)
         population, stride = pooled(states), stage.kernel.stride
-    return Plan(path, tuple(stages), variance, oversampling, log_value, states)
+    return Plan(path.start, tuple(stages), variance, oversampling, log_value, states)
 
 
 def _length(stage: Stage) -> int:
     return int(np.clip(np.ceil(CHAIN_MEMORIES * stage.autocorrelation_time), SHORTEST_CHAIN, LONGEST_CHAIN))
 
 
-def _run(plan: Plan, chains: int, rng: np.random.Generator, *, draws: bool) -> tuple[Array, float, Array, Array]:
+def _run(
+    path: Path, plan: Plan, chains: int, rng: np.random.Generator, *, draws: bool
+) -> tuple[Array, float, Array, Array]:
     """One run: the log integral at each temperature, its variance within the run, its last log weights, and draws."""
-    path = plan.path
     population = path.at(path.start.sample(chains * SHORTEST_CHAIN * plan.oversampling, rng))
     beta, rises, variance, groups = 0.0, [], 0.0, len(population.x)
     for stage in plan.stages:
@@ -141,78 +143,100 @@ def _run(plan: Plan, chains: int, rng: np.random.Generator, *, draws: bool) -> t
     return np.cumsum(rises), variance, log_weights, population.x
 
 
-def _last_shape(plan: Plan, log_weights: Array, draws: Array, error: float) -> float:
+def _last_shape(path: Path, plan: Plan, log_weights: Array, draws: Array, error: float) -> float:
     """The Pareto k of the weights with which the particles reach the target, or 0 if their tail cannot matter.
 
     It matters if the target's `draws` often go where the weight would be larger than any that was seen.
     """
     step = 1 - (plan.stages[-2].kernel.beta if len(plan.stages) > 1 else 0)
-    unseen = np.mean(step * plan.path.at(draws[::4]).ratio > log_weights.max())
+    unseen = np.mean(step * path.at(draws[::4]).ratio > log_weights.max())
     return pareto_k(log_weights[log_weights > -np.inf]) if unseen > max(error / 2, UNSEEN_SHARE) else 0.0
 
 
-def smc(plan: Plan, precision: float, budget: Budget, rng: np.random.Generator) -> Integral:
-    """Average frozen runs until the larger of the within-run and between-run errors is small enough."""
-    longest = max(map(_length, plan.stages))
-    most = max(FEWEST_CHAINS, LARGEST_POPULATION // (longest * plan.path.target.dim))
+@dataclass(frozen=True)
+class SmcState:
+    """The runs of SMC that have been made so far, all by one plan."""
+
+    plan: Plan
+    precision: float
+    chains: int
+    """The number of chains in each run."""
+    needed: float = RUNS
+    """The number of runs after which the estimate is next judged."""
+    courses: tuple[Array, ...] = ()
+    """Each run's log integral at each temperature."""
+    variances: tuple[float, ...] = ()
+    """Each run's own estimate of its variance."""
+    log_weights: tuple[Array, ...] = ()
+    """The weights with which the particles of the first runs reached the target."""
+    draws: tuple[Array, ...] = ()
+    is_finished: bool = False
+
+
+def _most_chains(plan: Plan) -> int:
+    return max(FEWEST_CHAINS, LARGEST_POPULATION // (max(map(_length, plan.stages)) * plan.chains.x.shape[-1]))
+
+
+def start_smc(plan: Plan, precision: float, budget: Budget) -> SmcState:
+    """The state before the first run."""
     # Sized so that the first RUNS runs usually suffice: stopping on a lucky error would bias it.
     wanted = plan.variance / (CHAIN_MEMORIES * RUNS * min(0.6 * precision, 0.1) ** 2)
     # Each chain costs at least two evaluations for each state.
     affordable = budget.left / (2 * RUNS * (SHORTEST_CHAIN + sum(map(_length, plan.stages))))
-    chains = int(max(min(max(wanted, FEWEST_CHAINS), most, affordable), 16))
-    courses: list[Array] = []
-    variances: list[float] = []
-    last: list[Array] = []
-    draws: list[Array] = []
-    needed = float(RUNS)
-    while True:
-        budget.report("sampling", len(courses) / needed)
-        course, variance, log_weights, x = _run(plan, chains, rng, draws=len(draws) < RUNS)
-        last = [*last, log_weights][:RUNS]
-        courses.append(course)
-        values = np.array(courses)[:, -1]
-        variances.append(variance)
-        draws = [*draws, x][:RUNS]
-        count, log_value = len(values), log_mean_exp(values)
-        error = np.inf
-        if count >= RUNS // 2 and np.std(values, ddof=1) <= RUN_SPREAD:
-            between = np.exp(values - log_value).var(ddof=1)
-            # If the start is the target, nothing is left but rounding.
-            error = max(float(np.sqrt(max(np.mean(variances), between) / count)), 1e-14 * (1 + abs(log_value)))
-        trace = {
-            "beta": (("stage",), [stage.kernel.beta for stage in plan.stages]),
-            "log_integral": (("run", "stage"), np.array(courses)),
-        }
-        budget.best = result = Integral(log_value, error, "smc", draws=np.array(draws), trace=trace)
-        if count < needed:
-            continue
-        spread = float(np.std(values, ddof=1))
-        if not spread <= RUN_SPREAD:
-            if 4 * chains > most:
-                return result.flagged(failed("run_spread", spread, RUN_SPREAD))
-            chains, courses, variances, last, draws, needed = 4 * chains, [], [], [], [], RUNS
-        elif (shape := _last_shape(plan, np.concatenate(last), np.vstack(draws), error)) > PARETO_K:
-            return result.flagged(failed("pareto_k", shape, PARETO_K))
-        elif error > precision:
-            needed = count * min(1.2 * (error / precision) ** 2, 8)
-        else:
-            autocorrelation_time, limit = plan.stages[-1].autocorrelation_time, LONGEST_CHAIN / 2
-            return (
-                result.flagged(failed("mixing", autocorrelation_time, limit))
-                if autocorrelation_time > limit
-                else result
-            )
+    return SmcState(plan, precision, int(max(min(max(wanted, FEWEST_CHAINS), _most_chains(plan), affordable), 16)))
 
 
-def drift(plan: Plan, result: Integral, budget: Budget, rng: np.random.Generator) -> list[Diagnostic]:
+def _average(state: SmcState) -> Integral:
+    """The mean of the runs, with the larger of the within-run and between-run errors."""
+    values = np.array(state.courses)[:, -1]
+    log_value, error = log_mean_exp(values), np.inf
+    if len(values) >= RUNS // 2 and np.std(values, ddof=1) <= RUN_SPREAD:
+        variance = max(np.mean(state.variances), np.exp(values - log_value).var(ddof=1))
+        # If the start is the target, nothing is left but rounding.
+        error = max(float(np.sqrt(variance / len(values))), 1e-14 * (1 + abs(log_value)))
+    trace = {
+        "beta": (("stage",), [stage.kernel.beta for stage in state.plan.stages]),
+        "log_integral": (("run", "stage"), np.array(state.courses)),
+    }
+    return Integral(log_value, error, "smc", draws=np.array(state.draws), trace=trace)
+
+
+def step_smc(path: Path, state: SmcState, budget: Budget, rng: np.random.Generator) -> tuple[SmcState, Integral]:
+    """Make one more run. The state is finished once the estimate is precise enough, or cannot become so."""
+    plan = state.plan
+    budget.report("sampling", len(state.courses) / state.needed)
+    course, variance, log_weights, draws = _run(path, plan, state.chains, rng, draws=len(state.draws) < RUNS)
+    state = replace(
+        state,
+        courses=(*state.courses, course),
+        variances=(*state.variances, variance),
+        log_weights=(*state.log_weights, log_weights)[:RUNS],
+        draws=(*state.draws, draws)[:RUNS],
+    )
+    result, finished, count = _average(state), replace(state, is_finished=True), len(state.courses)
+    if count < state.needed:
+        return state, result
+    if not (spread := float(np.std([course[-1] for course in state.courses], ddof=1))) <= RUN_SPREAD:
+        if 4 * state.chains > _most_chains(plan):
+            return finished, result.flagged(failed("run_spread", spread, RUN_SPREAD))
+        return SmcState(plan, state.precision, 4 * state.chains), result
+    shape = _last_shape(path, plan, np.concatenate(state.log_weights), np.vstack(state.draws), result.error)
+    if shape > PARETO_K:
+        return finished, result.flagged(failed("pareto_k", shape, PARETO_K), cause=Cause.HEAVY_WEIGHTS)
+    if result.error > state.precision:
+        return replace(state, needed=count * min(1.2 * (result.error / state.precision) ** 2, 8)), result
+    time, limit = plan.stages[-1].autocorrelation_time, LONGEST_CHAIN / 2
+    return finished, result.flagged(failed("mixing", time, limit)) if time > limit else result
+
+
+def drift(path: Path, plan: Plan, result: Integral, budget: Budget, rng: np.random.Generator) -> list[Diagnostic]:
     """Whether the runs' final particles go on changing when they are moved for much longer.
 
     Runs that all lag behind the tempering agree with each other, so their errors cannot show it.
     """
     assert result.draws is not None
     budget.report("checking", 0.0)
-    path, stage = plan.path, plan.stages[-1]
-    runs = len(result.draws)
+    stage, runs = plan.stages[-1], len(result.draws)
     before = path.at(result.draws[:, :: DRAWS_PER_RUN // 50].reshape(-1, path.target.dim))
     after = replace(stage.kernel, local_every=1).run(
         path, before, 8, rng, thin=int(np.clip(stage.autocorrelation_time, 4, 16))

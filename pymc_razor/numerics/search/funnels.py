@@ -20,11 +20,15 @@ DEPTH = 7.0
 MOST_SLICES = 150
 # With more parameters the slices are too far apart to start a sampler from, and serve only as a check.
 MOST_FINELY_SLICED = 150
+# The slices of a funnel with finite mass lose more than this many nats towards the end of its neck.
+CLOSING = 0.02
 SHARES = np.array([0.005, 0.02, 0.05])
 
 
 @dataclass(frozen=True)
 class Funnel:
+    """A region that narrows along one axis, described by its slices across that axis."""
+
     axis: int
     sign: int
     """The direction in which it narrows."""
@@ -32,6 +36,11 @@ class Funnel:
     """One part for each slice, from the mouth to the neck."""
     rise: float
     """How much more log mass the slices have in the neck's last quarter than in the one before."""
+
+    @property
+    def is_endless(self) -> bool:
+        """Whether the neck keeps its mass however far it goes, so that the integral is infinite."""
+        return self.rise > -CLOSING
 
     def missed(self, draws: Array) -> float:
         """How much more mass the slices put at the narrow end than the draws do."""

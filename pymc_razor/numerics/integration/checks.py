@@ -1,0 +1,80 @@
+"""The checks that set a finished estimate against the survey, beyond those that its own estimator makes."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from pymc_razor.diagnostics import failed
+from pymc_razor.numerics.core.fitting import fit_mixture
+from pymc_razor.numerics.core.target import Cause, Integral, log_sum_exp
+from pymc_razor.numerics.integration.given_draws import FromGivenDraws
+from pymc_razor.numerics.integration.route import Attempt
+from pymc_razor.numerics.integration.survey import Survey
+from pymc_razor.numerics.sampling.moves import pooled
+from pymc_razor.numerics.sampling.smc import SmcState, drift
+from pymc_razor.numerics.search.funnels import CLOSING
+from pymc_razor.numerics.search.modes import missed_mass
+
+# Missed mass below this share, or below half the error, does not matter.
+MISSED_MASS = 0.003
+# The share of a pilot's draws that may lie where given draws are all but absent.
+ELSEWHERE = 0.03
+
+
+def _unless_missed(result: Integral, share: float, limit: float, detail: str = "") -> Integral:
+    if not share > limit:
+        return result
+    return result.flagged(failed("missed_mass", share, limit, detail), cause=Cause.MISSED_MASS)
+
+
+def check_coverage(survey: Survey, result: Integral) -> Integral:
+    """Flag draws that leave out a peak or the neck of a funnel, and any estimate beside a funnel of infinite mass."""
+    assert result.draws is not None
+    funnels, limit = survey.funnels_near(result.draws), max(MISSED_MASS, min(result.error, 0.1) / 2)
+    if any(funnel.is_endless for funnel in funnels):
+        flag = failed("unbounded", max(funnel.rise for funnel in funnels), -CLOSING)
+        return replace(result, error=np.inf).flagged(flag, cause=Cause.INFINITE)
+    missed = missed_mass(survey.target, survey.peaks.modes, result.draws, result.log_value, result.error, survey.rng)
+    if missed > limit:
+        return _unless_missed(result, missed, limit)
+    missed = sum(max(funnel.missed(result.draws), 0) for funnel in funnels)
+    return _unless_missed(result, missed, limit, "It lies in the neck of a funnel, which non-centring would remove.")
+
+
+def check_unfound_peaks(survey: Survey, attempt: Attempt) -> Integral:
+    """Flag a bridge if peaks that the search met only once hold mass, because more like them are then unfound."""
+    result, rare = attempt.result, [mode.log_mass for mode in survey.peaks.modes if mode.hits == 1]
+    if result.method != "bridge" or survey.peaks.complete or not rare or result.diagnostics:
+        return result
+    return _unless_missed(result, float(np.exp(log_sum_exp(np.array(rare)) - result.log_value)), MISSED_MASS)
+
+
+def check_against_pilot(survey: Survey, attempt: Attempt) -> Integral:
+    """Flag given draws if a pilot run goes elsewhere. It stands in where there are no smooth peaks to look at."""
+    result, target = attempt.result, survey.target
+    has_peaks = survey.peaks.modes and not target.discrete_axes and not target.lumpy
+    if not isinstance(attempt.route, FromGivenDraws) or has_peaks or result.diagnostics:
+        return result
+    assert result.draws is not None
+    x = result.draws.reshape(-1, target.dim)
+    fitted = fit_mixture(x, np.full(len(x), 1 / len(x)), survey.rng)
+    rare = np.quantile(fitted.value(x), 0.002) - 2
+    return _unless_missed(result, np.mean(fitted.value(pooled(survey.plan_from_afar.chains).x) < rare), ELSEWHERE)
+
+
+def check_drift(survey: Survey, attempt: Attempt) -> Integral:
+    """Flag SMC whose particles had not settled, unless a complete set of peaks has vouched for them."""
+    result, state = attempt.result, attempt.state
+    if not isinstance(state, SmcState) or survey.peaks.complete or result.diagnostics:
+        return result
+    return result.flagged(*drift(survey.path(state.plan), state.plan, result, survey.budget, survey.rng))
+
+
+CHECKS: list[Callable[[Survey, Attempt], Integral]] = [
+    lambda survey, attempt: check_coverage(survey, attempt.result),
+    check_unfound_peaks,
+    check_against_pilot,
+    check_drift,
+]
+"""Each returns the attempt's estimate, flagged if it fails. They run in this order on the estimate of every route."""

@@ -1,0 +1,33 @@
+"""The places from which a sampler can start, each as a function that makes the plan of a pilot run from there."""
+
+from typing import Any
+
+from pymc_razor.numerics.core.proposals import Mixture
+from pymc_razor.numerics.integration.survey import PATIENCE, Survey
+from pymc_razor.numerics.sampling.moves import Path, pooled
+from pymc_razor.numerics.sampling.smc import FEWEST_CHAINS, NoMass, Plan, TooSlow, pilot
+from pymc_razor.numerics.search.probing import is_covered
+
+# A start that is already near the target is left in small steps, and needs few chains.
+_NEARBY: dict[str, Any] = {"share": 0.7, "most_chains": FEWEST_CHAINS}
+
+
+def from_peaks(survey: Survey, largest_step: float) -> Plan | None:
+    """Straight from the peaks, which saves the run from afar. None if anything suggests mass away from them."""
+    target, modes, rng = survey.target, survey.peaks.modes, survey.rng
+    path, patience = Path(survey.peak_mixture.defended(), target), PATIENCE * (10 + target.dim) / 10
+    try:
+        plan = pilot(path, survey.budget, rng, modes=modes, largest_step=largest_step, patience=patience, **_NEARBY)
+    except (TooSlow, NoMass):
+        return None
+    last, draws = plan.stages[-1], pooled(plan.chains).x
+    fitted, probes = last.kernel.proposal.defended(), (modes, survey.search_density, survey.trail, rng)
+    return plan if last.fits_well and is_covered(target, fitted, plan.log_value, draws, *probes) else None
+
+
+def through_funnel(survey: Survey) -> Plan:
+    """From the slices of the one funnel, between which the moves then jump as no fitted proposal would."""
+    afar = survey.plan_from_afar
+    (funnel,) = survey.funnels_near(afar.chains.x)
+    start = Mixture.blend([funnel.slices, afar.stages[-1].kernel.proposal], [0.9, 0.1])
+    return pilot(Path(start, survey.target), survey.budget, survey.rng, largest_step=0.5, proposal=start, **_NEARBY)

@@ -1,0 +1,57 @@
+"""The routes that follow the plan of a pilot run, by SMC or by a bridge from chains of our own."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pymc_razor.numerics.core.target import Integral
+from pymc_razor.numerics.integration.route import Attempt
+from pymc_razor.numerics.integration.survey import Survey
+from pymc_razor.numerics.sampling.bridge import BridgeState, start_bridge, step_bridge
+from pymc_razor.numerics.sampling.moves import Particles
+from pymc_razor.numerics.sampling.smc import Plan, SmcState, start_smc, step_smc
+
+
+@dataclass(frozen=True)
+class _Planned:
+    """A route that is put together from the condition for trying it and the function that makes its plan."""
+
+    name: str
+    condition: Callable[[Survey, Sequence[Attempt]], bool]
+    plan: Callable[[Survey], Plan | None]
+
+    def applies(self, survey: Survey, earlier: Sequence[Attempt]) -> bool:
+        return self.condition(survey, earlier)
+
+
+class BySmc(_Planned):
+    """Tempered SMC. Each step is one more independent run."""
+
+    def start(self, survey: Survey, precision: float) -> SmcState | None:
+        plan = self.plan(survey)
+        return None if plan is None else start_smc(plan, precision, survey.budget)
+
+    def step(self, survey: Survey, state: SmcState) -> tuple[SmcState, Integral]:
+        return step_smc(survey.path(state.plan), state, survey.budget, survey.rng)
+
+
+class ByBridge(_Planned):
+    """A bridge from chains that continue the pilot's. Each step is a longer stretch of them."""
+
+    def start(self, survey: Survey, precision: float) -> BridgeState | None:
+        if (plan := self.plan(survey)) is None:
+            return None
+        seeds = Particles(*(field[:, -1] for field in plan.chains))
+        return start_bridge(survey.path(plan), plan, seeds, precision, survey.budget, survey.rng)
+
+    def step(self, survey: Survey, state: BridgeState) -> tuple[BridgeState, Integral]:
+        return step_bridge(survey.path(state.plan), state, survey.budget, survey.rng)
+
+
+class ByPilotAlone(BySmc):
+    """The pilot's own rough estimate, for a target on which more work would be wasted."""
+
+    def step(self, survey: Survey, state: SmcState) -> tuple[SmcState, Integral]:
+        finished = SmcState(state.plan, state.precision, 0, is_finished=True)
+        return finished, Integral(state.plan.log_value, np.inf, "smc", draws=state.plan.chains.x)

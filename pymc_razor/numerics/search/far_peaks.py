@@ -1,0 +1,101 @@
+"""The search for peaks that the data make far out in the tail of a prior."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from pymc_razor.array_types import Array
+from pymc_razor.numerics.core.proposals import SearchDensity, Student
+from pymc_razor.numerics.core.target import Target
+from pymc_razor.numerics.search.clues import SearchTask
+from pymc_razor.numerics.search.modes import NEGLIGIBLE, Mode, Search, batched_bfgs, find_modes
+from pymc_razor.numerics.search.scans import widths
+
+# A peak this wide, as a share of the prior, was made by the prior, which may be holding it away from the data.
+PRIOR_LIKE = 0.2
+# In widths of the prior: further than its own draws and the wide density go.
+BEYOND = 6.0
+SCAN_STARTS = 6
+# A posterior that has fallen by this many nats just beyond the prior's bulk does not rise again.
+STEEP = 80.0
+# Iterations of a climb that only has to show where it is going.
+CLIMB = 30
+
+
+def _is_beyond(x: Array, search_density: SearchDensity) -> Array:
+    return np.any(np.abs(x - search_density.centre) > BEYOND * search_density.scale, axis=1)
+
+
+def _scan(point: Array, search_density: SearchDensity) -> Array:
+    """Points beyond the prior's bulk along each axis."""
+    return np.vstack([point + np.diag(reach * BEYOND * search_density.scale) for reach in (-3, -1.5, 1.5, 3)])
+
+
+def may_hide_peaks(target: Target, found: Search, search_density: SearchDensity) -> bool:
+    """Whether the posterior is about as wide as the prior in some direction, and falls slowly beyond it."""
+    if not found.complete:
+        return True
+    top = found.modes[0]
+    if np.all(np.linalg.norm(top.shape.factor, axis=1) < PRIOR_LIKE * search_density.scale):
+        return False
+    return bool(target.value(_scan(top.shape.centre, search_density)).max() > top.log_density - STEEP)
+
+
+def data_peaks(target: Target, likelihood: Target, point: Array, search_density: SearchDensity) -> Array:
+    """The tops of the posterior that lie beyond the prior's bulk, as rows with the highest first.
+
+    Under a narrow prior with heavy tails the data make a second peak there, to which no start near the prior leads.
+    The climbs start from the top of the likelihood alone, and from the highest points of a scan far along each axis.
+    """
+    scale = np.maximum(widths(likelihood, point, np.arange(target.dim)), search_density.scale)
+    tops = batched_bfgs(likelihood, point[None], scale, CLIMB)[0]
+    tops = tops[_is_beyond(tops, search_density)]
+    if len(tops):
+        tops = batched_bfgs(
+            target, tops, np.minimum(scale, np.abs(tops[0] - search_density.centre) + search_density.scale) / 16
+        )[0]
+    scan = _scan(point, search_density)
+    log_densities = target.value(scan)
+    chosen = np.argsort(-log_densities)[: int(np.clip(1.5e5 / target.dim**2, 2, SCAN_STARTS))]
+    ends = np.vstack([tops, batched_bfgs(target, scan[chosen], search_density.scale, CLIMB)[0]])
+    ends = ends[_is_beyond(ends, search_density)]
+    return ends[np.argsort(-target.value(ends))] if len(ends) else ends
+
+
+def _with_discrete_held(task: SearchTask, likelihood: Target) -> tuple[Mode, ...]:
+    """The data's far peaks, each at the discrete values of one point and spread over all the others."""
+    target, whole, draws = task.target, task.search_density, task.clues.draws
+    points = np.vstack([task.hints[:1], whole.sample(3, task.rng) if draws is None else draws[:3]])
+    smooth, modes = np.setdiff1d(np.arange(target.dim), target.discrete_axes), []
+    part = SearchDensity(whole.centre[smooth], whole.scale[smooth])
+    for point in points[np.isfinite(target.value(points))]:
+        held = target.restricted(smooth, point)
+        ends = data_peaks(held, likelihood.restricted(smooth, point), point[smooth], part)
+        for mode in find_modes(held, part, ends, task.budget, task.rng).modes if len(ends) else ():
+            centre, factor = point.copy(), np.diag(whole.scale)
+            centre[smooth], factor[np.ix_(smooth, smooth)] = mode.shape.centre, mode.shape.factor
+            modes.append(replace(mode, shape=Student(centre, factor, mode.shape.dof)))
+    return tuple(sorted(modes, key=lambda mode: -mode.log_mass))
+
+
+def follow_the_data(task: SearchTask, found: Search) -> Search:
+    """Add the peaks that climbs reach from the likelihood's own top, where the prior may hide them."""
+    target, search_density, rng = task.target, task.search_density, task.rng
+    if len(target.discrete_axes) == target.dim or not may_hide_peaks(target, found, search_density):
+        return found
+    if (likelihood := task.clues.likelihood()) is None:
+        return found
+    # Where the likelihood alone is undefined is no concern of the posterior's.
+    likelihood = replace(task.budget, nan_points=[]).metered(likelihood)
+    if target.discrete_axes:
+        return replace(found, modes=_with_discrete_held(task, likelihood))
+    ends = data_peaks(target, likelihood, found.modes[0].shape.centre if found.modes else task.hints[0], search_density)
+    for mode in found.modes:
+        ends = ends[mode.shape.squared_distance(ends) > 1]
+    # Where only some coordinates follow the data, the posterior may be higher than where all do.
+    floor = max((mode.log_density for mode in found.modes), default=-np.inf) - 3 * NEGLIGIBLE - 20 * target.dim
+    if not len(ends) or not target.value(ends[:1])[0] > floor:
+        return found
+    follows = rng.random((256, target.dim)) < rng.random((256, 1))
+    crossed = np.where(follows, ends[rng.integers(len(ends), size=256)], search_density.sample(256, rng))
+    return find_modes(target, search_density, np.vstack([task.hints, ends]), task.budget, rng, crossed)
