@@ -3,6 +3,9 @@
 import numpy as np
 from scipy import special
 
+from pymc_razor.numerics.core.target import Budget
+from pymc_razor.numerics.sampling.smc import start_smc, step_smc
+
 QUIET = {"random_seed": 1, "progressbar": False}
 METHODS = ["smc", "bridge", "series"]
 
@@ -28,3 +31,10 @@ def log_integral(log_f, *ranges, nodes=200):
     grids = np.meshgrid(*[a + (b - a) * (x + 1) / 2 for a, b in ranges], indexing="ij")
     weights = sum(np.meshgrid(*[np.log(w * (b - a) / 2) for a, b in ranges], indexing="ij"))
     return special.logsumexp(log_f(*grids) + weights)
+
+
+def run_smc(path, plan, precision, rng):
+    state = start_smc(plan, precision, Budget())
+    while not state.is_finished:
+        state, result = step_smc(path, state, Budget(), rng)
+    return result

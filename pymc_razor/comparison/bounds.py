@@ -11,10 +11,9 @@ from pymc_razor.arguments import as_positive
 from pymc_razor.comparison.entries import Entry, prepare_entries
 from pymc_razor.comparison.ranking import refuse_all_refuted
 from pymc_razor.errors import RazorError, UnsupportedModelError, quoted
-from pymc_razor.estimators.estimate import run
 from pymc_razor.estimators.integrate import integrate
 from pymc_razor.estimators.request import EvidenceRequest
-from pymc_razor.estimators.run import EvidenceRun, warn_about
+from pymc_razor.estimators.run import EvidenceRun, run_request, warn_about
 from pymc_razor.model.posterior.posterior import Posterior
 from pymc_razor.model.posterior.rebounding import SIDES, moved, posterior_within, pressure, volume_within
 from pymc_razor.model.swapping.support import Support
@@ -33,10 +32,10 @@ def _support(entry: Entry, name: str) -> Support | None:
 
 
 def _shifted(
-    request: EvidenceRequest, outcome: EvidenceRun, name: str, side: str, new: Support
+    request: EvidenceRequest, run: EvidenceRun, name: str, side: str, new: Support
 ) -> tuple[float, float, bool]:
     """The log evidence on a new support, its error, and whether it is in doubt."""
-    old, result, draws = _support(request, name), outcome.evidence, outcome.values.get(name)
+    old, result, draws = _support(request, name), run.evidence, run.values.get(name)
     assert old is not None
     volume = volume_within(request.posterior, {name: new}, PRECISION)
     doubtful = not volume.error <= LARGEST_ERROR
@@ -136,17 +135,17 @@ def bounds_sensitivity(
         raise RazorError(
             f"None of {quoted(requests)} has a bound that these factors can move. Pass models from jeffreys."
         )
-    outcomes = {label: run(request, str(label)) for label, request in requests.items()}
+    runs = {label: run_request(request, str(label)) for label, request in requests.items()}
     rows = []
-    for label, outcome in outcomes.items():
-        warn_about(outcome, f"The evidence of {label!r}")
-    refuse_all_refuted(outcomes, [outcome.evidence.log_evidence for outcome in outcomes.values()])
+    for label, run in runs.items():
+        warn_about(run, f"The evidence of {label!r}")
+    refuse_all_refuted(runs, [run.evidence.log_evidence for run in runs.values()])
     for name, side, factor, new in cases:
-        for label, outcome in outcomes.items():
-            found = (outcome.evidence.log_evidence, outcome.evidence.error, not outcome.evidence.reliable)
+        for label, run in runs.items():
+            found = (run.evidence.log_evidence, run.evidence.error, not run.evidence.reliable)
             if factor != 1 and (support := new.get(label)):
                 with quietly():
-                    found = _shifted(requests[label], outcome, name, side, support)
+                    found = _shifted(requests[label], run, name, side, support)
             rows.append((name, side, factor, label, *found))
     table = pd.DataFrame(rows, columns=["variable", "side", "factor", "model", "log_evidence", "error", "warning"])
     best = table.groupby(["variable", "side", "factor"])["log_evidence"].transform("max")

@@ -12,9 +12,8 @@ from pymc_razor.array_types import ArvizData
 from pymc_razor.comparison.entries import refuse_unknown
 from pymc_razor.comparison.ranking import NO_RESULT
 from pymc_razor.errors import ReliabilityWarning, UnsupportedModelError, quoted, warn
-from pymc_razor.estimators.estimate import run
 from pymc_razor.estimators.request import prepare
-from pymc_razor.estimators.run import EvidenceRun, warn_about
+from pymc_razor.estimators.run import EvidenceRun, run_request, warn_about
 from pymc_razor.estimators.series import refuse_unexpandable
 from pymc_razor.results import Evidence
 
@@ -69,7 +68,7 @@ def cross_check(model: Any = None, idata: ArvizData = None, **options: Any) -> p
         warn(f"The series is left out. {error}", ReliabilityWarning)
     results = dict.fromkeys(METHODS, NO_RESULT)
     for name, request in requests.items():
-        results[name] = result = run(request, name).evidence
+        results[name] = result = run_request(request, name).evidence
         # A bound that cuts the posterior does so for every method, and is worth one warning.
         warn_about(EvidenceRun(result if name == "smc" else replace(result, bounds=())), f"The estimate by {name!r}")
     at_odds = [name for name, a in results.items() if any(_conflict(a, b) for b in results.values())]

@@ -14,10 +14,9 @@ from pymc_razor.arguments import as_generator
 from pymc_razor.comparison.comparable import refuse_different_data
 from pymc_razor.compat import MODEL_TYPE, arviz_groups
 from pymc_razor.errors import ImproperPriorError, RazorError, ReliabilityWarning, quoted, warn
-from pymc_razor.estimators.estimate import run
 from pymc_razor.estimators.evidence import evidence
 from pymc_razor.estimators.request import EvidenceRequest, prepare
-from pymc_razor.estimators.run import EvidenceRun, observations, warn_about
+from pymc_razor.estimators.run import EvidenceRun, observations, run_request, warn_about
 from pymc_razor.execution.tasks import run_here, run_on
 from pymc_razor.model.data.bambi import is_bambi
 from pymc_razor.results import Evidence, Observations
@@ -92,10 +91,13 @@ def prepare_entries(
 
 def _estimate(requests: Mapping[str, EvidenceRequest], executor: Executor | None) -> dict[str, EvidenceRun | Exception]:
     if executor is None:
-        return run_here({name: partial(run, request, str(name)) for name, request in requests.items()})
+        return run_here({name: partial(run_request, request, str(name)) for name, request in requests.items()})
     # A copy has no compiled density, which would not travel.
-    tasks = {name: partial(run, replace(request, progressbar=False)) for name, request in requests.items()}
-    return run_on(executor, tasks, "compare", any(request.progressbar for request in requests.values()))
+    tasks = {
+        name: partial(run_request, replace(request, options=replace(request.options, progressbar=False)))
+        for name, request in requests.items()
+    }
+    return run_on(executor, tasks, "compare", any(request.options.progressbar for request in requests.values()))
 
 
 def run_entries(

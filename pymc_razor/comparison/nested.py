@@ -48,14 +48,14 @@ def full_integral(full: EvidenceRun) -> PosteriorIntegral:
     return PosteriorIntegral(full.evidence.log_evidence, full.evidence.error)
 
 
-def reported(
-    log_bf: float, error: float, outcome: EvidenceRun, parts: Sequence[PosteriorIntegral], sides: tuple[str, str]
+def as_bayes_factor(
+    log_bf: float, error: float, run: EvidenceRun, parts: Sequence[PosteriorIntegral], sides: tuple[str, str]
 ) -> BayesFactor:
     own: tuple[Diagnostic, ...] = sum((part.diagnostics for part in parts), ())
     if own:
         message = f"The Bayes factor for {sides[0]} is not reliable. {' '.join(map(str, own))}"
         warnings.warn(message, ReliabilityWarning, stacklevel=3)
-    reliable = outcome.evidence.reliable and not own
+    reliable = run.evidence.reliable and not own
     error = 0.0 if reliable and np.isinf(log_bf) else error
     words = describe_log_bf(log_bf, error, reliable, sides)
-    return BayesFactor(float(log_bf), float(error), reliable, outcome.evidence.diagnostics + own, words)
+    return BayesFactor(float(log_bf), float(error), reliable, run.evidence.diagnostics + own, words)

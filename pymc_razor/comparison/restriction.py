@@ -10,15 +10,14 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
 from pymc_razor.array_types import Array, ArvizData, Tensor
-from pymc_razor.comparison.nested import full_integral, integrate_part, nested_request, reported, some_draws
+from pymc_razor.comparison.nested import as_bayes_factor, full_integral, integrate_part, nested_request, some_draws
 from pymc_razor.compat import is_kind
 from pymc_razor.compiler.program import Program
 from pymc_razor.compiler.surgery import depends
 from pymc_razor.errors import RazorError, quoted
-from pymc_razor.estimators.estimate import run
 from pymc_razor.estimators.integrate import PosteriorIntegral
 from pymc_razor.estimators.request import EvidenceRequest
-from pymc_razor.estimators.run import EvidenceRun, warn_about
+from pymc_razor.estimators.run import EvidenceRun, run_request, warn_about
 from pymc_razor.model.posterior.marginal import prior_of
 from pymc_razor.model.posterior.posterior import Posterior
 from pymc_razor.numerics.core.statistics import effective_size
@@ -48,16 +47,16 @@ def _as_condition(request: EvidenceRequest, restriction: Any) -> Tensor:
     return condition
 
 
-def _counted(chosen: Array, outcome: EvidenceRun) -> PosteriorIntegral:
+def _counted(chosen: Array, run: EvidenceRun) -> PosteriorIntegral:
     """The log share of some of the posterior's draws."""
     if not chosen.size:
         return PosteriorIntegral(np.nan, np.inf)
     share = chosen.mean()
     if share == 0:
         # As good as half of one independent draw, give or take all of that.
-        series = next(iter(outcome.values.values())).reshape(chosen.size, -1)[:, 0]
-        return PosteriorIntegral(float(-np.log(2 * effective_size(series.reshape(outcome.chains, -1) * 1.0))), 1.0)
-    independent = min(effective_size(chosen.reshape(outcome.chains, -1) * 1.0), chosen.size)
+        series = next(iter(run.values.values())).reshape(chosen.size, -1)[:, 0]
+        return PosteriorIntegral(float(-np.log(2 * effective_size(series.reshape(run.chains, -1) * 1.0))), 1.0)
+    independent = min(effective_size(chosen.reshape(run.chains, -1) * 1.0), chosen.size)
     return PosteriorIntegral(float(np.log(share)), float(np.sqrt((1 / share - 1) / independent)))
 
 
@@ -134,15 +133,15 @@ def restriction_bayes_factor(
     cuts = {side: pt.switch(pt.eq(condition, np.array(side)), 0.0, np.float64(-np.inf)) for side in (True, False)}
 
     prior = prior_of(posterior, names)
-    outcome = run(request)
-    warn_about(outcome, "The full model's evidence")
-    whole, holds = full_integral(outcome), np.zeros(0, bool)
-    if outcome.values:
+    run = run_request(request)
+    warn_about(run, "The full model's evidence")
+    whole, holds = full_integral(run), np.zeros(0, bool)
+    if run.values:
         examples = {free[name].symbol: free[name].initial for name in names}
-        (holds,) = Program(examples, [condition])(*(outcome.values[name] for name in names))
+        (holds,) = Program(examples, [condition])(*(run.values[name] for name in names))
 
     for side in (True, False):
-        before = integrate_part(request, _cut_to(prior, cuts[side]), "prior", some_draws(outcome.values, holds == side))
+        before = integrate_part(request, _cut_to(prior, cuts[side]), "prior", some_draws(run.values, holds == side))
         if before.log_value <= np.log(0.5):
             break
     if before.log_value == -np.inf:
@@ -153,14 +152,14 @@ def restriction_bayes_factor(
     prior_effect, prior_error = _effect(before, side, against)
 
     side = bool(holds.sum() <= holds.size / 2)
-    after = _counted(holds == side, outcome)
+    after = _counted(holds == side, run)
     # The logarithm of a small count has errors that are far from normal. That of one minus its share does not.
     is_normal = after.error < 0.2 or (against == "full" and not side)
     if not (is_normal and _effect(after, side, against)[1] <= request.options.precision):
-        starts = some_draws(outcome.values, holds == side)
+        starts = some_draws(run.values, holds == side)
         part = integrate_part(request, _cut_to(posterior, cuts[side]), "posterior", starts)
         error = float(np.hypot(part.sampling_error, whole.error))
         after = PosteriorIntegral(part.log_value - whole.log_value, error, diagnostics=part.diagnostics)
     effect, error = _effect(after, side, against)
     sides = "the restriction", "the full model" if against == "full" else "its complement"
-    return reported(effect - prior_effect, float(np.hypot(error, prior_error)), outcome, [before, after], sides)
+    return as_bayes_factor(effect - prior_effect, float(np.hypot(error, prior_error)), run, [before, after], sides)

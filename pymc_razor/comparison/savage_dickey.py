@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from pymc_razor.array_types import ArvizData
-from pymc_razor.comparison.nested import full_integral, integrate_part, nested_request, reported, some_draws
+from pymc_razor.comparison.nested import as_bayes_factor, full_integral, integrate_part, nested_request, some_draws
 from pymc_razor.errors import RazorError, quoted
-from pymc_razor.estimators.estimate import run
-from pymc_razor.estimators.run import warn_about
+from pymc_razor.estimators.run import run_request, warn_about
 from pymc_razor.model.posterior.marginal import as_point, prior_of
 from pymc_razor.results import BayesFactor
 
@@ -73,13 +72,13 @@ def savage_dickey(
             UserWarning,
             stacklevel=2,
         )
-    outcome = run(request)
-    warn_about(outcome, "The full model's evidence")
-    whole = full_integral(outcome)
-    there = integrate_part(request, replace(posterior, point=null), "posterior at the null", some_draws(outcome.values))
+    run = run_request(request)
+    warn_about(run, "The full model's evidence")
+    whole = full_integral(run)
+    there = integrate_part(request, replace(posterior, point=null), "posterior at the null", some_draws(run.values))
     if not there.log_value < np.inf:
         raise RazorError(f"The likelihood is undefined at this point. Write the null for {quoted(null)} as a model.")
     log_bf = there.log_value - whole.log_value - prior.log_value
     # The prior's constants are in all three integrals and cancel in two, so their error counts once.
     error = np.linalg.norm([there.sampling_error, whole.error, prior.sampling_error])
-    return reported(log_bf, float(error), outcome, [there, prior], ("the point null", "the full model"))
+    return as_bayes_factor(log_bf, float(error), run, [there, prior], ("the point null", "the full model"))

@@ -5,10 +5,9 @@ from typing import Any, Literal
 
 from pymc_razor.arguments import Seed
 from pymc_razor.array_types import ArvizData
-from pymc_razor.estimators.estimate import run
 from pymc_razor.estimators.methods import BUDGET
 from pymc_razor.estimators.request import prepare
-from pymc_razor.estimators.run import warn_about
+from pymc_razor.estimators.run import run_request, warn_about
 from pymc_razor.results import Evidence
 
 
@@ -91,6 +90,6 @@ def evidence(
         progressbar=progressbar,
         cores=cores,
     )
-    outcome = run(request)
-    warn_about(outcome, "The evidence")
-    return outcome.evidence
+    run = run_request(request)
+    warn_about(run, "The evidence")
+    return run.evidence

@@ -1,4 +1,4 @@
-"""From a finished estimate to what a user gets: the result, its draws and its warnings."""
+"""Carrying out a request for an evidence, and what a user gets from it: the result, its draws and its warnings."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -8,9 +8,9 @@ import xarray as xr
 
 from pymc_razor.array_types import Array
 from pymc_razor.errors import BoundsWarning, ReliabilityWarning, warn
-from pymc_razor.estimators.integrate import PosteriorIntegral, as_rows
+from pymc_razor.estimators.integrate import as_rows, integrate
 from pymc_razor.estimators.methods import DRAWS_RETURNED
-from pymc_razor.estimators.request import EvidenceRequest
+from pymc_razor.estimators.request import EvidenceRequest, refuse_undefined
 from pymc_razor.model.data.draws import observed_group, posterior_group
 from pymc_razor.model.data.fingerprint import observations_of
 from pymc_razor.model.posterior.growth import bounds_of
@@ -50,8 +50,11 @@ def observations(request: EvidenceRequest) -> Observations:
 
 
 @quietly()
-def run_of(request: EvidenceRequest, estimate: PosteriorIntegral) -> EvidenceRun:
-    """The result that a user gets for the integral of a request's posterior."""
+def run_request(request: EvidenceRequest, label: str = "evidence") -> EvidenceRun:
+    """Integrate a request's posterior, and make the result that a user gets. The caller warns if it is unreliable."""
+    estimate = integrate(request.posterior, replace(request.options, label=label))
+    if estimate.log_value == -np.inf:
+        refuse_undefined(request.posterior)
     groups, values = _groups(request, estimate.draws), as_rows(estimate.draws)
     if estimate.trace:
         groups[TRACE_GROUP] = xr.Dataset(estimate.trace)
@@ -70,12 +73,12 @@ def run_of(request: EvidenceRequest, estimate: PosteriorIntegral) -> EvidenceRun
     return EvidenceRun(replace(found, idata=stored_form(found, groups)), values, chains)
 
 
-def warn_about(outcome: EvidenceRun, subject: str) -> None:
+def warn_about(run: EvidenceRun, subject: str) -> None:
     """Warn if the evidence is flagged, or if a bound cuts into its posterior."""
-    if not outcome.evidence.reliable:
-        reasons = " ".join(map(str, outcome.evidence.diagnostics))
+    if not run.evidence.reliable:
+        reasons = " ".join(map(str, run.evidence.diagnostics))
         warn(f"{subject} is not reliable. {reasons}", ReliabilityWarning)
-    if pressed := [f"the {b.side} bound of {b.variable!r}" for b in outcome.evidence.bounds if b.pressed]:
+    if pressed := [f"the {b.side} bound of {b.variable!r}" for b in run.evidence.bounds if b.pressed]:
         warn(
             f"{subject} depends on where the posterior is cut off: it presses on {' and '.join(pressed)}. "
             "Widen that bound, unless the cut is meant.",

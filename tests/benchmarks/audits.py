@@ -14,26 +14,24 @@ from unittest import mock
 import pandas as pd
 
 import pymc_razor as pmr
-from pymc_razor.estimators import integrate as checked
-from pymc_razor.model.posterior import compiled as view
-from pymc_razor.model.posterior import constants
-from pymc_razor.model.posterior import posterior as density
-from pymc_razor.numerics.integration import integrator as integrate
+from pymc_razor.estimators import checks
+from pymc_razor.model.posterior import building, compiled, constants
+from pymc_razor.numerics.integration import changes
 from pymc_razor.numerics.sampling import smc
-from pymc_razor.numerics.search import clues
+from pymc_razor.numerics.search import far_peaks
 from tests.benchmarks.speed import OWN
 
 AUDITS = {
     "density": [
-        (view.CompiledPosterior, "gap"),
-        (view.CompiledPosterior, "most_rewritten"),
-        (density, "signature"),
-        (checked, "judge_range"),
+        (compiled.CompiledPosterior, "gap"),
+        (compiled.CompiledPosterior, "most_rewritten"),
+        (building, "signature"),
+        (checks, "judge_range"),
     ],
-    "gradient": [(view, "gradient_holds")],
-    "priors": [(view, "is_moved"), (constants, "has_mass_one")],
-    "search": [(clues, "may_hide_peaks"), (clues, "data_peaks"), (integrate, "heavy_tails")],
-    "weights": [(smc, "_last_shape"), (integrate, "seen_tails")],
+    "gradient": [(compiled, "gradient_holds")],
+    "priors": [(compiled, "is_moved"), (constants, "has_mass_one")],
+    "search": [(far_peaks, "may_hide_peaks"), (far_peaks, "data_peaks"), (changes, "heavy_tails")],
+    "weights": [(smc, "_last_shape"), (changes, "seen_tails")],
 }
 
 

@@ -20,7 +20,8 @@ from threadpoolctl import threadpool_limits
 
 import pymc_razor as pmr
 from pymc_razor.compat import arviz_groups
-from pymc_razor.model.data.draws import points_of
+from pymc_razor.estimators.integrate import as_rows
+from pymc_razor.model.data.draws import draws_of
 from pymc_razor.model.posterior.building import posterior_of
 from tests import cases
 from tests.benchmarks import peers
@@ -72,8 +73,9 @@ def attempts(build, seed, chosen):
         pmr.evidence(model, idata, **quiet)
         result, seconds = timed(pmr.evidence, model, idata, **quiet)
         found["from draws"] = result.log_evidence if result.reliable else np.nan, seconds
-        draws = points_of(model, posterior_of(model).own.coordinates, arviz_groups(idata), np.random.default_rng(0))
-        found["bridgesampling"] = peers.bridgesampling(model, seed, draws.reshape(-1, draws.shape[2]))
+        own = posterior_of(model).own.coordinates
+        draws = own.unconstrained(as_rows(draws_of(model, own, arviz_groups(idata))), np.random.default_rng(0))
+        found["bridgesampling"] = peers.bridgesampling(model, seed, draws)
     return found
 
 

@@ -5,7 +5,7 @@ import pytest
 
 import pymc_razor as pmr
 from pymc_razor.comparison import cross_check
-from pymc_razor.estimators.estimate import run
+from pymc_razor.estimators.run import run_request
 from tests import cases
 from tests.judging import QUIET
 
@@ -27,11 +27,11 @@ def test_a_series_that_fails_or_does_not_exist_does_not_agree(case):
 
 def test_a_wrong_estimate_that_passes_its_own_checks_is_caught(monkeypatch):
     def biased(job, label):
-        outcome = run(job, label)
+        outcome = run_request(job, label)
         value = outcome.evidence.log_evidence + (label == "bridge")
         return dataclasses.replace(outcome, evidence=dataclasses.replace(outcome.evidence, log_evidence=value))
 
-    monkeypatch.setattr(cross_check, "run", biased)
+    monkeypatch.setattr(cross_check, "run_request", biased)
     with pytest.warns(pmr.ReliabilityWarning, match="disagree"):
         table = pmr.cross_check(cases.normal_mean()[0], **QUIET)
     assert not table["agrees"].any()

@@ -13,28 +13,28 @@ from scipy import special, stats
 import pymc_razor as pmr
 from pymc_razor.compat import PullbackOp
 from pymc_razor.compiler.rules import elementwise
-from pymc_razor.model.posterior import compiled as view
-from pymc_razor.model.posterior import constants
+from pymc_razor.model.posterior import compiled, constants
 from pymc_razor.model.posterior.building import posterior_of
 from pymc_razor.model.reading import model_graph
 from pymc_razor.numerics.core.proposals import SearchDensity
 from pymc_razor.numerics.core.target import Budget, Target
-from pymc_razor.numerics.integration import integrator as integrate
+from pymc_razor.numerics.integration import changes
 from pymc_razor.numerics.sampling import smc
 from pymc_razor.numerics.sampling.moves import Path
 from tests.awkward import CASES, Y, gaussian
-from tests.judging import QUIET, assert_right, flags, log_integral
+from tests.judging import QUIET, assert_right, flags, log_integral, run_smc
 
 pytestmark = pytest.mark.slow
 
 
-def test_a_wrong_rule_in_the_compiler(monkeypatch):
+def test_a_wrong_rule_in_the_compiler(monkeypatch, caplog):
+    caplog.set_level("INFO", "pymc_razor")
     monkeypatch.setitem(elementwise._SCALAR, "Sinh", lambda x: 1.01 * np.sinh(x))
     with pm.Model() as model:
         pm.Normal("y", pt.sinh(pm.Normal("b")), 0.1, observed=3.0)
     exact = log_integral(lambda b: stats.norm.logpdf(b) + stats.norm.logpdf(3, np.sinh(b), 0.1), (1, 3))
     assert_right(pmr.evidence(model, **QUIET), exact)
-    assert posterior_of(model).sampling.is_literal
+    assert "PyTensor's own is used" in caplog.text
 
 
 def test_a_rewrite_that_is_wrong_only_where_it_hides_the_posterior(monkeypatch):
@@ -44,7 +44,7 @@ def test_a_rewrite_that_is_wrong_only_where_it_hides_the_posterior(monkeypatch):
     def with_a_wall(graphs, examples):
         return [graphs[0], graphs[1] + pt.switch(next(iter(examples)) > 1, -30.0, 0.0)]
 
-    monkeypatch.setattr(view, "in_logarithms", with_a_wall)
+    monkeypatch.setattr(compiled, "in_logarithms", with_a_wall)
     assert_right(pmr.evidence(model, **QUIET), stats.norm.logpdf(1, 0, 2**0.5))
 
 
@@ -126,7 +126,7 @@ def test_counts_that_are_read_as_continuous(monkeypatch):
 
 
 def test_a_constrained_prior_whose_integral_misses_a_spike(monkeypatch):
-    monkeypatch.setattr(view, "spikes", lambda *_: None)
+    monkeypatch.setattr(compiled, "spikes", lambda *_: None)
     density = posterior_of(CASES["constrained_spike_and_slab"]()[0])
     assert density.mass.error <= 0.05
     assert density.mass.log_value == pytest.approx(np.log(0.75), abs=4 * density.mass.error)
@@ -136,12 +136,12 @@ def test_a_search_that_misses_the_peak_of_the_data(monkeypatch):
     """The audit is switched off to show that it is what finds the peak."""
     model, exact = CASES["data_overrule_a_narrow_hyperprior"]()
     assert_right(pmr.evidence(model, **QUIET), exact)
-    monkeypatch.setattr("pymc_razor.numerics.search.clues.data_peaks", lambda target, *_: np.empty((0, target.dim)))
+    monkeypatch.setattr("pymc_razor.numerics.search.far_peaks.data_peaks", lambda target, *_: np.empty((0, target.dim)))
     assert pmr.evidence(model, **QUIET).log_evidence < exact - 1
 
 
 def test_a_wall_that_rounding_made(monkeypatch):
-    monkeypatch.setattr(view, "in_logarithms", lambda graphs, examples: graphs)
+    monkeypatch.setattr(compiled, "in_logarithms", lambda graphs, examples: graphs)
     with pytest.warns(pmr.ReliabilityWarning):
         assert "float_range" in flags(pmr.evidence(CASES["probit_by_erf"]()[0], **QUIET))
 
@@ -153,12 +153,12 @@ def test_weights_with_a_heavy_tail():
     )
     budget, rng = Budget(), np.random.default_rng(0)
     with np.errstate(all="ignore"):
-        result = smc.smc(smc.pilot(Path(start, target), budget, rng, share=1e-9), 0.3, budget, rng)
+        result = run_smc(Path(start, target), smc.pilot(Path(start, target), budget, rng, share=1e-9), 0.3, rng)
     assert "pareto_k" in flags(result)
 
 
 def test_heavy_tails_that_the_scan_misses(monkeypatch):
-    monkeypatch.setattr(integrate, "heavy_tails", lambda *_: None)
+    monkeypatch.setattr(changes, "heavy_tails", lambda *_: None)
     with pm.Model() as model:
         pm.StudentT("b", nu=0.3)
     assert_right(pmr.evidence(model, method="smc", **QUIET), 0.0)

@@ -11,9 +11,11 @@ from scipy import stats
 
 import pymc_razor as pmr
 from pymc_razor.compat import arviz_data
-from pymc_razor.model.posterior.building import posterior_of
+from pymc_razor.model.posterior import building
+from pymc_razor.model.posterior.posterior import PriorMass
 from pymc_razor.numerics.core.target import Integral
-from pymc_razor.numerics.integration.integrator import Integrator
+from pymc_razor.numerics.integration import sampled
+from pymc_razor.numerics.integration.given_draws import OneStep
 from tests import cases
 from tests.judging import METHODS, QUIET, assert_right, flags
 
@@ -113,7 +115,8 @@ def test_divergences(model):
 def test_a_few_divergences_are_forgiven_only_if_our_own_chains_confirm_the_estimate(model):
     draws = idata(MEAN + SD * noise(), diverging=noise(size=()) > 2)
     assert pmr.evidence(model, draws, **QUIET).reliable
-    with mock.patch.object(Integrator, "bridge", return_value=Integral(0.0, 0.01, "bridge")):
+    wrong = Integral(0.0, 0.01, "bridge", draws=MEAN + SD * noise())
+    with mock.patch.object(sampled, "step_bridge", return_value=(OneStep(is_finished=True), wrong)):
         assert flags(flagged(model, draws)) == {"divergences"}
 
 
@@ -174,7 +177,7 @@ def test_float_range():
     assert "float_range" in flags(flagged(model))
 
 
-def test_normaliser():
+def test_normaliser(monkeypatch):
     model, _ = cases.jeffreys_normal()
-    posterior_of(model).error = np.inf
+    monkeypatch.setattr(building, "_mass", lambda *_: PriorMass(0.0, np.inf))
     assert flags(flagged(model)) == {"normaliser"}

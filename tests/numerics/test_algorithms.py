@@ -15,7 +15,7 @@ from pymc_razor.numerics.sampling import smc
 from pymc_razor.numerics.sampling.moves import Kernel, Path
 from pymc_razor.numerics.search.factors import groups
 from pymc_razor.numerics.search.modes import find_modes, newton_refine
-from tests.judging import flags
+from tests.judging import flags, run_smc
 
 
 @pytest.fixture(autouse=True)
@@ -93,34 +93,35 @@ def test_power_tails(power, exact):
     )
 
 
+PATH = Path(SearchDensity(np.zeros(2), np.full(2, 30.0)), normal(5.0, 1.0))
+
+
 @pytest.fixture
 def plan():
-    return smc.pilot(
-        Path(SearchDensity(np.zeros(2), np.full(2, 30.0)), normal(5.0, 1.0)), Budget(), np.random.default_rng(0)
-    )
+    return smc.pilot(PATH, Budget(), np.random.default_rng(0))
 
 
 @pytest.mark.slow
 def test_frozen_runs_are_unbiased_even_when_tiny(plan):
     rng = np.random.default_rng(1)
-    estimates = np.exp([smc._run(plan, 4, rng, draws=False)[0][-1] for _ in range(300)])
+    estimates = np.exp([smc._run(PATH, plan, 4, rng, draws=False)[0][-1] for _ in range(300)])
     assert abs(estimates.mean() - 1) < 4 * stats.sem(estimates)
 
 
 def test_run_spread_is_flagged(plan, monkeypatch):
     """Tempering in one leap leaves each run to its few lucky particles."""
     monkeypatch.setattr(smc, "LARGEST_POPULATION", 1)
-    leap = replace(plan, path=replace(plan.path, target=normal(5.0, 0.1)), stages=plan.stages[-1:])
-    assert flags(smc.smc(leap, 0.05, Budget(), np.random.default_rng(1))) == {"run_spread"}
+    leap = replace(PATH, target=normal(5.0, 0.1)), replace(plan, stages=plan.stages[-1:])
+    assert flags(run_smc(*leap, 0.05, np.random.default_rng(1))) == {"run_spread"}
 
 
 def test_slow_mixing_is_flagged(plan):
     slow = replace(plan, stages=(*plan.stages[:-1], replace(plan.stages[-1], autocorrelation_time=500.0)))
-    assert flags(smc.smc(slow, 0.05, Budget(), np.random.default_rng(1))) == {"mixing"}
+    assert flags(run_smc(PATH, slow, 0.05, np.random.default_rng(1))) == {"mixing"}
 
 
 @pytest.mark.parametrize("width, expected", [(1.0, []), (1.3, ["drift"])])
 def test_particles_that_lag_behind_are_flagged(plan, width, expected):
     rng = np.random.default_rng(1)
     result = Integral(0.0, 0.02, "smc", draws=rng.normal(5, width, (smc.RUNS, smc.DRAWS_PER_RUN, 2)))
-    assert [diagnostic.name for diagnostic in smc.drift(plan, result, Budget(), rng)] == expected
+    assert [diagnostic.name for diagnostic in smc.drift(PATH, plan, result, Budget(), rng)] == expected

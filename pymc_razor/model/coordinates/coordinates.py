@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from graphlib import TopologicalSorter
 from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
 from pymc.distributions.transforms import Transform
+from pytensor.graph.traversal import ancestors
 
 from pymc_razor.array_types import Array, Tensor
 from pymc_razor.compat import is_kind
@@ -135,9 +137,13 @@ class Coordinates:
         self.periodic = [name for name in names if is_periodic(self.transforms[name])]
         self._natural: dict[Tensor, Tensor] = {}
         self.log_jacobians: dict[str, Tensor] = {}
-        for variable in model_graph.in_order:
-            if variable.name in self.inputs:
-                self._add(variable)
+        graphs = {variable.symbol: self._backward_graphs(variable) for variable in self.variables}
+        names_of = {variable.symbol: variable.name for variable in self.variables}
+        # A transform may read other variables, which are then expressed first.
+        reads = {symbol: [v for v in ancestors(pair) if v in graphs] for symbol, pair in graphs.items()}
+        for symbol in TopologicalSorter(reads).static_order():
+            value, self.log_jacobians[names_of[symbol]] = self.express(graphs[symbol])
+            self._natural[symbol] = value.astype(symbol.dtype)
 
     def _forward_graph(self, variable: Free) -> tuple[Tensor, Tensor]:
         value = pt.tensor(dtype="float64", shape=variable.initial.shape)
@@ -147,7 +153,8 @@ class Coordinates:
             graph = step.forward(graph, *variable.rv.owner.inputs)
         return value, self.model_graph.bind([graph], {value: variable.initial.astype(float)})[0]
 
-    def _add(self, variable: Free) -> None:
+    def _backward_graphs(self, variable: Free) -> list[Tensor]:
+        """A variable's natural value and its log Jacobian, from its own coordinates and the others' values."""
         value = u = self.inputs[variable.name]
         log_jacobian = pt.constant(np.float64(0))
         for step in reversed(steps_of(self.transforms[variable.name])):
@@ -155,9 +162,7 @@ class Coordinates:
             value = step.backward(value, *variable.rv.owner.inputs)
         if variable.name in self.periodic and self._window_centre is not None:
             log_jacobian += _window(u - self._window_centre[self.axes[variable.name]].reshape(u.type.shape)).sum()
-        value, log_jacobian = self.express(self.model_graph.bind([value, log_jacobian], self.examples))
-        self._natural[variable.symbol] = value.astype(variable.symbol.dtype)
-        self.log_jacobians[variable.name] = log_jacobian
+        return self.model_graph.bind([value, log_jacobian], self.examples)
 
     def express(self, graphs: Sequence[Tensor]) -> list[Tensor]:
         """Turn graphs of the variables' natural values into graphs of the coordinates."""
