@@ -15,9 +15,9 @@ def pinning(own: Coordinates, point: Mapping[str, Array]) -> dict[str, Any]:
     """Transforms under which each entry that is held has a coordinate to itself."""
     transforms = {}
     for name, values in point.items():
-        transforms[name] = own.transforms[name] if np.isnan(values).any() else []
-        variable, steps = own.model_graph.free[name], steps_of(transforms[name])
-        if steps:
+        variable, is_whole = own.model_graph.free[name], not np.isnan(values).any()
+        transforms[name] = steps = [] if is_whole else steps_of(variable.transform)
+        if steps or (variable.is_discrete and not is_whole):
             u = own.inputs[name]
             graphs = own.model_graph.bind([step.backward(u, *variable.rv.owner.inputs) for step in steps], own.examples)
             is_plain = not variable.is_discrete and all(is_elementwise(step, variable.rv) for step in steps)
