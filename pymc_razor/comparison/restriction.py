@@ -34,7 +34,9 @@ def _as_condition(request: EvidenceRequest, restriction: Any) -> Tensor:
         )
     (condition,) = request.posterior.model_graph.bind([pt.all(pt.stack([pt.all(part) for part in parts]))])
     symbols = {request.posterior.model_graph.free[name].symbol for name in request.posterior.names}
-    foreign = [v for v in ancestors([condition]) if v.owner and is_kind(v.owner.op, "RandomVariable", "SymbolicRandomVariable")]
+    foreign = [
+        v for v in ancestors([condition]) if v.owner and is_kind(v.owner.op, "RandomVariable", "SymbolicRandomVariable")
+    ]
     if (
         foreign
         or not depends(condition, symbols)

@@ -19,10 +19,10 @@ from pymc_razor.model.posterior.renormalising import prior_mass
 from pymc_razor.model.posterior.sharing import shared_prior
 from pymc_razor.model.reading.constraints import constraints_of
 from pymc_razor.model.reading.model_graph import ModelGraph
-from pymc_razor.model.reading.refusals import refuse_unreadable
 from pymc_razor.model.reading.pymc_terms import signature, written_terms
-from pymc_razor.model.swapping.staleness import refuse_infinite, refuse_stale
+from pymc_razor.model.reading.refusals import refuse_unreadable
 from pymc_razor.model.swapping.jeffreys_rv import record_of
+from pymc_razor.model.swapping.staleness import refuse_infinite, refuse_stale
 from pymc_razor.numerics.integration.normalise import PRECISION
 
 # Covariances are dense, so time grows as the cube of this.

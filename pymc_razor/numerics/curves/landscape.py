@@ -12,10 +12,9 @@ from pymc_razor.numerics.core.proposals import SearchDensity, Student
 from pymc_razor.numerics.core.target import Budget, Target
 from pymc_razor.numerics.core.widths import corner
 from pymc_razor.numerics.curves.family import SampleSizeFamily, weighted_sum
-from pymc_razor.numerics.search.clues import Clues
-from pymc_razor.numerics.search.clues import SearchTask
-from pymc_razor.numerics.search.strategies import search as search_with
+from pymc_razor.numerics.search.clues import Clues, SearchTask
 from pymc_razor.numerics.search.modes import Mode, Search, batched_bfgs, find_modes, newton_refine
+from pymc_razor.numerics.search.strategies import search as search_with
 
 # Global searches are at most this ratio of sample sizes apart, once there is more than one peak.
 SEARCH_RATIO = 30.0
