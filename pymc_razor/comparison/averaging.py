@@ -62,7 +62,7 @@ def _predictions(
     posterior = request.convention.as_sampled(posterior.isel(chain=slice(chains), draw=slice(None, None, step)))
     options = {"model": request.model, "var_names": list(sizes), "random_seed": rng}
     if request.posterior.names:
-        found = pm.sample_posterior_predictive(posterior[request.posterior.names], progressbar=False, **options)
+        found = pm.sample_posterior_predictive(posterior[list(request.posterior.names)], progressbar=False, **options)
         return (arviz_groups(found) or {})["posterior_predictive"]
     found = pm.sample_prior_predictive(posterior.sizes["chain"] * posterior.sizes["draw"], **options)
     return (arviz_groups(found) or {})["prior_predictive"]

@@ -58,7 +58,9 @@ def other_rounding(direction: int, seed: int) -> Rounding:
         if not is_inexact or getattr(value, "dtype", np.dtype(bool)).kind != "f":
             return value
         limits = np.finfo(value.dtype)
-        moved = np.array(value * (1 + 3 * limits.eps * (direction or rng.standard_normal(value.shape))), value.dtype)
+        # Below the smallest normal number the last digit is no longer in proportion to the value.
+        share = limits.eps * np.maximum(1, limits.tiny / np.maximum(np.abs(value), limits.smallest_subnormal))
+        moved = np.array(value * (1 + 3 * share * (direction or rng.standard_normal(value.shape))), value.dtype)
         if is_kind(node.op, "Elemwise") and not is_kind(scalar, "Add", "Sub", "Log", "Log1p"):
             ordinary = np.all(np.broadcast_arrays(*(np.isfinite(x) & (x != 0) for x in inputs)), axis=0)
             moved = np.where(ordinary, np.where(moved == 0, limits.tiny, moved).clip(limits.min, limits.max), moved)

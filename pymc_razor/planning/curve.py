@@ -63,7 +63,7 @@ def _rungs(sizes: Array) -> Array:
 
 
 class Curve:
-    """One system's razor, for sample sizes within the range of the ascending `sizes`.
+    """One problem's razor, for sample sizes within the range of the ascending `sizes`.
 
     Errors beyond `precision` are flagged. Sampling goes on to the smaller error `aim`, if that is given.
     """
@@ -86,8 +86,10 @@ class Curve:
 
     @cached_property
     def landscape(self) -> Landscape:
-        view = self.problem.view
-        return Landscape(self.problem.family, view.search_density, self._hints, view.clues.draws, self._sizes, self.rng)
+        compiled = self.problem.compiled
+        return Landscape(
+            self.problem.family, compiled.search_density, self._hints, compiled.clues.draws, self._sizes, self.rng
+        )
 
     @cached_property
     def _branches(self) -> list[tuple[Landscape | None, Array, float]]:
@@ -99,10 +101,10 @@ class Curve:
         if not axes.size:
             return [(None, point, log_weight) for _, point, log_weight in branches]
         search_density, hints = (
-            SearchDensity(problem.view.search_density.centre[axes], problem.view.search_density.scale[axes]),
+            SearchDensity(problem.compiled.search_density.centre[axes], problem.compiled.search_density.scale[axes]),
             self._hints[:, axes],
         )
-        draws = problem.view.clues.restricted(axes, problem.coordinates.initial).draws
+        draws = problem.compiled.clues.restricted(axes, problem.coordinates.initial).draws
         if stretch := self._stretch:
             branches = [(family.stretched(stretch), point, log_weight) for family, point, log_weight in branches]
             search_density, hints, draws = (
@@ -118,7 +120,7 @@ class Curve:
     @cached_property
     def _stretch(self) -> Stretch | None:
         """For the cubature, of the smooth coordinates. A spike in one of them is a thin sheet across the others."""
-        spikes = self.problem.view.clues.spikes if self._smooth.size else None
+        spikes = self.problem.compiled.clues.spikes if self._smooth.size else None
         return spikes and spikes.restricted(self._smooth)
 
     def _about_peaks(self) -> tuple[Array, Array]:

@@ -1,4 +1,4 @@
-"""A model and a truth as a system with energy D(truth || theta) at temperature 1 / N."""
+"""A model and a truth as one integrand for every sample size N: the prior times exp(-N D(truth || theta))."""
 
 import itertools
 from dataclasses import replace
@@ -57,14 +57,14 @@ class _AtOneSize(CompiledPosterior):
     """A problem's integrand at one sample size, for the checks of a rule that integrated it. It compiles nothing."""
 
     def __init__(self, problem: "RazorProblem", n: float) -> None:
-        whole = problem.view
+        whole = problem.compiled
         super().__init__(whole.coordinates, whole.terms[0], [problem.energy(n)])
         self.prior, self.search_density = whole.prior, whole.search_density
         self.joint = _Joint([whole.prior, *problem.fit_densities(whole)], problem.family.at(n))
 
 
 class RazorProblem:
-    """The razor's integrand for every sample size up to `largest`. Points are in the coordinates of `view`.
+    """The razor's integrand for every sample size up to `largest`. Points are in the model's own coordinates.
 
     Attributes
     ----------
@@ -76,22 +76,22 @@ class RazorProblem:
 
     def __init__(self, model: pm.Model, truth: Any, largest: float, count: float | None = None) -> None:
         self.posterior = posterior = posterior_of(model)
-        model_graph, self.view = posterior.model_graph, posterior.own
-        self.coordinates, self.dim = self.view.coordinates, self.view.coordinates.dim
+        model_graph, self.compiled = posterior.model_graph, posterior.own
+        self.coordinates, self.dim = self.compiled.coordinates, self.compiled.coordinates.dim
         self.count = count or design_size(model_graph, posterior.record)
         stages, lengths = as_stages(truth, [seen.name for seen in model_graph.observed])
         self.lengths = lengths[loads_of(lengths, largest) > 0]
         self._x = self.coordinates.initial[None]
         if self.dim:
-            self._x = np.vstack([self._x, self.view.search_density.sample(CANDIDATES, np.random.default_rng(0))])
+            self._x = np.vstack([self._x, self.compiled.search_density.sample(CANDIDATES, np.random.default_rng(0))])
         refuse_data_in_prior(posterior)
         refuse_soft_potentials(posterior, self._x)
         self._cuts = [
             model_graph.terms[name] for name in model_graph.potentials if name not in posterior.prior_potentials
         ]
         if self._cuts:
-            self.view = CompiledPosterior(self.coordinates, [*posterior.prior_terms.values(), *self._cuts], [])
-        is_allowed = np.isfinite(self.view.prior.value(self._x))
+            self.compiled = CompiledPosterior(self.coordinates, [*posterior.prior_terms.values(), *self._cuts], [])
+        is_allowed = np.isfinite(self.compiled.prior.value(self._x))
         self._x = self._x[is_allowed] if is_allowed.any() else self._x
         self.divergences = [
             Divergence(model_graph, posterior.names, stage, self.count, self.raveled(self._x), TOLERANCE / largest)
@@ -101,23 +101,25 @@ class RazorProblem:
 
     def _build(self) -> None:
         self._graphs = [-divergence.graph() for divergence in self.divergences]
-        self._compiled: dict[CompiledPosterior, list[CompiledDensity]] = {}
-        self.family = SampleSizeFamily(_target(self.view.prior, self._x[:16]), self.fits(self.view), self.lengths)
+        self._fits: dict[CompiledPosterior, list[CompiledDensity]] = {}
+        self.family = SampleSizeFamily(
+            _target(self.compiled.prior, self._x[:16]), self.fits(self.compiled), self.lengths
+        )
 
-    def fit_densities(self, view: CompiledPosterior) -> list[CompiledDensity]:
-        if view not in self._compiled:
-            graphs = view.coordinates.express(self._graphs)
-            self._compiled[view] = [
-                CompiledDensity(view.coordinates, graph, batched=not self.posterior.is_literal) for graph in graphs
+    def fit_densities(self, compiled: CompiledPosterior) -> list[CompiledDensity]:
+        if compiled not in self._fits:
+            graphs = compiled.coordinates.express(self._graphs)
+            self._fits[compiled] = [
+                CompiledDensity(compiled.coordinates, graph, batched=not self.posterior.is_literal) for graph in graphs
             ]
-        return self._compiled[view]
+        return self._fits[compiled]
 
-    def fits(self, view: CompiledPosterior) -> list[Target]:
+    def fits(self, compiled: CompiledPosterior) -> list[Target]:
         """Minus the divergence for each observation, in each stage."""
         x = self._x[:16]
-        if view is not self.view:
-            x = view.coordinates.unconstrained(self.coordinates.natural(x), np.random.default_rng(0))
-        return [_target(compiled, x) for compiled in self.fit_densities(view)]
+        if compiled is not self.compiled:
+            x = compiled.coordinates.unconstrained(self.coordinates.natural(x), np.random.default_rng(0))
+        return [_target(fit, x) for fit in self.fit_densities(compiled)]
 
     def raveled(self, x: Array) -> Array:
         """The natural values, as rows."""
@@ -126,7 +128,7 @@ class RazorProblem:
 
     @cached_property
     def _written_prior(self) -> Tensor:
-        return CompiledPosterior(self.coordinates, self.view.terms[0], []).written
+        return CompiledPosterior(self.coordinates, self.compiled.terms[0], []).written
 
     def energy(self, n: float) -> Tensor:
         """Minus N D, which stands in for the log likelihood."""
@@ -166,7 +168,7 @@ class RazorProblem:
         """Leave the graphs to PyTensor's own compiler from now on. Returns whether that is a change."""
         if is_new := not self.posterior.is_literal:
             self.posterior = self.posterior.literal
-            self.view = CompiledPosterior(self.coordinates, *self.view.terms, is_literal=True)
+            self.compiled = CompiledPosterior(self.coordinates, *self.compiled.terms, is_literal=True)
             self._build()
         return is_new
 

@@ -26,7 +26,7 @@ class _RazorExpansion(Expansion):
 
     def __init__(self, curve: Curve) -> None:
         super().__init__(curve.problem.posterior, Budget(), curve.rng)
-        self.curve, self.compiled, self.n = curve, curve.problem.view, 1.0
+        self.curve, self.compiled, self.n = curve, curve.problem.compiled, 1.0
         self._plain: tuple[float, Saddle] | None = None
         self._fits = {self.compiled: list(curve.problem.family.fits)}
 

@@ -162,3 +162,11 @@ def test_heavy_tails_that_the_scan_misses(monkeypatch):
     with pm.Model() as model:
         pm.StudentT("b", nu=0.3)
     assert_right(pmr.evidence(model, method="smc", **QUIET), 0.0)
+
+
+def test_digits_lost_below_the_smallest_normal_number_are_not_taken_for_a_wrong_density():
+    """Where the rate times the censoring time is about 730, PyMC's own survival function has few digits left."""
+    with pm.Model() as model:
+        pm.Censored("t", pm.Exponential.dist(pm.Gamma("rate", 2, 1)), None, 100.0, observed=[50.0, 100.0])
+    with np.errstate(all="ignore"):
+        assert posterior_of(model).sampling.gap(np.log([[0.01], [7.35], [7.42]])) == 0
