@@ -1,8 +1,10 @@
 """Imports run one way, and the package's promises about its surface hold."""
 
 import ast
+import dataclasses
 import doctest
 import functools
+import inspect
 import re
 import subprocess
 import sys
@@ -75,6 +77,37 @@ def test_the_tests_mirror_the_package():
     packages = {path.parent.relative_to(PACKAGE) for path in PACKAGE.rglob("__init__.py")}
     assert tested - packages == {Path("generators")}
     assert {path.parts[:1] for path in packages} <= {path.parts[:1] for path in tested}
+
+
+def sections_of(thing):
+    _, *parts = re.split(r"^(\w[\w ]*)\n-{3,}\n", inspect.getdoc(thing) or "", flags=re.MULTILINE)
+    return dict(zip(parts[::2], parts[1::2], strict=True))
+
+
+def typed_names(section):
+    lines = re.findall(r"^(\S.*?) : \S", section, re.MULTILINE)
+    return {name.lstrip("*") for line in lines for name in line.split(", ")}
+
+
+def assert_documents_its_signature(function):
+    sections, signature = sections_of(function), inspect.signature(function)
+    assert typed_names(sections.get("Parameters", "")) == set(signature.parameters) - {"self"}, function
+    assert ("Returns" in sections) == (signature.return_annotation is not None), function
+
+
+@pytest.mark.parametrize("name", pmr.__all__)
+def test_docstrings_give_types_returns_and_an_example(name):
+    export = getattr(pmr, name)
+    sections = sections_of(export)
+    assert ">>>" in sections.get("Examples", "")
+    if inspect.isfunction(export):
+        assert_documents_its_signature(export)
+    elif dataclasses.is_dataclass(export):
+        assert typed_names(sections["Attributes"]) == {field.name for field in dataclasses.fields(export)}
+    elif not issubclass(export, Exception):
+        # A PyMC distribution takes its parameters through `dist`.
+        parameters = inspect.signature(getattr(export, "dist", export)).parameters
+        assert typed_names(sections["Parameters"]) >= set(parameters) - {"kwargs"}
 
 
 @pytest.mark.parametrize("name", pmr.__all__)
