@@ -28,31 +28,31 @@ def evidence(
 
     Parameters
     ----------
-    model
+    model : pymc.Model or bambi.Model, optional
         A PyMC or Bambi model with proper priors, or one from `jeffreys` with a finite volume. By
         default, the model in context.
-    idata
+    idata : xarray.DataTree or arviz.InferenceData, optional
         Posterior draws of this model, for ``"bridge"`` and ``"auto"``. The other methods do not
         read them.
-    method
+    method : {"auto", "smc", "bridge", "series"}, default "auto"
         ``"smc"`` is tempered sequential Monte Carlo, ``"bridge"`` is warp-III bridge sampling, and
         ``"series"`` is the asymptotic expansion. ``"auto"`` bridges from `idata` if there is one.
         Otherwise it searches for modes, bridges if there is one smooth peak, and else uses SMC.
-    precision
+    precision : float, default 0.05
         The standard error to reach. The series is flagged if its error is larger.
-    budget
+    budget : float, default 50_000_000
         The most evaluations of the density to spend. A run that reaches it is flagged.
-    starts
+    starts : sequence of dict, optional
         Points where you suspect a mode, as dicts from names to values on the natural scale.
-    prior_potentials
+    prior_potentials : sequence of str, optional
         The Potentials that are part of the prior, which is then renormalised. All others count as
         likelihood. In a model with observed variables the default is its constraints: the Potentials
         that are 0 or -inf and read no observed variable.
-    random_seed
+    random_seed : int or numpy.random.Generator, optional
         The same seed gives the same result.
-    progressbar
+    progressbar : bool, default True
         Whether to show progress once a run has taken a second.
-    cores
+    cores : int, default 1
         Threads that evaluate the density. They help with many rows of data, and never change the result.
 
     Returns
@@ -69,6 +69,17 @@ def evidence(
         If `idata` or a Jeffreys prior was made from other data.
     UnsupportedModelError
         If a part of the model rules out a right answer.
+
+    References
+    ----------
+    Dau, H.-D. and Chopin, N. (2022). Waste-free sequential Monte Carlo. *Journal of the Royal
+    Statistical Society B* 84, 114-148.
+
+    Meng, X.-L. and Schilling, S. (2002). Warp bridge sampling. *Journal of Computational and Graphical
+    Statistics* 11, 552-586.
+
+    Balasubramanian, V. (1997). Statistical inference, Occam's razor, and statistical mechanics on the
+    space of probability distributions. *Neural Computation* 9, 349-368.
 
     Examples
     --------

@@ -64,7 +64,7 @@ def test_custom_distributions_reach_a_worker_with_the_data_that_they_have_now():
             assert row.log_evidence == pytest.approx(stats.norm.logpdf(0.7, value, 2**0.5), abs=4 * row.error + 1e-4)
 
 
-def test_a_job_that_is_cancelled_loses_only_its_own_row(models):
+def test_a_task_that_is_cancelled_loses_only_its_own_row(models):
     class ShutDown(ThreadPoolExecutor):
         def submit(self, *args):
             future = Future()
