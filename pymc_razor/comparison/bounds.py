@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from pymc_razor.arguments import as_positive
-from pymc_razor.comparison.entries import Entry, prepare_entries
+from pymc_razor.comparison.entries import Entry, prepare_entries, run_entries
 from pymc_razor.comparison.ranking import refuse_all_refuted
 from pymc_razor.errors import RazorError, UnsupportedModelError, quoted
 from pymc_razor.estimators.integrate import integrate
 from pymc_razor.estimators.request import EvidenceRequest
-from pymc_razor.estimators.run import EvidenceRun, run_request, warn_about
+from pymc_razor.estimators.run import EvidenceRun
 from pymc_razor.model.posterior.posterior import Posterior
 from pymc_razor.model.posterior.rebounding import SIDES, moved, posterior_within, pressure, volume_within
 from pymc_razor.model.swapping.support import Support
@@ -135,10 +135,7 @@ def bounds_sensitivity(
         raise RazorError(
             f"None of {quoted(requests)} has a bound that these factors can move. Pass models from jeffreys."
         )
-    runs = {label: run_request(request, str(label)) for label, request in requests.items()}
-    rows = []
-    for label, run in runs.items():
-        warn_about(run, f"The evidence of {label!r}")
+    runs, rows = run_entries(requests), []
     refuse_all_refuted(runs, [run.evidence.log_evidence for run in runs.values()])
     for name, side, factor, new in cases:
         for label, run in runs.items():

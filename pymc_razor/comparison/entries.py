@@ -110,16 +110,16 @@ def run_entries(
     results = _estimate({name: e for name, e in entries.items() if isinstance(e, EvidenceRequest)}, executor)
     found = {name: EvidenceRun(e) if isinstance(e, Evidence) else results[name] for name, e in entries.items()}
     runs = {name: result for name, result in found.items() if isinstance(result, EvidenceRun)}
-    for name, error in found.items():
-        if isinstance(error, Exception):
-            if not (skip_failures and runs):
-                error.add_note(f"This stopped the model {name!r}.")
-                raise error
+    for name, result in found.items():
+        if isinstance(result, EvidenceRun):
+            warn_about(result, f"The evidence of {name!r}")
+        elif skip_failures and runs:
             warn(
-                f"The model {name!r} failed with {type(error).__name__}: {error} Its row is empty, and the "
+                f"The model {name!r} failed with {type(result).__name__}: {result} Its row is empty, and the "
                 "weights are shared among the others. Call evidence on it alone for the details.",
                 ReliabilityWarning,
             )
-    for name, result in runs.items():
-        warn_about(result, f"The evidence of {name!r}")
+        else:
+            result.add_note(f"This stopped the model {name!r}.")
+            raise result
     return runs

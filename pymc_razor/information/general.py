@@ -315,7 +315,8 @@ def _audit(likelihood: _RowLikelihood, rv: Tensor, data: Array) -> RowQuadrature
 
 def quadrature(probes: Probes, name: str, rv: Tensor, data: Array) -> RowQuadrature:
     """Build and audit the general rule for `rv`, whose values are `data`."""
-    is_custom = any(v.owner and not _is_library(v.owner.op) for v in ancestors([probes.alone(rv)]))
+    ops = [v.owner.op for v in ancestors([probes.alone(rv)]) if v.owner]
+    is_custom = any(not kind_names(op) or is_kind(op, "CustomDistRV", "CustomSymbolicDistRV") for op in ops)
     with np.errstate(all="ignore"):
         try:
             return _audit(_RowLikelihood(probes, name, rv, None, 1), rv, data)
@@ -332,10 +333,6 @@ def quadrature(probes: Probes, name: str, rv: Tensor, data: Array) -> RowQuadrat
                 f"The Fisher information of {name!r} is not known, because {reason}. Write the `logp` entry by entry, "
                 "pass earlier observations as plain data to condition on them, or use proper priors."
             ) from None
-
-
-def _is_library(op: object) -> bool:
-    return bool(kind_names(op)) and not is_kind(op, "CustomDistRV", "CustomSymbolicDistRV")
 
 
 def quadrature_over(probes: Probes, seen: Observed, latent: Free, *, shortcuts: bool) -> RowQuadrature:

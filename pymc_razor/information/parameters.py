@@ -19,9 +19,8 @@ def is_flat(model_graph: ModelGraph, variable: Free) -> bool:
     op = variable.rv.owner.op
     if is_kind(op, "FlatRV", "HalfFlatRV") or isinstance(op, JeffreysRV):
         return True
-    if not is_kind(op, "UniformRV", "BetaRV", "DirichletRV") or variable.name.endswith("_unobserved"):
-        return False
-    if model_graph.parents(variable.name):
+    can_be_flat = is_kind(op, "UniformRV", "BetaRV", "DirichletRV") and not variable.name.endswith("_unobserved")
+    if not can_be_flat or model_graph.parents(variable.name):
         return False
     parameters = evaluate(model_graph.bind(op.dist_params(variable.rv.owner)), model_graph.examples)
     return is_kind(op, "UniformRV") or all(np.all(values == 1) for values in parameters)
