@@ -13,6 +13,9 @@ from pytensor.tensor.random.type import RandomType
 from pymc_razor.array_types import Tensor
 from pymc_razor.compat import is_kind
 
+# The dtypes in which arithmetic on everyday numbers overflows.
+_SMALL = ("bool", "int8", "uint8", "int16", "uint16")
+
 
 def substitute(outputs: Sequence[Tensor], replacements: Mapping[Tensor, Tensor]) -> list[Tensor]:
     """Copies of the graphs in which variables are replaced. The replacements are left as they are."""
@@ -64,6 +67,13 @@ def stabilise(outputs: Sequence[Tensor]) -> list[Tensor]:
     """The graphs after PyTensor's simplifying and stabilising rewrites, on the same inputs."""
     inputs = [v for v in graph_inputs(outputs) if not isinstance(v, Constant)]
     clones = clone_get_equiv(inputs, outputs, copy_inputs=False, copy_orphans=False)
+    copies = [clones[output] for output in outputs]
+    for node in toposort(copies):
+        # The rewrites drop the 0 from 0 + (x > 1) + (x > 2), and what is left would add as booleans do.
+        if is_kind(node.op, "Elemwise") and is_kind(node.op.scalar_op, "Add", "Sub", "Mul"):
+            for i, variable in enumerate(node.inputs):
+                if variable.dtype in _SMALL and not isinstance(variable, Constant):
+                    node.inputs[i] = variable.astype(node.outputs[0].dtype)
     passes = ("canonicalize", "stabilize", "local_check_parameter_to_ninf_switch")
     skipped = (
         "local_view_op",  # Some views block gradients on purpose.
@@ -72,4 +82,4 @@ def stabilise(outputs: Sequence[Tensor]) -> list[Tensor]:
         "local_div_by_one",
         "local_greedy_distributor",  # It fails noisily on products with a step in them.
     )
-    return list(rewrite_graph([clones[output] for output in outputs], include=passes, exclude=skipped))
+    return list(rewrite_graph(copies, include=passes, exclude=skipped))

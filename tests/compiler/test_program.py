@@ -8,6 +8,7 @@ from pytensor.graph.replace import vectorize_graph
 
 from pymc_razor.compiler.program import Program
 from pymc_razor.compiler.rewrites.logarithms import in_logarithms
+from pymc_razor.compiler.surgery import stabilise
 from pymc_razor.execution.threads import threads
 
 x, m, k = pt.dvector("x"), pt.dmatrix("m"), pt.lscalar("k")
@@ -111,6 +112,12 @@ def test_a_term_that_underflows_at_one_point_is_not_taken_for_zero():
 def test_a_guard_against_zero_is_kept():
     (rewritten,) = in_logarithms([pt.log(pt.sigmoid(x) + 1e-20)], {x: np.ones(1)})
     assert Program({x: np.ones(1)}, [rewritten])(np.full((1, 1), -500.0))[0] == pytest.approx(np.log(1e-20))
+
+
+@pytest.mark.parametrize("zero", [0, 0.0])
+def test_rewriting_does_not_turn_a_count_of_conditions_into_one_condition(zero):
+    (rewritten,) = stabilise([zero + (x > 0) + (x > 1)])
+    np.testing.assert_array_equal(Program({x: np.ones(3)}, [rewritten])(np.array([[-1, 0.5, 2]]))[0], [[0, 1, 2]])
 
 
 def test_chunks_and_threads_change_nothing():

@@ -19,7 +19,7 @@ from pytensor.raise_op import Assert
 from scipy import sparse
 
 from pymc_razor.compat import kind_names
-from pymc_razor.compiler.interpreter import Interpreter
+from pymc_razor.compiler.interpreter import Interpreter, other_rounding
 from pymc_razor.compiler.program import Program, fold
 from pymc_razor.compiler.rewrites.logarithms import in_logarithms
 from pymc_razor.compiler.rewrites.widening import widen_dtypes
@@ -71,8 +71,23 @@ REDUCTIONS = [pt.sum, pt.sum, pt.prod, pt.max, pt.min, pt.all, pt.any, pt.mean, 
 ALONG = [pt.cumsum, pt.cumprod, pt.sort, pt.argsort, pt.special.softmax, pt.special.log_softmax, pt.diff, pt.flip]
 
 
+def disturbed(direction):
+    """An interpreter whose results differ in their last digits and in the signs of their zeros."""
+    perturb = other_rounding(direction, 0)
+
+    def rounding(node, inputs, value):
+        value = perturb(node, inputs, value)
+        is_float = getattr(value, "dtype", np.dtype(bool)).kind == "f"
+        return np.where(value == 0, np.copysign(value, direction), value).astype(value.dtype) if is_float else value
+
+    return Interpreter(rounding)
+
+
 class Builder:
-    """Grows a graph one Op at a time, and keeps each step that PyTensor can evaluate at every point."""
+    """Grows a graph one Op at a time, and keeps each step that has a definite value in PyTensor at every point.
+
+    A step at a jump has none: two correct programs may round to different sides, as in float32(x) // x.
+    """
 
     def __init__(self, seed):
         self.rng = rng = np.random.default_rng(seed)
@@ -81,7 +96,8 @@ class Builder:
         self.reals = list(self.points)
         self.index = pt.lscalar()
         self.points[self.index] = rng.integers(-3, 3, POINTS)
-        self.known = [{v: values[i] for v, values in self.points.items()} for i in range(POINTS)]
+        # The values at each point: first as they are, and then disturbed in either direction.
+        self.known = [{v: values[i] for v, values in self.points.items()} for i in list(range(POINTS)) * 3]
         self.pool = list(self.points)
 
     def choose(self, options):
@@ -169,8 +185,12 @@ class Builder:
     def grow(self):
         try:
             new = pt.as_tensor(self.step())
-            values = [Interpreter()([new], known)[0] for known in self.known]
-            is_tame = all(np.all(np.abs(value.astype(complex)) < 50) and value.size < 500 for value in values)
+            interpreters = np.repeat([Interpreter(), disturbed(1), disturbed(-1)], POINTS)
+            values = [interpreter([new], known)[0] for interpreter, known in zip(interpreters, self.known, strict=True)]
+            plain, *others = np.split(np.array(values, complex), 3)
+            is_tame = np.all(np.abs(plain) < 50) and values[0].size < 500 and np.allclose(others, plain, 1e-3, 1e-3)
+            # The Softmax of PyTensor 2 declares integers for integers, and returns floats.
+            is_tame &= values[0].dtype.kind != "f" or new.dtype.startswith("float")
         except Exception:  # PyTensor refuses many random combinations, in as many ways.
             return
         if is_tame and new.owner:

@@ -9,6 +9,7 @@ import scipy.linalg
 from scipy import sparse
 
 from pymc_razor.array_types import Array
+from pymc_razor.compat import kind_names
 from pymc_razor.compiler.instructions import Instruction, Slot, Unbatchable
 from pymc_razor.compiler.numpy_backend import Kernel, kernel
 from pymc_razor.compiler.passes.differentiation import Backward, derivative
@@ -25,11 +26,6 @@ def _product(a: Array, b: Array) -> Array:
     if len(b) == 1:
         return (a.reshape(len(a) * a.shape[1], a.shape[2]) @ b[0]).reshape(*a.shape[:2], b.shape[2])
     return _product(b.mT, a.mT).mT if len(a) == 1 else a @ b
-
-
-@translation("Dot", "Dot22")
-def _translate_dot(tape: Tracer, node: Any, inputs: Sequence[Slot]) -> Sequence[Slot]:
-    return tape.emit("Dot", (), inputs)
 
 
 @kernel("Dot")
@@ -82,11 +78,8 @@ def _translate_sparse_dot(tape: Tracer, node: Any, inputs: Sequence[Slot]) -> Se
     a, b = (slot.example for slot in inputs)
     if sparse.issparse(a) == sparse.issparse(b):
         raise Unbatchable
-    return (
-        tape.emit("SparseDot", (a, 1), inputs[1:])
-        if sparse.issparse(a)
-        else tape.emit("SparseDot", (b.T, -1), inputs[:1])
-    )
+    attributes, dense = ((a, 1), inputs[1]) if sparse.issparse(a) else ((b.T, -1), inputs[0])
+    return tape.emit("SparseDot", attributes, [dense])
 
 
 @kernel("SparseDot")
@@ -106,8 +99,9 @@ def _through_sparse_dot(backward: Backward, step: Instruction, i: int, adjoint: 
     return backward.tape.emit("SparseDot", (matrix.T, axis), [adjoint])[0]
 
 
-# The properties of these Ops that become the attributes of their instructions. PyTensor gives their derivatives.
+# The properties of these Ops that become the attributes of their instructions.
 _PROPERTIES = {
+    "Dot": (),
     "Cholesky": ("lower",),
     "SolveTriangular": ("lower", "unit_diagonal"),
     "CholeskySolve": ("lower",),
@@ -120,7 +114,8 @@ _PROPERTIES = {
 
 @translation(*_PROPERTIES)
 def _translate_by_properties(tape: Tracer, node: Any, inputs: Sequence[Slot]) -> Sequence[Slot]:
-    return tape.emit_node(node, inputs, *(getattr(node.op, name) for name in _PROPERTIES[type(node.op).__name__]))
+    names = next(_PROPERTIES[kind] for kind in kind_names(node.op) if kind in _PROPERTIES)
+    return tape.emit_node(node, inputs, *(getattr(node.op, name) for name in names))
 
 
 def _cholesky_by_columns(a: Array) -> Array:
