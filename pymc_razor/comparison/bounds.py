@@ -14,7 +14,7 @@ from pymc_razor.errors import RazorError, UnsupportedModelError, quoted
 from pymc_razor.estimators.integrate import integrate
 from pymc_razor.estimators.request import EvidenceRequest
 from pymc_razor.estimators.run import EvidenceRun
-from pymc_razor.model.posterior.posterior import Posterior
+from pymc_razor.model.posterior.posterior import Posterior, PriorMass
 from pymc_razor.model.posterior.rebounding import SIDES, moved, posterior_within, pressure, volume_within
 from pymc_razor.model.swapping.support import Support
 from pymc_razor.numerics.core.quiet import quietly
@@ -31,7 +31,7 @@ def _support(entry: Entry, name: str) -> Support | None:
     return record.supports.get(name) if record else None
 
 
-def _shifted(
+def _evidence_within(
     request: EvidenceRequest, run: EvidenceRun, name: str, side: str, new: Support
 ) -> tuple[float, float, bool]:
     """The log evidence on a new support, its error, and whether it is in doubt."""
@@ -54,8 +54,12 @@ def _shifted(
             )
     # The draws cannot show mass that lies beyond their own bounds, or that they hardly visit.
     options = replace(request.options, method="auto", starts={}, draws={}, progressbar=False)
-    again = integrate(posterior_within(request.posterior, {name: new}), options)
-    error = float(np.hypot(again.error, volume.error))
+    # The constant of Jeffreys' density cancels against `volume`, so a better measure of it must not be divided by.
+    mass = request.posterior.mass
+    again = integrate(
+        replace(posterior_within(request.posterior, {name: new}), mass=PriorMass(mass.log_value)), options
+    )
+    error = float(np.linalg.norm([again.error, volume.error, mass.error]))
     return again.log_value - volume.log_value, error, doubtful or bool(again.diagnostics)
 
 
@@ -142,7 +146,7 @@ def bounds_sensitivity(
             found = (run.evidence.log_evidence, run.evidence.error, not run.evidence.reliable)
             if factor != 1 and (support := new.get(label)):
                 with quietly():
-                    found = _shifted(requests[label], run, name, side, support)
+                    found = _evidence_within(requests[label], run, name, side, support)
             rows.append((name, side, factor, label, *found))
     table = pd.DataFrame(rows, columns=["variable", "side", "factor", "model", "log_evidence", "error", "warning"])
     best = table.groupby(["variable", "side", "factor"])["log_evidence"].transform("max")

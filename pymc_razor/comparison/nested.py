@@ -10,7 +10,6 @@ import numpy as np
 from pymc_razor.array_types import Array, ArvizData
 from pymc_razor.comparison.bayes_factor import describe_log_bf
 from pymc_razor.comparison.entries import refuse_unknown
-from pymc_razor.diagnostics import Diagnostic
 from pymc_razor.errors import RazorError, ReliabilityWarning
 from pymc_razor.estimators.integrate import PosteriorIntegral, integrate
 from pymc_razor.estimators.request import EvidenceRequest, prepare
@@ -51,11 +50,13 @@ def full_integral(full: EvidenceRun) -> PosteriorIntegral:
 def as_bayes_factor(
     log_bf: float, error: float, run: EvidenceRun, parts: Sequence[PosteriorIntegral], sides: tuple[str, str]
 ) -> BayesFactor:
-    own: tuple[Diagnostic, ...] = sum((part.diagnostics for part in parts), ())
+    """The result of a test. A check on the prior's constants, which every integral makes, is reported once."""
+    every = dict.fromkeys([*run.evidence.diagnostics, *(flag for part in parts for flag in part.diagnostics)])
+    own = [flag for flag in every if flag not in run.evidence.diagnostics]
     if own:
         message = f"The Bayes factor for {sides[0]} is not reliable. {' '.join(map(str, own))}"
         warnings.warn(message, ReliabilityWarning, stacklevel=3)
     reliable = run.evidence.reliable and not own
     error = 0.0 if reliable and np.isinf(log_bf) else error
     words = describe_log_bf(log_bf, error, reliable, sides)
-    return BayesFactor(float(log_bf), float(error), reliable, run.evidence.diagnostics + own, words)
+    return BayesFactor(float(log_bf), float(error), reliable, tuple(every), words)

@@ -49,7 +49,7 @@ def _as_condition(request: EvidenceRequest, restriction: Any) -> Tensor:
     return condition
 
 
-def _counted(chosen: Array, run: EvidenceRun) -> PosteriorIntegral:
+def _log_share(chosen: Array, run: EvidenceRun) -> PosteriorIntegral:
     """The log share of some of the posterior's draws."""
     if not chosen.size:
         return PosteriorIntegral(np.nan, np.inf)
@@ -154,7 +154,7 @@ def restriction_bayes_factor(
     prior_effect, prior_error = _effect(before, side, against)
 
     side = bool(holds.sum() <= holds.size / 2)
-    after = _counted(holds == side, run)
+    after = _log_share(holds == side, run)
     # The logarithm of a small count has errors that are far from normal. That of one minus its share does not.
     is_normal = after.error < 0.2 or (against == "full" and not side)
     if not (is_normal and _effect(after, side, against)[1] <= request.options.precision):

@@ -7,6 +7,8 @@ import pytest
 from scipy import special, stats
 
 import pymc_razor as pmr
+from pymc_razor.model.posterior import building
+from pymc_razor.model.posterior.posterior import PriorMass
 from tests import cases
 from tests.judging import QUIET, log_integral
 
@@ -189,6 +191,17 @@ def test_a_posterior_that_presses_on_a_bound():
     with pytest.warns(pmr.BoundsWarning, match="presses on the upper bound of 'mu'"):
         result = pmr.evidence(sleep(True, half_width=1.5), **QUIET)
     assert result.log_evidence == pytest.approx(sleep_evidence(True, 2, mu=(-10, 1.5)), abs=4 * result.error)
+
+
+def test_wider_bounds_do_not_depend_on_the_constant_of_the_narrower_ones(monkeypatch):
+    """Here that constant is roughly known, and measuring it again moves it by far more than the precision."""
+    rough = PriorMass(0.0, 0.004, lambda precision: PriorMass(0.1, precision))
+    monkeypatch.setattr(building, "_mass", lambda *_: rough)
+    with pytest.warns(pmr.BoundsWarning, match="presses"):
+        table = pmr.bounds_sensitivity({"a": sleep(False, upper=2.0)}, factors=[10], precision=0.006, **QUIET)
+    (row,) = table[table["side"] == "upper"].itertuples()
+    assert row.log_evidence == pytest.approx(sleep_evidence(False, 1, upper=20.0), abs=4 * row.error)
+    assert row.error < 0.01
 
 
 @pytest.mark.slow

@@ -6,6 +6,8 @@ import pytest
 from scipy import special, stats
 
 import pymc_razor as pmr
+from pymc_razor.model.posterior import building
+from pymc_razor.model.posterior.posterior import PriorMass
 from tests import cases
 from tests.judging import QUIET
 
@@ -142,6 +144,16 @@ def test_a_flagged_evidence_flags_the_ratio():
         result = pmr.savage_dickey(groups(), point={"mu[low]": 0}, budget=200, **QUIET)
     assert not result.reliable
     assert "UNRELIABLE" in str(result)
+
+
+def test_a_doubt_about_the_prior_s_constant_is_reported_once(monkeypatch):
+    monkeypatch.setattr(building, "_mass", lambda *_: PriorMass(0.0, 0.5))
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("mu"), observed=1.0)
+    with pytest.warns(pmr.ReliabilityWarning):
+        result = pmr.savage_dickey(model, point={"mu": 0}, **QUIET)
+    assert [flag.name for flag in result.diagnostics] == ["normaliser"]
+    assert result.error == pytest.approx(0.5, abs=0.01)
 
 
 @pytest.mark.parametrize(
