@@ -103,6 +103,11 @@ def scipy_kind(value: object, *names: str) -> bool:
     return any(cls.__name__ in names and cls.__module__.partition(".")[0] == "scipy" for cls in type(value).__mro__)
 
 
+def histogram_edges(family: object) -> Sequence[float]:
+    """The edges of the bins if this is one of SciPy's histogram distributions, and otherwise none."""
+    return getattr(family, "_hbins", ())
+
+
 def default_transform(rv: Tensor) -> Any:
     """The transform that PyMC gives a free variable of this distribution, or None."""
     return _default_transform(rv.owner.op, rv)

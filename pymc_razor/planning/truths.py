@@ -12,7 +12,7 @@ from scipy import stats
 
 from pymc_razor.arguments import as_names, as_positive
 from pymc_razor.array_types import Array, Tensor
-from pymc_razor.compat import SCIPY_DISTRIBUTION, is_kind, scipy_kind
+from pymc_razor.compat import SCIPY_DISTRIBUTION, histogram_edges, is_kind, scipy_kind
 from pymc_razor.compiler.program import Program, evaluate
 from pymc_razor.compiler.rewrites.widening import widen_dtypes
 from pymc_razor.compiler.surgery import freeze_data, stabilise
@@ -75,6 +75,8 @@ def _from_scipy(dist: Any) -> ScalarTruth:
         # SciPy repeats this density along the whole line. One turn, as PyMC places it, holds its mass.
         lower, upper = np.full(median.shape, -np.pi), np.full(median.shape, np.pi)
     table = [x + lower - family.xk[0] for x in family.xk] if hasattr(family, "xk") else []
+    bins = histogram_edges(family)
+    breaks = [lower + (x - bins[0]) * ((upper - lower) / (bins[-1] - bins[0])) for x in bins[1:-1]]
 
     def law(shape: Shape) -> ScalarLaw:
         def density(part: Any) -> LogDensity:
@@ -84,7 +86,8 @@ def _from_scipy(dist: Any) -> ScalarTruth:
         parts = [] if table else getattr(dist, "components", [dist])
         guesses = _stack([median, *(part.median() for part in parts[1:])], shape)
         ends, humps = _stack([lower, upper], shape), [density(part) for part in parts]
-        return ScalarLaw(density(dist), ends[0], ends[1], is_discrete, _stack(table, shape), guesses, humps)
+        atoms, jumps = _stack(table, shape), list(_stack(breaks, shape))
+        return ScalarLaw(density(dist), ends[0], ends[1], is_discrete, atoms, guesses, humps, jumps)
 
     return ScalarTruth(median.shape, median.shape, law)
 

@@ -14,7 +14,7 @@ from pymc_razor.compat import is_kind
 from pymc_razor.errors import DataMismatchError, RazorError, UnsupportedModelError
 from pymc_razor.model.reading.model_graph import ModelGraph, Observed
 from pymc_razor.numerics.core.thinning import thin
-from pymc_razor.numerics.quadrature.laws import OutcomeQuadrature, OutcomeRule, ScalarQuadrature
+from pymc_razor.numerics.quadrature.laws import ROUNDING, OutcomeQuadrature, OutcomeRule, ScalarQuadrature
 from pymc_razor.numerics.quadrature.panels import LARGEST_INTEGER
 from pymc_razor.numerics.quadrature.vector_laws import MOST_OUTCOMES, NoRule, independent, product
 from pymc_razor.planning.likelihood import OutcomeLikelihood
@@ -23,6 +23,8 @@ from pymc_razor.planning.truths import ScalarTruth, Shape, Truth
 # Rows with their own truth or parameters, unless the truth has few outcomes.
 MOST_ROWS = 5000
 MOST_SUMMED = 1_000_000
+# The bins of a histogram times those rows. Each is a panel, and more would take gigabytes.
+MOST_BINS = 40_000
 PROBES = 16
 # No exponential family in use has more sufficient statistics.
 MOST_STATISTICS = 8
@@ -34,6 +36,8 @@ RARE = 1e-30
 RAREST = 1e-200
 # A rule that misses more of the truth than this may have missed a hump.
 MASS_TOLERANCE = 1e-6
+# Outcomes with less weight than this are in the truth's tails.
+BULK = 1e-4
 
 
 class _Split(Op):
@@ -112,6 +116,11 @@ class VariableDivergence:
             raise UnsupportedModelError(
                 f"{self.name!r} has {len(law.lower):,} rows with their own parameters or truth, and the limit is "
                 f"{MOST_SUMMED // 64 if law.is_discrete else MOST_ROWS:,}. Use a shorter design, which `n` repeats."
+            )
+        if len(law.breaks) * len(law.lower) > MOST_BINS:
+            raise UnsupportedModelError(
+                f"The truth of {self.name!r} has more than {MOST_BINS:,} bins over all the rows that have their own "
+                "parameters or truth. Use fewer bins, or a shorter design, which `n` repeats."
             )
         scalars = ScalarQuadrature(law)
         crude = scalars.crude
@@ -206,7 +215,7 @@ class VariableDivergence:
         found: list[Array] = []
         for some in np.array_split(points, np.arange(PROBES, len(points), PROBES)):
             values = self.likelihood.values(some, crude.nodes)
-            is_impossible &= bool((~np.isfinite(values) & (crude.weights > 1e-4)).any(axis=(1, 2)).all())
+            is_impossible &= bool((~np.isfinite(values) & (crude.weights > BULK)).any(axis=(1, 2)).all())
             found.extend(some[~self._diverges(crude, values)])
             if len(found) >= PROBES:
                 break
@@ -275,6 +284,17 @@ class VariableDivergence:
     def _origin(self) -> Array:
         return np.concatenate([np.zeros(0), *(v.initial.ravel() for v in self.likelihood.variables)])[None]
 
+    def _unseen(self, rule: OutcomeRule, values: Array) -> Array | float:
+        """For each point, what a narrow part of the truth could add that both rules miss, and only their mass shows.
+
+        That mass is taken to lie where the truth and the model differ most, within the truth's bulk.
+        """
+        missed = np.maximum(np.abs(self.check.weights.sum(axis=0) - 1) - ROUNDING, 0)
+        if not isinstance(self.quadrature, ScalarQuadrature) or not missed.any():
+            return 0.0
+        ratios = np.abs(self.quadrature.law.log_density(rule.nodes) - values)
+        return (1 + ratios.max(axis=1, initial=0, where=(rule.weights > BULK) & (ratios < np.inf))) @ missed
+
     def errors(self, points: Array) -> Array:
         """Of the divergence at each point. The better rule is taken to have at most half the other's error."""
         results = []
@@ -287,5 +307,5 @@ class VariableDivergence:
             results.append(rule.divergence(np.where(overflows, 0, values)))
         # A point whose natural values have rounded to the edge of the family says nothing.
         lost = self._beyond(rule, np.abs(rule.weights * np.where(np.isfinite(values), values, 0))).sum(axis=1)
-        errors = 2 * (np.abs(results[1] - results[0]) + lost)
+        errors = 2 * (np.abs(results[1] - results[0]) + lost + self._unseen(rule, values))
         return self.likelihood.copies * np.where(np.isfinite(results[0]), errors, 0)

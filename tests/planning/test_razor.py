@@ -334,13 +334,58 @@ def test_a_constraint_on_two_parameters():
     assert np.all(np.abs(result["log_razor"] - exact) <= result["error"]) and result["error"].max() < 0.02
 
 
-def test_a_histogram_as_the_truth():
-    rng, n = np.random.default_rng(3), np.array([10, 1e6])
-    truth = stats.rv_histogram((rng.integers(0, 9, 80), np.sort(rng.uniform(-3, 5, 81))), density=False)
+def histogram_razor(counts, edges, n):
+    """A normal model of the mean, and its ln R. The truth enters only by its entropy, its mean and its variance."""
+    shares, widths, middles = counts / np.sum(counts), np.diff(edges), (edges[1:] + edges[:-1]) / 2
+    mean = shares @ middles
+    variance = shares @ ((middles - mean) ** 2 + widths**2 / 12)
+    fit = -special.xlogy(shares, shares / widths).sum() - np.log(8 * np.pi) / 2 - variance / 8
     model = built(lambda: pm.Normal("y", pm.Normal("mu"), 2, observed=[0.0]))
-    fit = truth.entropy() - np.log(8 * np.pi) / 2 - truth.var() / 8
-    exact = n * fit - np.log1p(n / 4) / 2 - truth.mean() ** 2 / (2 + 8 / n)
-    assert_exact(pmr.razor(model, truth, n), exact)
+    return model, n * fit - np.log1p(n / 4) / 2 - mean**2 / (2 + 8 / n)
+
+
+def as_density(counts, edges):
+    """A histogram that does not say where its bins are."""
+    histogram = stats.rv_histogram((counts, edges), density=False)
+    members = {"_pdf": staticmethod(histogram.pdf), "_ppf": staticmethod(histogram.ppf)}
+    return type("Steps", (stats.rv_continuous,), members)(a=edges[0], b=edges[-1])
+
+
+HISTOGRAMS = {
+    "uneven": (np.random.default_rng(3).integers(0, 9, 80), np.sort(np.random.default_rng(4).uniform(-3, 5, 81))),
+    "a tall spike": (np.array([3, 1, 4, 40, 5, 2, 6]), np.array([-3, -1.7, -0.4, 0.7, 0.70001, 1.9, 3.3, 5])),
+    "a light spike": (np.array([3, 1, 5e-7, 4]), np.array([-3, 0, 3.33, 3.330001, 5])),
+    "many bins": np.histogram(np.random.default_rng(0).standard_t(3, 50_000), 3000),
+}
+
+
+@pytest.mark.parametrize("name", HISTOGRAMS)
+def test_a_histogram_as_the_truth(name):
+    (counts, edges), n = HISTOGRAMS[name], np.array([10, 1e6])
+    model, exact = histogram_razor(counts, edges / 2 + 1, n)
+    assert_exact(pmr.razor(model, stats.rv_histogram((counts, edges), density=False)(loc=1, scale=0.5), n), exact)
+
+
+@pytest.mark.parametrize("name", ["uneven", "a tall spike"])
+def test_a_truth_with_jumps_that_must_be_searched_for(name):
+    n = np.array([10, 1e5])
+    model, exact = histogram_razor(*HISTOGRAMS[name], n)
+    assert_exact(pmr.razor(model, as_density(*HISTOGRAMS[name]), n), exact)
+
+
+def test_mass_that_no_rule_finds_is_in_the_error_and_then_flagged():
+    n = np.array([1e3, 1e8])
+    model, exact = histogram_razor(*HISTOGRAMS["a light spike"], n)
+    with pytest.warns(pmr.ReliabilityWarning, match="expectation"):
+        result = pmr.razor(model, as_density(*HISTOGRAMS["a light spike"]), n)
+    assert result["reliable"].values.tolist() == [True, False]
+    assert np.all(np.abs(result["log_razor"] - exact) <= result["error"]) and result["error"][0] < 1e-3
+
+
+def test_too_many_bins_for_the_design_are_refused():
+    model = built(lambda: pm.Normal("y", pm.Normal("slope") * np.arange(100), observed=np.zeros(100)))
+    with pytest.raises(pmr.UnsupportedModelError, match="fewer bins"):
+        pmr.razor(model, stats.rv_histogram(HISTOGRAMS["many bins"], density=False), 100)
 
 
 def test_a_likelihood_of_spins_under_independent_ones():

@@ -75,6 +75,8 @@ class ScalarLaw:
     """Places that may be near the bulk."""
     humps: Sequence[LogDensity] = field(default_factory=list)
     """The densities of the parts that are not atoms, each with one peak."""
+    breaks: Sequence[Array] = field(default_factory=list)
+    """Places at which the density is known to jump. No scan would find two that are close together."""
 
 
 def _locate(hump: LogDensity, law: ScalarLaw) -> tuple[Array, Array]:
@@ -94,12 +96,14 @@ def _locate(hump: LogDensity, law: ScalarLaw) -> tuple[Array, Array]:
 
 
 def _jumps(law: ScalarLaw, axis: Continuum) -> Array:
-    """The places at which a density jumps, as a histogram's does. NaN in a row that has fewer.
+    """The places at which a scan shows a density to jump. NaN in a row that has fewer.
 
     Halving panels would take a round for each bit of each place, and miss one that lies close to an edge.
     """
     rows = len(law.lower)
-    y = axis.outcome(np.linspace(-8, 8, max(min(SCANNED, 8 * SCANNED // rows), 8))[:, None] + np.zeros(rows))
+    # Ever sparser out to 10^13 widths, because the width is that of the tallest part, which may be a narrow spike.
+    t = 4 * np.sinh(np.arcsinh(8) * np.linspace(-1, 1, max(min(SCANNED, 8 * SCANNED // rows), 8)))
+    y = axis.outcome(t[:, None] + np.zeros(rows))
     p = np.nan_to_num(np.exp(law.log_density(y)), posinf=0.0)
     rises = np.diff(p, axis=0)
     before, own, after = rises[:-4], rises[2:-2], rises[4:]
@@ -139,7 +143,8 @@ class ScalarQuadrature:
         for other in others:
             own = other.edges()
             edges.append(own if isinstance(other, Lattice) else axis.place(other.outcome(own[9:-9])))
-        edges += [axis.place(_jumps(law, axis))] if isinstance(axis, Continuum) else []
+        if isinstance(axis, Continuum):
+            edges.append(axis.place(np.array(law.breaks) if law.breaks else _jumps(law, axis)))
         edges += [axis.place(law.atoms + step) for step in ((0, 1) if law.is_discrete else (0,))]
         every = np.vstack(edges)
         return axis, np.sort(np.where(np.isfinite(every), every, edges[0][0]), axis=0)

@@ -22,6 +22,7 @@ _REACH = np.array([1.2, 2.2, 3.2, 5, 8, 13, 20, 32, 50, 80, 130, 220, 340])
 LARGEST_INTEGER = 2.0**52
 # A jump in a density takes one round for each bit of its place.
 MOST_ROUNDS = 50
+# Those that halving may add to the first ones, of which a histogram has one for each bin.
 MOST_PANELS = 400
 # Errors below this share that halving spreads over both halves, without shrinking them, are rounding.
 NOISE = 1e-8
@@ -131,10 +132,10 @@ def _measure(axis: Domain, sums: PanelSums, low: Array, high: Array, tolerance: 
 
 
 def _halve(axis: Domain, sums: PanelSums, panels: Panels, tolerance: Array) -> Panels:
-    noise = NOISE / tolerance[:, 0]
+    noise, most = NOISE / tolerance[:, 0], len(panels.low) + MOST_PANELS
     open_ = panels.errors > 1
     for _ in range(MOST_ROUNDS):
-        count = min(int(open_.sum(axis=0).max()), MOST_PANELS - len(panels.low))
+        count = min(int(open_.sum(axis=0).max()), most - len(panels.low))
         if count <= 0:
             break
         order = np.argsort(-panels.errors * open_, axis=0)
