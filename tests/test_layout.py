@@ -110,10 +110,20 @@ def test_docstrings_give_types_returns_and_an_example(name):
         assert typed_names(sections["Parameters"]) >= set(parameters) - {"kwargs"}
 
 
-@pytest.mark.parametrize("name", pmr.__all__)
+def examples():
+    """The docstring of each export, and of each public method or property that has an example, by name."""
+    found = {name: getattr(pmr, name).__doc__ for name in pmr.__all__}
+    for name in (name for name in pmr.__all__ if inspect.isclass(getattr(pmr, name))):
+        for member, value in inspect.getmembers(getattr(pmr, name)):
+            if not member.startswith("_") and ">>>" in (inspect.getdoc(value) or ""):
+                found[f"{name}.{member}"] = inspect.getdoc(value)
+    return found
+
+
+@pytest.mark.parametrize("name", examples())
 def test_docstring_examples(name):
     scope = {"np": np, "pm": pm, **{export: getattr(pmr, export) for export in pmr.__all__}}
-    example = doctest.DocTestParser().get_doctest(getattr(pmr, name).__doc__, scope, name, None, 0)
+    example = doctest.DocTestParser().get_doctest(examples()[name], scope, name, None, 0)
     assert doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(example).failed == 0
 
 

@@ -22,8 +22,8 @@ AGREEMENT = 4.0
 _known: weakref.WeakKeyDictionary[Posterior, tuple[float, float, bool]] = weakref.WeakKeyDictionary()
 
 
-def _by_grid(density: Posterior) -> tuple[float, float, bool] | None:
-    compiled, sizes, rng = density.own, np.ones(1), np.random.default_rng(0)
+def _by_grid(posterior: Posterior) -> tuple[float, float, bool] | None:
+    compiled, sizes, rng = posterior.own, np.ones(1), np.random.default_rng(0)
     nothing = Target(compiled.coordinates.dim, lambda x: np.zeros(len(x)), lambda x: (np.zeros(len(x)), 0 * x))
     family = SampleSizeFamily(compiled.prior.target(), [nothing], np.array([np.inf]))
     landscape = Landscape(
@@ -36,23 +36,23 @@ def _by_grid(density: Posterior) -> tuple[float, float, bool] | None:
         yield from by_cubature(landscape, sizes, TOLERANCE).values()
 
     for found in estimates():
-        agrees = abs(found.log_value - density.mass.log_value) < AGREEMENT * density.mass.error + TOLERANCE
-        if agrees and found.error < max(density.mass.error, TOLERANCE):
+        agrees = abs(found.log_value - posterior.mass.log_value) < AGREEMENT * posterior.mass.error + TOLERANCE
+        if agrees and found.error < max(posterior.mass.error, TOLERANCE):
             return found.log_value, found.error, True
     return None
 
 
-def prior_mass(density: Posterior) -> tuple[float, float, bool]:
+def prior_constant(posterior: Posterior) -> tuple[float, float, bool]:
     """The log of the prior's integral, its error, and whether that error is a bound."""
-    coordinates, record = density.own.coordinates, density.record
-    given = density.mass.log_value, density.mass.error, density.mass.error < TOLERANCE / 4
+    coordinates, record = posterior.own.coordinates, posterior.record
+    given = posterior.mass.log_value, posterior.mass.error, posterior.mass.error < TOLERANCE / 4
     # A grid mends a constant, and not an error that varies from place to place.
-    is_tabulated = any(isinstance(v.rv.owner.op, MatchedRV) for v in density.model_graph.free.values())
+    is_tabulated = any(isinstance(v.rv.owner.op, MatchedRV) for v in posterior.model_graph.free.values())
     is_one_number = (record is None or not record.varies_with) and not is_tabulated
-    is_exact = given[2] and not density.prior_potentials
+    is_exact = given[2] and not posterior.prior_potentials
     is_small = 0 < coordinates.dim <= MOST_DIMENSIONS and not coordinates.discrete_axes
-    if is_exact or not (is_one_number and is_small) or density.own.clues.spikes:
+    if is_exact or not (is_one_number and is_small) or posterior.own.clues.spikes:
         return given
-    if density not in _known:
-        _known[density] = _by_grid(density) or given
-    return _known[density]
+    if posterior not in _known:
+        _known[posterior] = _by_grid(posterior) or given
+    return _known[posterior]

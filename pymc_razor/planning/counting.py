@@ -18,7 +18,7 @@ from pymc_razor.numerics.core.target import Target
 from pymc_razor.numerics.exponential_family.measure import spectrum
 from pymc_razor.numerics.search.modes import batched_bfgs
 from pymc_razor.planning.likelihood import OutcomeLikelihood
-from pymc_razor.priors.maxent.sampling import draws_of
+from pymc_razor.priors.maxent.sampling import sample_graphs
 
 # Members of the family whose cells are looked at, and points in each cell.
 CELLS, POINTS = 12, 64
@@ -88,7 +88,7 @@ class Members:
             rows = int(np.prod(likelihood.rows))
             count = int(np.clip(OUTCOMES // rows, 4, 2**22 // likelihood.seen.data.size + 4))
             try:
-                (draws,) = draws_of([likelihood.seen.rv], count, self.rng)
+                (draws,) = sample_graphs([likelihood.seen.rv], count, self.rng)
             except NotImplementedError:
                 return None
             outcomes.append(draws[:, *map(slice, likelihood.rows)].reshape(count, rows, *likelihood.core))

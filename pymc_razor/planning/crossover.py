@@ -26,14 +26,14 @@ SURE = 3.5
 
 def _design_sizes(a: pm.Model, b: pm.Model) -> list[float]:
     """Both models' numbers of observations, in the same unit. A model without a Jeffreys prior takes the other's."""
-    densities = [posterior_of(a), posterior_of(b)]
-    counts = [design_size(density.model_graph, density.record) for density in densities]
+    posteriors = [posterior_of(a), posterior_of(b)]
+    counts = [design_size(posterior.model_graph, posterior.record) for posterior in posteriors]
     for own, other in ((0, 1), (1, 0)):
-        if densities[own].record is None and densities[other].record is not None:
-            counts[own] *= counts[other] / densities[other].model_graph.n_obs
+        if posteriors[own].record is None and posteriors[other].record is not None:
+            counts[own] *= counts[other] / posteriors[other].model_graph.n_obs
     first, second = (
-        sorted(seen.data.size / count for seen in density.model_graph.observed)
-        for density, count in zip(densities, counts, strict=True)
+        sorted(seen.data.size / count for seen in posterior.model_graph.observed)
+        for posterior, count in zip(posteriors, counts, strict=True)
     )
     if len(first) != len(second) or not np.allclose(first, second):
         raise DataMismatchError(

@@ -21,8 +21,8 @@ from pymc_razor.numerics.curves.family import log_integrand
 from pymc_razor.numerics.curves.landscape import Landscape
 from pymc_razor.numerics.curves.sweep import by_cubature, by_importance, reweighted
 from pymc_razor.numerics.integration.normalise import LARGEST_ERROR
-from pymc_razor.planning.constant import prior_mass
-from pymc_razor.planning.problem import RazorProblem, nowhere
+from pymc_razor.planning.constant import prior_constant
+from pymc_razor.planning.problem import AtOneSize, RazorProblem, nowhere
 from pymc_razor.priors.maxent.accuracy import numerical_errors
 
 # What the cubature aims at. The other errors must fit beside it within the 1e-3 that is promised.
@@ -72,7 +72,7 @@ class Curve:
         self, problem: RazorProblem, sizes: Array, precision: float, rng: np.random.Generator, aim: float | None = None
     ) -> None:
         self.problem, self.precision = problem, precision
-        self.log_mass, self._mass_error, self._is_mass_bounded = prior_mass(problem.posterior)
+        self.log_mass, self._mass_error, self._is_mass_bounded = prior_constant(problem.posterior)
         self._aim = aim or np.sqrt(precision**2 - min(self._mass_error, 0.8 * precision) ** 2)
         self._sizes, self._hints = sizes, problem.coordinates.initial[None]
         self._smooth = np.setdiff1d(np.arange(problem.dim), problem.coordinates.discrete_axes)
@@ -169,7 +169,7 @@ class Curve:
         prior, fits = problem.family.parts(x)
         return np.nan_to_num(fits[:, prior > -np.inf], nan=-np.inf, neginf=-np.inf)
 
-    def _missed(self, n: float, estimate: Estimate) -> bool:
+    def _misses_mass(self, n: float, estimate: Estimate) -> bool:
         """The audit of a rule about the known peaks: whether the prior's own draws show more mass than it found."""
         fits = self._from_prior
         if fits.shape[1] < 8 * CLIPPED:
@@ -186,18 +186,18 @@ class Curve:
         About as much as that is lost beyond it.
         """
 
-        def embedded(x: Array) -> Array:
+        def embed(x: Array) -> Array:
             full = np.tile(branch, (len(x), 1))
             full[:, self._smooth] = self._stretch.backward(x) if self._stretch else x
             return full
 
         frayed = 0.0
         if points.fringe:
-            x, shares = embedded(points.fringe[0]), points.fringe[1]
+            x, shares = embed(points.fringe[0]), points.fringe[1]
             steps = FRAYED * np.eye(self.problem.dim)[self._smooth, None] * np.maximum(np.abs(x), 1)
             values = self.problem.raveled(np.vstack([x, *(x + steps)])).reshape(1 + len(steps), len(x), -1)
             frayed = float(shares @ (values[1:] == values[0]).all(axis=2).any(axis=0))
-        return Points(embedded(points.draws), embedded(points.undefined)), frayed
+        return Points(embed(points.draws), embed(points.undefined)), frayed
 
     def _by_cubature(self, sizes: Array) -> dict[float, Estimate]:
         """Summed over the values of the discrete variables. Sizes at which it falls short are left out."""
@@ -214,7 +214,7 @@ class Curve:
             for n, part in found.items():
                 points, frayed = shared[part.points]
                 parts[n].append(Estimate(part.log_value + log_weight, part.error + frayed, points))
-        results = {n: _summed(some) for n, some in parts.items()}
+        results = {n: _sum_estimates(some) for n, some in parts.items()}
         return {n: result for n, result in results.items() if result and result.error <= self.precision}
 
     def _integrate(self, n: float, precision: float) -> tuple[Estimate, Value, Array]:
@@ -254,8 +254,10 @@ class Curve:
             and abs(check.log_value - quick[n].log_value) < 4 * np.hypot(check.error, quick[n].error)
             for n, (_, check, _) in full.items()
         ):
-            sound = {n: found for n, found in quick.items() if found.error <= precision and not self._missed(n, found)}
-            results = self._judged(sound, "importance")
+            sound = {
+                n: found for n, found in quick.items() if found.error <= precision and not self._misses_mass(n, found)
+            }
+            results = self._judge(sound, "importance")
         home = None
         for n in (n for n in map(float, sizes) if n not in results):
             if home is not None and n not in full and not full[home][1].diagnostics:
@@ -272,12 +274,16 @@ class Curve:
             results[n] = full[n][:2]
         return results
 
-    def _judged(self, found: dict[float, Estimate], method: str) -> dict[float, tuple[Estimate, Value]]:
-        flags = {}
-        for points, n in {estimate.points: n for n, estimate in found.items()}.items():
-            sample = Sample(self.problem.compiled_at(n), points.draws[None], list(points.undefined))
-            flags[points] = check_sample(sample) if self.problem.dim else ()
-        return {n: (one, Value(one.log_value, one.error, method, flags[one.points])) for n, one in found.items()}
+    def _judge(self, found: dict[float, Estimate], method: str) -> dict[float, tuple[Estimate, Value]]:
+        """Each estimate with its value, which has the flags of its points. Without parameters there are none."""
+        sizes = {estimate.points: n for n, estimate in found.items() if self.problem.dim}
+        flags = {
+            points: check_sample(Sample(AtOneSize(self.problem, n), points.draws[None], list(points.undefined)))
+            for points, n in sizes.items()
+        }
+        return {
+            n: (one, Value(one.log_value, one.error, method, flags.get(one.points, ()))) for n, one in found.items()
+        }
 
     def _slips(self, x: Array, at: Array, sizes: Array) -> Array:
         """The error in N D at `sizes`, from points `x` that are typical of the sizes `at`."""
@@ -293,8 +299,8 @@ class Curve:
         exact = self._by_cubature(sizes) if self._is_small else {}
         if self._is_small and not self._smooth.size and not exact:
             raise nowhere(self.problem)
-        exact = {n: estimate for n, estimate in exact.items() if not self._missed(n, estimate)}
-        found = self._judged(exact, "cubature")
+        exact = {n: estimate for n, estimate in exact.items() if not self._misses_mass(n, estimate)}
+        found = self._judge(exact, "cubature")
         found |= self._by_sampling(np.array([n for n in sizes if n not in exact]))
         typical = {n: found[n][0].points.draws[:CHECKED] for n in _rungs(sizes)}
         x, at = np.vstack(list(typical.values())), np.repeat(list(typical), [len(x) for x in typical.values()])
@@ -309,7 +315,7 @@ class Curve:
         if not np.all(slips <= wanted + ROUNDING * sizes) and self._refine(x, at):
             return self(sizes)
         slips += self._from_normalisers(x, at, sizes)
-        return [self._completed(*found[n], slip) for n, slip in zip(sizes, slips, strict=True)]
+        return [self._complete(found[n][1], slip) for n, slip in zip(sizes, slips, strict=True)]
 
     def _from_normalisers(self, x: Array, at: Array, sizes: Array) -> Array:
         """The error that maximum-entropy distributions bring, from points `x` that are typical of the sizes `at`."""
@@ -322,7 +328,7 @@ class Curve:
             errors = np.maximum(errors, is_near * sum(each))
         return errors
 
-    def _completed(self, estimate: Estimate, value: Value, slip: float) -> Value:
+    def _complete(self, value: Value, slip: float) -> Value:
         """With the errors of the divergence and of the prior's constant."""
         constant, flags = self._mass_error, value.diagnostics
         if not slip <= self.precision:
@@ -339,7 +345,7 @@ class Curve:
         )
 
 
-def _summed(parts: list[Estimate]) -> Estimate | None:
+def _sum_estimates(parts: list[Estimate]) -> Estimate | None:
     parts = [part for part in parts if part.log_value > -np.inf]
     if len(parts) < 2:
         return next(iter(parts), None)

@@ -51,19 +51,19 @@ def design_size(model_graph: ModelGraph, record: JeffreysRecord | None) -> float
     return float(record.n_obs if record and not record.outcomes else model_graph.n_obs)
 
 
-def refuse_data_in_prior(density: Posterior) -> None:
-    model_graph = density.model_graph
+def refuse_data_in_prior(posterior: Posterior) -> None:
+    model_graph = posterior.model_graph
     observed = {seen.rv for seen in model_graph.observed}
-    if names := [name for name in density.names if depends(model_graph.free[name].rv, observed)]:
+    if names := [name for name in posterior.names if depends(model_graph.free[name].rv, observed)]:
         raise UnsupportedModelError(
             f"The prior of {quoted(names)} depends on an observed variable, and the razor comes before any data. "
             "To make those values part of the design, use them as plain data."
         )
 
 
-def refuse_soft_potentials(density: Posterior, x: Array) -> None:
+def refuse_soft_potentials(posterior: Posterior, x: Array) -> None:
     """A Potential counts as likelihood. Only one that is 0 or -inf at all the points `x` is the same for every N."""
-    model_graph, coordinates = density.model_graph, density.own.coordinates
+    model_graph, coordinates = posterior.model_graph, posterior.own.coordinates
     observed = {seen.rv for seen in model_graph.observed}
     for name, potential in model_graph.potentials.items():
         program = Program(coordinates.examples, coordinates.express([pt.sum(model_graph.terms[name])]))

@@ -53,7 +53,7 @@ class _Joint(CompiledDensity):
         return any(part.overflows(point) for part in self._parts)
 
 
-class _AtOneSize(CompiledPosterior):
+class AtOneSize(CompiledPosterior):
     """A problem's integrand at one sample size, for the checks of a rule that integrated it. It compiles nothing."""
 
     def __init__(self, problem: "RazorProblem", n: float) -> None:
@@ -134,20 +134,14 @@ class RazorProblem:
         """Minus N D, which stands in for the log likelihood."""
         return total([load * graph for load, graph in zip(self.family.loads(n), self._graphs, strict=True) if load])
 
-    def compiled_at(self, n: float) -> CompiledPosterior:
-        """The integrand at one sample size, in the problem's own coordinates."""
-        return _AtOneSize(self, n)
-
     def posterior_at(self, n: float, peak: Array | None) -> Posterior:
         """The integrand as a posterior, whose prior is left unnormalised. `peak` is the top of a bent ridge, if any."""
         energy = self.energy(n)
-        found = {} if peak is None else centring(self.coordinates, energy, self._x[:16])
-        transforms = {
-            name: steps for name, steps in found.items() if peak is not None and self._is_needed(name, n, peak)
-        }
-        return replace(
-            self.posterior.with_likelihood(energy, *self._cuts), mass=PriorMass(), transforms=transforms or None
-        )
+        posterior = replace(self.posterior.with_likelihood(energy, *self._cuts), mass=PriorMass())
+        if peak is None:
+            return posterior
+        found = centring(self.coordinates, energy, self._x[:16])
+        return replace(posterior, transforms={k: v for k, v in found.items() if self._is_needed(k, n, peak)} or None)
 
     def _is_needed(self, name: str, n: float, peak: Array) -> bool:
         """Whether the fit at `peak` is far worse without these effects. If not, centring them would make a funnel."""

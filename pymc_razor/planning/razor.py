@@ -106,14 +106,11 @@ def razor(
     with quietly():
         if method == "series":
             refuse_unexpandable(posterior_of(model))
-        problem = RazorProblem(model, truth, sizes[-1])
-        if method == "series":
-            found = series(
-                Curve(problem, sizes, precision, rng, aim=min(CHECK_PRECISION, precision / 3)), sizes, precision
-            )
-            values, details = found.values, found.details
+            aim = min(CHECK_PRECISION, precision / 3)
+            curve = Curve(RazorProblem(model, truth, sizes[-1]), sizes, precision, rng, aim)
+            values, details = series(curve, sizes, precision)
         else:
-            values, details = Curve(problem, sizes, precision, rng)(sizes), xr.Dataset()
+            values, details = Curve(RazorProblem(model, truth, sizes[-1]), sizes, precision, rng)(sizes), xr.Dataset()
     warn_where_flagged("The razor", sizes, [value.diagnostics for value in values])
     columns: dict[str, Any] = {
         "log_razor": [value.log_value for value in values],

@@ -1,6 +1,6 @@
 """The razor's series (Balasubramanian 1997, Eq. 12), about each saddle, checked against the integral."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import xarray as xr
@@ -82,15 +82,6 @@ def _place(saddle: Saddle) -> Array:
     return np.concatenate([np.zeros(0), *map(np.ravel, saddle.place.values())])
 
 
-@dataclass(frozen=True)
-class Series:
-    """The series at each sample size, and what it is made of."""
-
-    values: list[Value]
-    details: xr.Dataset
-    """The terms, and each saddle's place and share, along `n`."""
-
-
 def _check(terms: Terms, has_saddle: bool, check: Value, precision: float) -> Value:
     log_value = float(sum(terms.values()))
     if not has_saddle:
@@ -101,8 +92,11 @@ def _check(terms: Terms, has_saddle: bool, check: Value, precision: float) -> Va
     return Value(log_value, error, "series", check.diagnostics + flags)
 
 
-def series(curve: Curve, sizes: Array, precision: float) -> Series:
-    """At the ascending `sizes`. Saddles are numbered in the order in which they come to lead, or else by share."""
+def series(curve: Curve, sizes: Array, precision: float) -> tuple[list[Value], xr.Dataset]:
+    """The series at the ascending `sizes`, and along `n` its terms and each saddle's place and share.
+
+    Saddles are numbered in the order in which they come to lead, or else by share.
+    """
     checks, expansion = curve(sizes), _RazorExpansion(curve)
     terms, saddles = zip(*((dict(row), some) for row, some in map(expansion.at, sizes.tolist())), strict=True)
     for row in terms if curve.problem.posterior.prior_potentials else ():
@@ -122,5 +116,4 @@ def series(curve: Curve, sizes: Array, precision: float) -> Series:
         | {"share": (("n", "saddle"), share[:, order]), "place": (("n", "saddle", "parameter"), place[:, order])},
         coords={"saddle": np.arange(len(order)), "parameter": np.array(labels, dtype=str)},
     )
-    values = [_check(*row, precision) for row in zip(terms, map(bool, saddles), checks, strict=True)]
-    return Series(values, details)
+    return [_check(*row, precision) for row in zip(terms, map(bool, saddles), checks, strict=True)], details

@@ -1,6 +1,7 @@
 """Coordinates in which a spike and a slab have like widths, and a power-law tail falls exponentially."""
 
 from dataclasses import dataclass, replace
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -58,19 +59,10 @@ class Stretch:
         return SearchDensity(centre, scale)
 
     def proposal(self, proposal: Proposal, dim: int) -> Proposal:
-        return _Stretched(self, proposal, self.target(Target(dim, proposal.value, proposal.gradient)))
-
-
-class _Stretched:
-    def __init__(self, stretch: Stretch, proposal: Proposal, density: Target) -> None:
-        self._stretch, self._proposal, self._density = stretch, proposal, density
-
-    def sample(self, size: int, rng: np.random.Generator) -> Array:
-        return self._stretch.forward(self._proposal.sample(size, rng))
-
-    def value(self, x: Array) -> Array:
-        return self._density.value(x)
-
-    def gradient(self, x: Array) -> tuple[Array, Array]:
-        assert self._density.gradient is not None
-        return self._density.gradient(x)
+        """The same distribution in z."""
+        density = self.target(Target(dim, proposal.value, proposal.gradient))
+        return SimpleNamespace(
+            sample=lambda size, rng: self.forward(proposal.sample(size, rng)),
+            value=density.value,
+            gradient=density.gradient,
+        )

@@ -24,8 +24,8 @@ Columns: TypeAlias = Callable[[Array], Array]
 class Undefined(Exception):
     """A feature is not finite at `outcome`, where the base has mass."""
 
-    def __init__(self, feature: int, outcome: Array | float) -> None:
-        self.feature, self.outcome = feature, outcome
+    def __init__(self, outcome: Array | float) -> None:
+        self.outcome = outcome
 
 
 @dataclass(frozen=True)

@@ -76,9 +76,8 @@ class Segment(Interval):
         usable = np.abs(values[:, 1:]) < LARGEST_FEATURE
         # NaN far out is the difference of two overflows. Nearer in, the feature is not defined.
         spoilt = np.isnan(values[:, 1:]) & (np.abs(v) < 5)[:, None] | ~usable.any(axis=0)
-        if (found := np.argwhere(spoilt & (values[:, :1] > -np.inf))).size:
-            point, feature = found[np.abs(v[found[:, 0]]).argmin()]
-            raise Undefined(feature, float(self.from_line(v[point])))
+        if (found := v[spoilt.any(axis=1) & (values[:, 0] > -np.inf)]).size:
+            raise Undefined(float(self.from_line(found[np.abs(found).argmin()])))
         reached = v[usable.all(axis=1) & (values[:, 0] < np.inf)]
         low, high = (reached[0], reached[-1]) if len(reached) > 1 else (low, high)
         step = min(5.0, (high - low) / 8)
@@ -165,7 +164,7 @@ class Integers:
         x = (self._origin + np.arange(-NODES, NODES)).clip(self.lower, self.upper)
         values = columns(x)
         if (found := np.argwhere(~np.isfinite(values[:, 1:]) & (values[:, :1] > -np.inf))).size:
-            raise Undefined(found[0, 1], x[found[0, 0]])
+            raise Undefined(x[found[0, 0]])
 
     def at(self, v: Array) -> tuple[Array, Array]:
         x = v.clip(self.lower, self.upper)

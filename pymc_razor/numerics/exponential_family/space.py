@@ -106,7 +106,7 @@ class Space:
         v = start + _lattice(self.dim, COARSEST, 2.0)[1]
         values = columns(v)
         if (found := np.argwhere(np.isnan(values[:, 1:]) & (values[:, :1] > -np.inf))).size:
-            raise Undefined(found[0, 1], outcomes(v[found[:1, 0]])[0])
+            raise Undefined(outcomes(v[found[:1, 0]])[0])
         self.count = values.shape[1] - 1
         self.ranges = whole_line(self.count)
         # Far points along the axes, the diagonals and many other directions, at which Z is seen to diverge.

@@ -37,7 +37,7 @@ class Table:
         possible = columns[:, 0] > -np.inf
         outcomes, columns = outcomes[possible], columns[possible]
         if (spoilt := np.argwhere(~np.isfinite(columns[:, 1:]))).size:
-            raise Undefined(spoilt[0, 1], outcomes[spoilt[0, 0]])
+            raise Undefined(outcomes[spoilt[0, 0]])
         order = np.lexsort(columns[:, :0:-1].T)
         self.outcomes, columns = outcomes[order], columns[order]
         is_new = np.r_[True, np.any(columns[1:, 1:] != columns[:-1, 1:], axis=1)]

@@ -15,7 +15,7 @@ from pymc_razor.numerics.exponential_family.statistic_mcmc import Chains, Walk
 from pymc_razor.priors.maxent.functions import Function, Law
 from pymc_razor.priors.maxent.marginal import Solution
 from pymc_razor.priors.maxent.measures import coordinates_of, entries_of, unconstrain
-from pymc_razor.priors.maxent.sampling import draws_of
+from pymc_razor.priors.maxent.sampling import sample_graphs
 from pymc_razor.priors.maxent.targets import MarginalTarget, refuse_lost
 
 MOST_ENTRIES = 200
@@ -78,7 +78,7 @@ def _base_draws(law: Law, columns: Function, rng: np.random.Generator) -> tuple[
     """One batch of outcomes, and the statistics of many."""
     statistics = []
     for _ in range(int(np.clip(MOST_NUMBERS // (BATCH * law.size), 1, MOST_BATCHES))):
-        (x,) = draws_of([law.rv], BATCH, rng)
+        (x,) = sample_graphs([law.rv], BATCH, rng)
         statistics.append(columns(x)[:, 1:])
     return x.astype(float), np.vstack(statistics)
 

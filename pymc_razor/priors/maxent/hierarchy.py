@@ -16,7 +16,7 @@ from pymc_razor.priors.maxent.distribution import MaxEnt, choose_parameter
 from pymc_razor.priors.maxent.family import Family, Parameter, as_rows
 from pymc_razor.priors.maxent.functions import is_improper, is_random
 from pymc_razor.priors.maxent.hyperpriors import jeffreys_hyperprior, register_hyperprior
-from pymc_razor.priors.maxent.sampling import draws_of
+from pymc_razor.priors.maxent.sampling import sample_graphs
 
 # Rows of parameters at which a hyperprior is tried.
 TRIALS = 256
@@ -32,7 +32,7 @@ def _review(family: Family, kind: Parameter, name: str, rows: Tensor) -> None:
         )
     if any(map(is_improper, found)):
         return
-    values = draws_of([rows], TRIALS, np.random.default_rng(0))[0].reshape(-1, family.count)[:TRIALS]
+    values = sample_graphs([rows], TRIALS, np.random.default_rng(0))[0].reshape(-1, family.count)[:TRIALS]
     if not (lacking := family.lacks(kind, values)).any():
         return
     with quietly():

@@ -17,7 +17,7 @@ from pymc_razor.errors import ImproperPriorError, RazorError, quoted
 from pymc_razor.model.coordinates.coordinates import steps_of
 from pymc_razor.model.swapping.jeffreys_rv import JeffreysRV
 from pymc_razor.priors.maxent.functions import NotForTensors, is_improper, on_array, scalars
-from pymc_razor.priors.maxent.sampling import draws_of
+from pymc_razor.priors.maxent.sampling import sample_graphs
 
 # Entries of the draws that are held at once.
 LARGEST_BATCH = 2**23
@@ -46,7 +46,7 @@ def _on_draws(
     rows: list[Any] = []
     size = 1
     while len(rows) < draws:
-        (batch,) = draws_of([variable], min(size, draws - len(rows)), rng)
+        (batch,) = sample_graphs([variable], min(size, draws - len(rows)), rng)
         rows += [on_array(statistic, np.asarray(value)) for value in batch]
         if any(row is None or row.shape != rows[0].shape for row in rows):
             raise refusal
@@ -113,7 +113,7 @@ def implied_prior(
     if refusal:
         values = _on_draws(statistic, model[name], int(draws), rng, refusal)
     else:
-        values = np.stack(draws_of(graphs, int(draws), rng), axis=1)
+        values = np.stack(sample_graphs(graphs, int(draws), rng), axis=1)
     if share := 1 - np.isfinite(values).all(axis=1).mean():
         warnings.warn(
             f"The statistic of {name!r} is not finite in {100 * share:.3g}% of the draws. They are kept in the result.",

@@ -14,7 +14,7 @@ from pymc_razor.compiler.program import Program
 from pymc_razor.priors.maxent.functions import Law
 
 
-def draws_of(graphs: Sequence[Tensor], size: int, rng: np.random.Generator) -> list[Array]:
+def sample_graphs(graphs: Sequence[Tensor], size: int, rng: np.random.Generator) -> list[Array]:
     """In batches. Loops, and a user's own `random`, which may not broadcast, are left to PyMC."""
     if not any(v.owner and is_kind(v.owner.op, "CustomDistRV", "SimulatorRV") for v in ancestors(graphs)):
         try:
@@ -29,4 +29,4 @@ def draws_of(graphs: Sequence[Tensor], size: int, rng: np.random.Generator) -> l
 
 def base_draws(law: Law, size: int, rng: np.random.Generator) -> Array:
     """None at all from a base that is improper or the user's own."""
-    return draws_of([law.rv], size, rng)[0].astype(float) if law.is_normalised else np.empty((0, *law.shape))
+    return sample_graphs([law.rv], size, rng)[0].astype(float) if law.is_normalised else np.empty((0, *law.shape))

@@ -10,7 +10,7 @@ from pymc_razor.array_types import Array, Tensor
 from pymc_razor.errors import ImproperPriorError, RazorError, UnsupportedModelError
 from pymc_razor.numerics.exponential_family.measure import Measure
 from pymc_razor.priors.maxent.functions import Law, read_law
-from pymc_razor.priors.maxent.sampling import draws_of
+from pymc_razor.priors.maxent.sampling import sample_graphs
 from pymc_razor.priors.maxent.scalars import scalar_measure
 
 # More of the target than this where the statistic cannot go is an error. Less is cut off.
@@ -60,7 +60,7 @@ class MarginalTarget:
 
     def draw(self, size: int, rng: np.random.Generator) -> Array:
         if not self._measures:
-            return draws_of([self.laws[0].rv], size, rng)[0].reshape(size, -1).astype(float)
+            return sample_graphs([self.laws[0].rv], size, rng)[0].reshape(size, -1).astype(float)
         return np.column_stack([m.draw(np.zeros((1, 1)), np.zeros(size, int), rng) for m in self._measures])
 
     def refuse_beside(self, values: Array) -> float:
