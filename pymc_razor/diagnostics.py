@@ -72,6 +72,8 @@ REMEDIES = {
     "lighter tails, or reparametrise the model.",
     "density": "The compiled log density differs from PyMC's own, so it may be random or change from call to call. "
     "Make every Op a fixed function of its inputs.",
+    "latent": "The latent values could not be integrated out reliably, and are too many to sample. Accept a larger "
+    "`precision`, or give them normal priors and a linear predictor.",
     "extrapolation": "the data put the statistic beyond the range over which its prior was tabulated. Give "
     "match_marginal a wider target.",
     "normaliser": "The prior's normalising constant could not be computed accurately. Give finite `bounds`, "

@@ -14,7 +14,6 @@ from pymc_razor.comparison.ranking import NO_RESULT
 from pymc_razor.errors import ReliabilityWarning, UnsupportedModelError, quoted, warn
 from pymc_razor.estimators.request import prepare
 from pymc_razor.estimators.run import EvidenceRun, run_request, warn_about
-from pymc_razor.estimators.series import refuse_unexpandable
 from pymc_razor.results import Evidence
 
 METHODS = ("smc", "bridge", "series")
@@ -62,7 +61,6 @@ def cross_check(model: Any = None, idata: ArvizData = None, **options: Any) -> p
     streams = dict(zip(METHODS, as_generator(options.pop("random_seed", None)).spawn(len(METHODS)), strict=True))
     requests = {name: prepare(model, idata, method=name, random_seed=streams[name], **options) for name in METHODS[:2]}
     try:
-        refuse_unexpandable(requests["smc"].posterior)
         requests["series"] = prepare(model, method="series", random_seed=streams["series"], **options)
     except UnsupportedModelError as error:
         warn(f"The series is left out. {error}", ReliabilityWarning)

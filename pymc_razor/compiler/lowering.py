@@ -28,23 +28,24 @@ def lower(
     rng: np.random.Generator | None = None,
     gradient: Gradient = None,
     *,
+    of: Sequence[Tensor] | None = None,
     batched: bool = True,
 ) -> Block:
     """The instructions that compute `outputs`. The arguments are those of `Program`."""
     tape, slots = Tracer(rng, simplify=True), input_slots(examples)
-    inputs = list(slots.values())
+    inputs, of = list(slots.values()), list(examples) if of is None else list(of)
     with np.errstate(all="ignore"):
         try:
             if not batched:
                 raise Unbatchable
             results = tape.trace(outputs, slots)
             if gradient:
-                results += gradients(tape, results[0], inputs, careful=gradient == "careful")
+                results += gradients(tape, results[0], [slots[v] for v in of], careful=gradient == "careful")
         except (Unbatchable, *UNDEFINED):
             if rng is not None:
                 raise
             if gradient:
-                outputs = [*outputs, *pt.grad(outputs[0], list(examples), disconnected_inputs="ignore")]
+                outputs = [*outputs, *pt.grad(outputs[0], of, disconnected_inputs="ignore")]
             return _whole_graph(list(examples), (tape.counter, *inputs), outputs)
         for i, result in enumerate(results):
             if tape.conditions and result.dtype.kind == "f":

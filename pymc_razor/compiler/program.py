@@ -37,6 +37,8 @@ class Program:
     gradient
         Whether to follow the only output, a scalar, with its derivative in each input. A ``"careful"`` one costs
         more than a ``"quick"`` one, and is not spoilt by infinities in a branch that is not taken.
+    of
+        The inputs in which that derivative is taken. By default, all.
     batched
         False leaves the whole graph to PyTensor's own compiler, which is far slower.
     """
@@ -48,9 +50,10 @@ class Program:
         rng: np.random.Generator | None = None,
         gradient: Gradient = None,
         *,
+        of: Sequence[Tensor] | None = None,
         batched: bool = True,
     ) -> None:
-        block = lower(examples, outputs, rng, gradient, batched=batched)
+        block = lower(examples, outputs, rng, gradient, of=of, batched=batched)
         self.unbatched = rules.opaque.unbatched_ops(block)
         """The Ops that cost a Python call for each point. Empty for nearly every model."""
         if self.unbatched:

@@ -10,18 +10,21 @@ import numpy as np
 from pymc_razor.array_types import Array
 from pymc_razor.diagnostics import Diagnostic, failed
 from pymc_razor.estimators.checks import Sample, check_sample, refuse_improper_posterior
+from pymc_razor.estimators.latent import CHAINS, restore
 from pymc_razor.estimators.methods import METHODS, Options
+from pymc_razor.estimators.series import MOST_EXPANDED
 from pymc_razor.estimators.undefined import judge_nothing
 from pymc_razor.execution.progress import progress
 from pymc_razor.execution.threads import threads
 from pymc_razor.model.audits.density import TOLERANCE
 from pymc_razor.model.audits.refuting import is_refuted
+from pymc_razor.model.coordinates.coordinates import Coordinates
 from pymc_razor.model.posterior.compiled import CompiledPosterior
 from pymc_razor.model.posterior.pinning import slice_through
-from pymc_razor.model.posterior.posterior import Posterior, PriorMass
+from pymc_razor.model.posterior.posterior import MOST_PARAMETERS, QUADRATURE_TOLERANCE, Posterior, PriorMass
 from pymc_razor.numerics.core.proposals import SearchDensity
 from pymc_razor.numerics.core.quiet import quietly
-from pymc_razor.numerics.core.target import Budget, Integral
+from pymc_razor.numerics.core.target import Budget, Cause, Integral
 from pymc_razor.numerics.integration.integrator import Integrator
 from pymc_razor.numerics.integration.normalise import LARGEST_ERROR
 from pymc_razor.numerics.integration.survey import Survey
@@ -34,6 +37,10 @@ _log = logging.getLogger("pymc_razor")
 PROBES = 64
 # The share of the precision that the error of the prior's constants may take.
 CONSTANTS_SHARE = 0.8
+# The share of what is left that a rule for latent values may take if it is not exact.
+LATENT_SHARE = 0.7
+# How much finer such a rule is made if it falls short.
+SHARPENING = 30.0
 
 
 @dataclass(frozen=True)
@@ -112,7 +119,7 @@ def _estimate(posterior: Posterior, options: Options, budget: Budget) -> tuple[I
     refuse_improper_posterior(posterior, draws)
     flags = check_sample(Sample(compiled, draws, [in_full(x) for x in budget.nan_points]))
     audited = np.array([draws[0, -1], draws[-1, 0], compiled.most_rewritten(probes)])
-    return replace(result, draws=draws).flagged(*flags), audited
+    return replace(result, draws=draws).flagged(*flags, cause=Cause.UNDEFINED if flags else None), audited
 
 
 def _audited(
@@ -144,29 +151,75 @@ def _terms(posterior: Posterior, result: Integral, mass: PriorMass) -> dict[str,
     return terms
 
 
-@quietly()
-def integrate(posterior: Posterior, options: Options) -> PosteriorIntegral:
-    """The integral of a posterior's normalised prior times its likelihood: right within its error, or flagged."""
-    mass, precision = posterior.mass, options.precision
-    with threads(options.cores), progress(options.label, options.progressbar) as report:
-        if mass.refine and precision / 2 < mass.error < np.inf:
-            mass = mass.refine(precision / 2)
-        allowed = np.sqrt(precision**2 - min(mass.error, CONSTANTS_SHARE * precision) ** 2)
-        posterior, result = _audited(posterior, replace(options, precision=allowed), report)
+def _as_draws(coordinates: Coordinates, x: Array, most: int) -> dict[str, Array]:
+    """Natural values for about `most` of the draws `x`. Many short chains are put end to end, to make four."""
+    x = x[:, :: max(1, x[..., 0].size // most)]
+    shape = (CHAINS, -1) if len(x) % CHAINS == 0 else x.shape[:2]
+    values = coordinates.natural(x.reshape(-1, coordinates.dim))
+    return {name: a.reshape(shape[0], len(a) // shape[0], *a.shape[1:]) for name, a in values.items()}
+
+
+def _integrate_as_is(
+    posterior: Posterior, options: Options, report: Callable[[str, float], None]
+) -> tuple[PosteriorIntegral, bool]:
+    """The integral, and whether it is flagged for a reason that may lie in the latent values' rule."""
+    mass, precision, reduction = posterior.mass, options.precision, posterior.reduction
+    if mass.refine and precision / 2 < mass.error < np.inf:
+        mass = mass.refine(precision / 2)
+    allowed = np.sqrt(precision**2 - min(mass.error, CONSTANTS_SHARE * precision) ** 2)
+    of_latent = LATENT_SHARE * allowed if reduction and reduction.needs_tuning else 0.0
+    posterior, result = _audited(posterior, replace(options, precision=np.sqrt(allowed**2 - of_latent**2)), report)
     coordinates = posterior.sampling.coordinates
-    default = "series" if not coordinates.dim else "bridge" if options.draws else "smc"
+    default = "series" if not posterior.model_graph.free.keys() - posterior.model_graph.missing else "smc"
+    default = "bridge" if options.draws else default
     result = replace(result, method=result.method or options.method.replace("auto", default))
-    terms, draws = _terms(posterior, result, mass), {}
+    terms, is_suspect = _terms(posterior, result, mass), result.cause is Cause.UNDEFINED
     if result.log_value == -np.inf:
-        return PosteriorIntegral(-np.inf, result.error, 0.0, result.method, result.diagnostics, terms=terms)
-    if result.draws is not None:
-        x = result.draws[:, :: max(1, result.draws[..., 0].size // options.most_draws)]
-        values = coordinates.natural(x.reshape(-1, coordinates.dim))
-        draws = {name: array.reshape(*x.shape[:2], *array.shape[1:]) for name, array in values.items()}
+        return PosteriorIntegral(-np.inf, result.error, 0.0, result.method, result.diagnostics, terms=terms), True
+    draws = {} if result.draws is None else _as_draws(coordinates, result.draws, options.most_draws)
+    if reduction and (draws or not coordinates.dim):
+        report("drawing the latent values", 0.0)
+        restored = restore(reduction, as_rows(draws), of_latent or allowed, options.rng)
+        draws, is_suspect = restored.draws, is_suspect or bool(restored.diagnostics)
+        error = float(np.hypot(result.error, restored.error))
+        result = replace(result, log_value=result.log_value + restored.correction, error=error)
+        result = result.flagged(*restored.diagnostics)
+        terms |= {"latent": restored.correction} if terms and restored.correction else {}
     error = float(np.hypot(mass.error, numerical_error(posterior.model_graph, as_rows(draws))))
     if not error <= (limit := min(CONSTANTS_SHARE * precision, LARGEST_ERROR)):
         result = result.flagged(failed("normaliser", error, limit))
-    log_value = result.log_value - mass.log_value
+    log_value, flags = result.log_value - mass.log_value, result.diagnostics
     return PosteriorIntegral(
-        log_value, result.error, error, result.method, result.diagnostics, draws, terms, result.trace
-    )
+        log_value, result.error, error, result.method, flags, draws, terms, result.trace
+    ), is_suspect
+
+
+def reduced_form(posterior: Posterior, options: Options, sharpening: float = 1.0) -> Posterior:
+    """The posterior that is integrated first: without its latent values, if they can be integrated out."""
+    tolerance = min(QUADRATURE_TOLERANCE, options.precision / 10) / sharpening
+    if options.method != "series":
+        return posterior.marginalised(tolerance=tolerance)
+    # The series is about the model's parameters, so its coefficients stay unless they are too many for it.
+    reduced = posterior.marginalised(effects_only=True, tolerance=tolerance)
+    return reduced if reduced.size <= MOST_EXPANDED else posterior.marginalised(tolerance=tolerance)
+
+
+@quietly()
+def integrate(posterior: Posterior, options: Options) -> PosteriorIntegral:
+    """The integral of a posterior's normalised prior times its likelihood: right within its error, or flagged.
+
+    Latent values are integrated out first. If that fails a check, it is done again more finely, and then not at all.
+    """
+    with threads(options.cores), progress(options.label, options.progressbar) as report:
+        form = reduced_form(posterior, options)
+        form.refuse_large()
+        found, is_suspect = _integrate_as_is(form, options, report)
+        if is_suspect and form.reduction and form.reduction.needs_tuning:
+            finer = reduced_form(posterior, options, SHARPENING)
+            found, is_suspect = _integrate_as_is(finer, options, report) if finer.reduction else (found, True)
+        limit = MOST_EXPANDED if options.method == "series" else MOST_PARAMETERS
+        is_expandable = options.method != "series" or not posterior.own.coordinates.discrete_axes
+        if is_suspect and form.reduction and posterior.size <= limit and is_expandable:
+            _log.info("Integrating the latent values out has failed a check, so they are sampled with the rest.")
+            return _integrate_as_is(posterior, options, report)[0]
+        return found

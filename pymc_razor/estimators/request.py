@@ -14,7 +14,7 @@ from pymc_razor.array_types import Array, ArvizData
 from pymc_razor.compat import arviz_groups
 from pymc_razor.compiler.interpreter import UNDEFINED, Interpreter
 from pymc_razor.errors import DataMismatchError, RazorError, first_line, quoted
-from pymc_razor.estimators.integrate import as_rows
+from pymc_razor.estimators.integrate import as_rows, reduced_form
 from pymc_razor.estimators.methods import BUDGET, METHODS, Options
 from pymc_razor.estimators.series import refuse_unexpandable
 from pymc_razor.model.audits.density import interpreted
@@ -142,12 +142,14 @@ def prepare(
             f"The model's density cannot be evaluated at its initial point ({first_line(error)}). Check the "
             "shapes and indices in it, for example with model.debug()."
         ) from error
-    if method == "series":
-        refuse_unexpandable(posterior)
     own = posterior.own
     if starts is None and (np.isnan(first) or (first == -np.inf and not own.coordinates.dim)):
         refuse_undefined(posterior)
     options = Options(precision, rng, method, budget, progressbar=bool(progressbar), cores=int(cores))
+    reduced = reduced_form(posterior, options)
+    reduced.refuse_large()
+    if method == "series":
+        refuse_unexpandable(reduced)
     if starts is not None and own.coordinates.dim:
         options = replace(options, starts=_starts(posterior, starts))
     if idata is not None and method in ("auto", "bridge") and own.coordinates.dim:

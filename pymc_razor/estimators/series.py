@@ -15,7 +15,7 @@ from pymc_razor.numerics.integration.survey import Survey
 from pymc_razor.numerics.search.modes import Search, find_modes
 
 # The third derivatives take 2 d^2 gradients and d^3 numbers.
-MOST_PARAMETERS = 200
+MOST_EXPANDED = 200
 CHECK_PRECISION = 0.01
 
 
@@ -26,9 +26,9 @@ def refuse_unexpandable(posterior: Posterior) -> None:
             f"The series expands about a peak, which the discrete {quoted(discrete)} lacks. "
             'Use method="auto", or "smc" for an evidence.'
         )
-    if coordinates.dim > MOST_PARAMETERS:
+    if coordinates.dim > MOST_EXPANDED:
         raise UnsupportedModelError(
-            f"The series is limited to {MOST_PARAMETERS} parameters, and this model has {coordinates.dim}. "
+            f"The series is limited to {MOST_EXPANDED} parameters, and this model has {coordinates.dim}. "
             'Use method="auto".'
         )
 

@@ -79,8 +79,9 @@ def _walls(compiled: CompiledPosterior, x: Array) -> Array:
 
 
 def _is_rounding(compiled: CompiledPosterior, x: Array) -> Array:
-    """Whether the density at each point, where it is not finite, would be under some other rounding."""
-    return np.isfinite(rounded_otherwise(compiled.coordinates, compiled.written, x)).any(axis=0)
+    """Whether the density at each point, where it is not finite, is lost to overflow or to rounding."""
+    overflows = np.isnan(compiled.joint.value(x)) & [compiled.joint.overflows(point) for point in x]
+    return overflows | np.isfinite(rounded_otherwise(compiled.coordinates, compiled.written, x)).any(axis=0)
 
 
 def judge_range(compiled: CompiledPosterior, draws: Array | None) -> list[Diagnostic]:

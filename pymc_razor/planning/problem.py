@@ -10,8 +10,7 @@ import pymc as pm
 from scipy import stats
 
 from pymc_razor.array_types import Array, Tensor
-from pymc_razor.compiler.program import evaluate
-from pymc_razor.compiler.surgery import depends, total
+from pymc_razor.compiler.surgery import total
 from pymc_razor.errors import DataMismatchError, quoted
 from pymc_razor.model.audits.density import density_gap, gradient_holds
 from pymc_razor.model.coordinates.density import CompiledDensity
@@ -59,7 +58,8 @@ class AtOneSize(CompiledPosterior):
     def __init__(self, problem: "RazorProblem", n: float) -> None:
         whole = problem.compiled
         super().__init__(whole.coordinates, whole.terms[0], [problem.energy(n)])
-        self.prior, self.search_density = whole.prior, whole.search_density
+        self.prior = whole.prior
+        self.search_density = whole.search_density
         self.joint = _Joint([whole.prior, *problem.fit_densities(whole)], problem.family.at(n))
 
 
@@ -76,6 +76,7 @@ class RazorProblem:
 
     def __init__(self, model: pm.Model, truth: Any, largest: float, count: float | None = None) -> None:
         self.posterior = posterior = posterior_of(model)
+        posterior.refuse_large()
         model_graph, self.compiled = posterior.model_graph, posterior.own
         self.coordinates, self.dim = self.compiled.coordinates, self.compiled.coordinates.dim
         self.count = count or design_size(model_graph, posterior.record)
@@ -187,15 +188,10 @@ class RazorProblem:
 
         None if there are more than `most`, or if a range is endless or not fixed.
         """
-        coordinates, model_graph, counts = self.coordinates, self.posterior.model_graph, []
+        coordinates = self.coordinates
         if not coordinates.discrete_axes:
             return [(self.family, coordinates.initial, 0.0)]
-        for variable in (v for v in coordinates.variables if v.is_discrete):
-            count = coordinates.transforms[variable.name].count
-            if count is None or depends(count := model_graph.bind([count])[0], model_graph.examples):
-                return None
-            counts += list(np.broadcast_to(evaluate([count])[0].astype(float), variable.initial.shape).ravel())
-        if np.prod(counts, dtype=float) > most:
+        if (counts := coordinates.counts()) is None or counts.prod() > most:
             return None
         smooth, found = np.setdiff1d(np.arange(self.dim), coordinates.discrete_axes), []
         for cell in itertools.product(*(range(int(count)) for count in counts)):

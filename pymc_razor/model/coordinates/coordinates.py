@@ -13,7 +13,7 @@ from pytensor.graph.traversal import ancestors
 from pymc_razor.array_types import Array, Tensor
 from pymc_razor.compat import is_kind
 from pymc_razor.compiler.program import Program, evaluate
-from pymc_razor.compiler.surgery import substitute
+from pymc_razor.compiler.surgery import depends, substitute
 from pymc_razor.model.reading.model_graph import Free, ModelGraph
 
 # The width of the edges of the window on a periodic coordinate. Its copies of a peak weigh e^-20.
@@ -59,6 +59,16 @@ class Dequantisation(Transform):
         if self.count is None:
             return pt.zeros_like(value)
         return pt.log(self.count.astype("float64")) - (value**2 + np.log(2 * np.pi)) / 2
+
+
+def fixed_range(model_graph: ModelGraph, variable: Free) -> tuple[Array, Array] | None:
+    """The lowest value and the number of values of each entry of a discrete variable, if they are fixed and finite."""
+    cells = Dequantisation(variable.rv)
+    ends = [] if cells.count is None else model_graph.bind([cells.lowest + 0 * cells.count, cells.count])
+    if not ends or any(depends(end, model_graph.examples) for end in ends):
+        return None
+    lowest, count = (np.broadcast_to(end, variable.initial.shape).ravel().astype(float) for end in evaluate(ends))
+    return lowest, count
 
 
 def steps_of(transform: Any) -> list[Any]:
@@ -174,6 +184,11 @@ class Coordinates:
             x[:, axes[0] : axes[-1] + 1].reshape(len(x), *shape) if axes.size else np.empty((len(x), *shape))
             for axes, shape in zip(self.axes.values(), self.shapes.values(), strict=True)
         ]
+
+    def counts(self) -> Array | None:
+        """How many values each discrete coordinate has, or None if a range is endless or depends on a variable."""
+        ranges = [fixed_range(self.model_graph, variable) for variable in self.variables if variable.is_discrete]
+        return None if None in ranges else np.concatenate([np.zeros(0), *(found[1] for found in ranges if found)])
 
     def owner(self, axis: int) -> str:
         """The name of the variable to which an axis belongs."""

@@ -58,9 +58,10 @@ def _positive_products(model_graph: ModelGraph) -> set[Tensor]:
     return found
 
 
-def scaled_normals(model_graph: ModelGraph, names: Sequence[str]) -> list[str]:
-    """The normal vectors of which a linear function is multiplied by a function of `names`."""
-    vectors = [v for v in model_graph.free.values() if v.initial.ndim and is_normal(v) and v.name not in names]
+def scaled_normals(model_graph: ModelGraph, names: Sequence[str], among: Sequence[str] | None = None) -> list[str]:
+    """The normal vectors of which a linear function is multiplied by a function of `names`, or those `among` some."""
+    vectors = [v for v in model_graph.free.values() if v.initial.ndim and v.name not in names]
+    vectors = [v for v in vectors if (is_normal(v) if among is None else v.name in among)]
     # An imputed predictor is multiplied by its coefficient, but it is no effect.
     carried = {v.rv: {v.name} for v in vectors if not v.name.endswith("_unobserved")}
     scales, named = {model_graph.free[name].rv for name in names}, set(model_graph.rvs)

@@ -25,17 +25,17 @@ from pymc_razor.model.swapping.jeffreys_rv import record_of
 from pymc_razor.model.swapping.staleness import refuse_infinite, refuse_stale
 from pymc_razor.numerics.integration.normalise import PRECISION
 
-# Covariances are dense, so time grows as the cube of this.
-MOST_PARAMETERS = 1000
+# Each evaluation of the density takes all the latent values, and their draws are returned.
+MOST_VALUES = 250_000
 
 _posteriors: weakref.WeakKeyDictionary[pm.Model, tuple[object, Posterior]] = weakref.WeakKeyDictionary()
 
 
 def _refuse_large(size: int) -> None:
-    if size > MOST_PARAMETERS:
+    if size > MOST_VALUES:
         raise UnsupportedModelError(
-            f"The model has {size} free parameters, and the limit is {MOST_PARAMETERS}. Integrate latent "
-            "variables out, or compare by cross-validation."
+            f"The model has {size:,} free parameters and latent values, and the limit is {MOST_VALUES:,}. Write it "
+            "with the latent values integrated out, or compare by cross-validation."
         )
 
 

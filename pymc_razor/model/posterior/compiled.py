@@ -1,6 +1,7 @@
 """A model's prior and likelihood, compiled in one set of coordinates."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -40,6 +41,8 @@ class CompiledPosterior:
         Whether PyMC's samplers are thought to follow the prior.
     is_literal
         Whether to leave PyMC's own terms to PyTensor's own compiler.
+    cost
+        The work for one point, as `Target` counts it.
     """
 
     def __init__(
@@ -49,9 +52,10 @@ class CompiledPosterior:
         likelihood: Sequence[Tensor],
         is_drawable: bool = False,
         is_literal: bool = False,
+        cost: int = 0,
     ) -> None:
         self.coordinates, self.terms = coordinates, (prior, likelihood)
-        self._is_drawable, self._is_literal = is_drawable, is_literal
+        self._is_drawable, self._is_literal, self._cost = is_drawable, is_literal, cost
         self.prior_graph, self._likelihood_graph = self._graphs(prior, likelihood)
 
     def _graphs(self, prior: Sequence[Tensor], likelihood: Sequence[Tensor]) -> list[Tensor]:
@@ -117,7 +121,7 @@ class CompiledPosterior:
     @cached_property
     def _draws(self) -> Array:
         model_graph, rng = self.coordinates.model_graph, np.random.default_rng(0)
-        names = [name for name in model_graph.free if name not in model_graph.missing]
+        names = model_graph.with_parents(self.coordinates.inputs)
         with np.errstate(all="ignore"):
             return self.coordinates.unconstrained(PriorSampler(model_graph, names, even=True)(PRIOR_DRAWS, rng), rng)
 
@@ -150,6 +154,7 @@ class CompiledPosterior:
             found,
             lambda: self.likelihood.target(gradient=self.target.gradient is not None) if self.terms[1] else None,
             lambda: self.as_start() if self._is_drawable else None,
+            lambda: coordinates.counts() if len(coordinates.discrete_axes) == coordinates.dim else None,
         )
 
     @cached_property
@@ -169,7 +174,7 @@ class CompiledPosterior:
         x = np.vstack([self.coordinates.initial, self.search_density.sample(15, rng)])
         with np.errstate(all="ignore"):
             holds = target.gradient is None or gradient_holds(target, x, self.search_density.scale, rng)
-        return target if holds else self.joint.target(gradient=False)
+        return replace(target if holds else self.joint.target(gradient=False), cost=self._cost)
 
     def as_start(self) -> "PriorStart | None":
         """The prior as a start for tempering, if PyMC's draws pass a test of following its density."""

@@ -20,6 +20,7 @@ from pymc_razor.numerics.search.scans import widths
 # Values of a variable's parents at which a numerical constant must come out the same.
 PARENT_PROBES = 4
 AUDITED_DRAWS = 2048
+MOST_MEASURED = 1000
 
 
 def mass(
@@ -62,6 +63,11 @@ def _alone(model_graph: ModelGraph, variable: Free, term: Tensor, count: int) ->
 
 def measured_constant(model_graph: ModelGraph, variable: Free, term: Tensor) -> tuple[float, float]:
     """What normalises `term`, which is the variable's log density, and its error."""
+    if variable.initial.size > MOST_MEASURED:
+        raise UnsupportedModelError(
+            f"The density of {variable.name!r} has to be normalised numerically, because of its transform or its own "
+            f"`logp`, and the limit for that is {MOST_MEASURED} entries. Write it with PyMC's own distributions."
+        )
     priors = _alone(model_graph, variable, term, PARENT_PROBES)
     masses = [mass(compiled.coordinates, compiled.prior_graph, clues=compiled.clues) for compiled in priors]
     values, errors = np.array([(m.log_value, m.error) for m in masses]).T

@@ -8,14 +8,22 @@ from typing import Any
 import numpy as np
 
 from pymc_razor.array_types import Array, Tensor
+from pymc_razor.errors import UnsupportedModelError
 from pymc_razor.model.coordinates.coordinates import Coordinates
 from pymc_razor.model.coordinates.recentring import recentring
 from pymc_razor.model.coordinates.straightening import straightening
+from pymc_razor.model.latent.op import IntegratedOut
+from pymc_razor.model.latent.part import Reduction
 from pymc_razor.model.posterior.compiled import CompiledPosterior
+from pymc_razor.model.posterior.marginalising import find_reduction
 from pymc_razor.model.posterior.pinning import pinning
 from pymc_razor.model.posterior.sharing import SharedPrior
 from pymc_razor.model.reading.model_graph import ModelGraph
 from pymc_razor.model.swapping.jeffreys_rv import JeffreysRecord
+
+# Covariances are dense, so time grows as the cube of this.
+MOST_PARAMETERS = 1000
+QUADRATURE_TOLERANCE = 2e-3
 
 
 @dataclass(frozen=True)
@@ -57,6 +65,18 @@ class Posterior:
     """Values at which some entries are held, with NaN in the others. The integral is then over the slice there."""
     is_literal: bool = False
     """Whether PyMC's own terms go to PyTensor's own compiler, which is slow but shares none of our shortcuts."""
+    reduction: Reduction | None = None
+    """How the latent variables that are not among `names` are integrated out, in the last term of the likelihood."""
+
+    @property
+    def size(self) -> int:
+        """The number of values over which the integral runs."""
+        return sum(self.model_graph.free[name].initial.size for name in self.names)
+
+    @property
+    def terms(self) -> list[tuple[str, Tensor]]:
+        """All the terms, each with its name in the prior, or "" if it belongs to the likelihood."""
+        return [*self.prior_terms.items(), *(("", term) for term in self.likelihood_terms)]
 
     @property
     def prior_potentials(self) -> tuple[str, ...]:
@@ -75,13 +95,58 @@ class Posterior:
         """The prior times a power of the likelihood."""
         return self.with_likelihood(*(np.float64(power) * term for term in self.likelihood_terms))
 
+    def reduced_by(self, reduction: Reduction) -> "Posterior":
+        """The posterior of the other variables, in whose likelihood one term stands for the latent ones' integral."""
+        part = reduction.part
+        integral = IntegratedOut(reduction)(*part.given.values())
+        return replace(
+            self,
+            names=part.others,
+            prior_terms={name: term for name, term in self.prior_terms.items() if name not in part.names},
+            likelihood_terms=(*(term for term in self.likelihood_terms if term not in part.terms), integral),
+            transforms=self.transforms and {name: t for name, t in self.transforms.items() if name not in part.names},
+            reduction=reduction,
+        )
+
+    @cached_property
+    def _marginals(self) -> dict[tuple[bool, float], "Posterior | list[str]"]:
+        return {}
+
+    def marginalised(self, *, effects_only: bool = False, tolerance: float = QUADRATURE_TOLERANCE) -> "Posterior":
+        """The posterior with as many latent values integrated out as is worth while, which may be none.
+
+        Parameters
+        ----------
+        effects_only
+            Whether to keep the coefficients and other parameters that are no random effects.
+        tolerance
+            The error in nats at which a rule that is not exact aims.
+        """
+        if (key := (effects_only, tolerance)) not in self._marginals:
+            found = find_reduction(self, effects_only, tolerance)
+            self._marginals[key] = found if isinstance(found, list) else self.reduced_by(found)
+        return marginal if isinstance(marginal := self._marginals[key], Posterior) else self
+
+    def refuse_large(self) -> None:
+        """Refuse a posterior with more values than the samplers can take, and say why none were integrated out."""
+        if self.size > MOST_PARAMETERS:
+            sizes = {name: self.model_graph.free[name].initial.size for name in self.names}
+            largest = max(sizes, key=sizes.__getitem__)
+            reasons = dict.fromkeys(r for found in self._marginals.values() if isinstance(found, list) for r in found)
+            raise UnsupportedModelError(
+                f"The model has {self.size:,} free parameters that cannot be integrated out, {sizes[largest]:,} of "
+                f"them in {largest!r}, and the limit is {MOST_PARAMETERS}. "
+                + "".join(f"{reason[0].upper()}{reason[1:]}. " for reason in reasons)
+                + "Give the latent values normal priors and a linear predictor, or compare by cross-validation."
+            )
+
     def compile(self, transforms: Mapping[str, Any]) -> CompiledPosterior:
         """The densities in the coordinates that these replacements for the variables' own transforms give."""
 
         def within(window_centre: Array | None) -> CompiledPosterior:
             coordinates = Coordinates(self.model_graph, self.names, transforms, window_centre)
-            prior = list(self.prior_terms.values())
-            return CompiledPosterior(coordinates, prior, self.likelihood_terms, self.is_drawable, self.is_literal)
+            prior, cost = list(self.prior_terms.values()), self.reduction.cost if self.reduction else 0
+            return CompiledPosterior(coordinates, prior, self.likelihood_terms, self.is_drawable, self.is_literal, cost)
 
         compiled = within(None)
         return within(np.angle(np.exp(1j * compiled.high_point()))) if compiled.coordinates.periodic else compiled
@@ -101,8 +166,7 @@ class Posterior:
 
         own, chosen = self.own.coordinates, {}
         if self.transforms is None:
-            terms = [*self.prior_terms.items(), *(("", term) for term in self.likelihood_terms)]
-            chosen = recentring(own, terms, high_point) | straightening(own)
+            chosen = recentring(own, self.terms, high_point) | straightening(own)
         chosen |= pinning(own, self.point)
         return self.compile({**(self.transforms or {}), **chosen}) if chosen else self.own
 

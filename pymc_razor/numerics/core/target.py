@@ -26,6 +26,8 @@ class Target:
     """Coordinates along which the density jumps, because they stand for discrete variables."""
     lumpy: tuple[int, ...] = ()
     """Smooth coordinates along which the density has several lumps, which only jumps get between."""
+    cost: int = 0
+    """Roughly the operations on array entries that one point takes, if that is so many that points are worth saving."""
 
     def restricted(self, axes: Array, point: Array) -> "Target":
         """The density along some coordinates, with the others held at `point`."""
@@ -43,7 +45,9 @@ class Target:
 
         discrete_axes = tuple(np.flatnonzero(np.isin(axes, self.discrete_axes)).tolist())
         is_smooth = full_gradient is not None and not 0 < len(discrete_axes) == len(axes)
-        return Target(len(axes), lambda x: self.value(embed(x)), gradient if is_smooth else None, discrete_axes)
+        return Target(
+            len(axes), lambda x: self.value(embed(x)), gradient if is_smooth else None, discrete_axes, cost=self.cost
+        )
 
     def mapped(self, origin: Array, basis: Array) -> "Target":
         """The log density at origin + basis @ z, as a function of z."""
@@ -64,6 +68,8 @@ class Cause(enum.Enum):
     """The draws leave out mass that a search has found, so a start nearer to that mass may succeed."""
     HEAVY_WEIGHTS = enum.auto()
     """The target's tails are heavier than the sampler's, so coordinates that shorten them may succeed."""
+    UNDEFINED = enum.auto()
+    """The density has no value somewhere that matters, so another way of computing it may succeed."""
     INFINITE = enum.auto()
     """The integral is infinite, so nothing will succeed."""
 

@@ -69,6 +69,8 @@ def for_far_peaks(survey: Survey) -> Change | None:
 def for_heavy_tails(survey: Survey) -> Change | None:
     """Shorten the tails that a scan from the highest peak shows to be heavy."""
     modes, axes, budget = survey.peaks.modes, _smooth_axes(survey), survey.budget
+    if not axes.size:
+        return None
     particles = None if modes else pooled(survey.plan_from_afar.chains)
     kept = len(budget.nan_points)
     if particles is None:

@@ -6,7 +6,7 @@ from pymc_razor.numerics.core.proposals import Mixture
 from pymc_razor.numerics.integration.survey import PATIENCE, Survey
 from pymc_razor.numerics.sampling.moves import Path, pooled
 from pymc_razor.numerics.sampling.smc import FEWEST_CHAINS, NoMass, Plan, TooSlow, pilot
-from pymc_razor.numerics.search.probing import is_covered
+from pymc_razor.numerics.search.probing import probes, uncovered
 
 # A start that is already near the target is left in small steps, and needs few chains.
 _NEARBY: dict[str, Any] = {"share": 0.7, "most_chains": FEWEST_CHAINS}
@@ -20,9 +20,11 @@ def from_peaks(survey: Survey, largest_step: float) -> Plan | None:
         plan = pilot(path, survey.budget, rng, modes=modes, largest_step=largest_step, patience=patience, **_NEARBY)
     except (TooSlow, NoMass):
         return None
-    last, draws = plan.stages[-1], pooled(plan.chains).x
-    fitted, probes = last.kernel.proposal.defended(), (modes, survey.search_density, survey.trail, rng)
-    return plan if last.fits_well and is_covered(target, fitted, plan.log_value, draws, *probes) else None
+    if not plan.stages[-1].fits_well:
+        return None
+    points, log_densities = probes(target, modes, survey.search_density, survey.trail, rng)
+    fitted, draws = plan.stages[-1].kernel.proposal.defended(), pooled(plan.chains).x
+    return None if uncovered(fitted, draws, points, log_densities - plan.log_value).any() else plan
 
 
 def through_funnel(survey: Survey) -> Plan:

@@ -8,6 +8,7 @@ from pymc_razor.numerics.integration.given_draws import ContinuingGivenDraws, Fr
 from pymc_razor.numerics.integration.route import Attempt, Route
 from pymc_razor.numerics.integration.sampled import ByBridge, ByPilotAlone, BySmc
 from pymc_razor.numerics.integration.survey import Survey
+from pymc_razor.numerics.integration.weighting import ByEnumeration, ByImportance
 
 
 def _peaks_are_known(survey: Survey, earlier: Sequence[Attempt]) -> bool:
@@ -41,7 +42,9 @@ def _suits_bridge_from_near(survey: Survey, earlier: Sequence[Attempt]) -> bool:
     return count > 1 or (count == 1 and earlier[-1].result.cause is Cause.MISSED_MASS)
 
 
+BY_WEIGHTING: list[Route] = [ByEnumeration(), ByImportance()]
 BY_SMC: list[Route] = [
+    *BY_WEIGHTING,
     BySmc("SMC from the peaks", _peaks_are_known, lambda survey: plans.from_peaks(survey, largest_step=0.5)),
     ByPilotAlone("a pilot run down an endless funnel", _has_endless_funnel, lambda survey: survey.plan_from_afar),
     BySmc("SMC through a funnel", _has_one_funnel, plans.through_funnel),
@@ -57,5 +60,6 @@ FROM_GIVEN_DRAWS: list[Route] = [FromGivenDraws(), ContinuingGivenDraws()]
 
 
 def automatic(survey: Survey) -> list[Route]:
-    """The bridge's routes where there is one smooth peak, for they are cheaper, and then those of SMC."""
-    return (BY_BRIDGE if survey.peaks.complete and len(survey.peaks.modes) == 1 else []) + BY_SMC
+    """The routes in the order of their cost: weighting, the bridge's if there is one smooth peak, and then SMC's."""
+    bridges = BY_BRIDGE if survey.peaks.complete and len(survey.peaks.modes) == 1 else []
+    return BY_WEIGHTING + bridges + BY_SMC[len(BY_WEIGHTING) :]

@@ -22,6 +22,8 @@ class Clues:
     likelihood: Callable[[], Target | None] = lambda: None
     prior: Callable[[], Proposal | None] = lambda: None
     """The prior as a start for tempering, which has the posterior's own funnels and spikes."""
+    counts: Callable[[], Array | None] = lambda: None
+    """How many values each coordinate has, if all are discrete with fixed and finite ranges."""
 
     def restricted(self, axes: Array, point: Array) -> "Clues":
         """For the density along some coordinates, with the others held at `point`."""

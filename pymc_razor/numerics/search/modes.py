@@ -13,6 +13,8 @@ from pymc_razor.numerics.core.proposals import SearchDensity, Student
 from pymc_razor.numerics.core.target import Budget, Target
 
 STARTS = 48
+# A costly target gets as many starts as this much work for each step of the climbs allows, and at least the second.
+SEARCH_WORK, FEWEST_COSTLY_STARTS = 2e6, 6
 MOST_ROUNDS = 8
 MOST_MODES = 128
 MOST_SCREENED = 50_000
@@ -49,9 +51,12 @@ class Search:
     """The highest point seen, whether or not it is a smooth peak."""
 
 
-def batched_bfgs(target: Target, x: Array, scale: Array, iterations: int = 150) -> tuple[Array, Array, Array]:
+def batched_bfgs(
+    target: Target, x: Array, scale: Array, iterations: int = 150, gain: float = 1e-7
+) -> tuple[Array, Array, Array]:
     """BFGS from every row of `x` at once, so that each iteration is one batch.
 
+    A climb ends when a step promises less than `gain`.
     Returns the end points, their heights, and the inverse Hessians in units of `scale`.
     """
     evaluate = slope(target, np.diag(scale), 1e-7)
@@ -64,7 +69,7 @@ def batched_bfgs(target: Target, x: Array, scale: Array, iterations: int = 150) 
     for _ in range(iterations + 6 * target.dim):
         direction = (inverse[active] @ gradient[active, :, None])[..., 0]
         rise = (direction * gradient[active]).sum(axis=1)
-        going = (np.isfinite(rise) & (rise * np.minimum(length[active], 1) > 1e-7)) | fresh[active]
+        going = (np.isfinite(rise) & (rise * np.minimum(length[active], 1) > gain)) | fresh[active]
         going &= (length[active] > 0) & (np.abs(gradient[active]).max(axis=1) > 0)
         active, direction, rise = active[going], direction[going], rise[going]
         if not active.size:
@@ -144,7 +149,8 @@ def find_modes(
     if target.discrete_axes:
         return Search((), False, search_density.centre)
     cost = 1 if target.gradient else 2 * dim + 1
-    count = int(np.clip(min(budget.left / (1000 * cost), 1.5e5 / dim**2), 4, STARTS))
+    affordable = max(SEARCH_WORK / (cost * max(target.cost, 1)), FEWEST_COSTLY_STARTS)
+    count = int(np.clip(min(budget.left / (1000 * cost), 1.5e5 / dim**2, affordable), 4, STARTS))
     modes: list[Mode] = []
     failures, highest, top, peak = 0, search_density.centre, -np.inf, -np.inf
 
@@ -200,7 +206,7 @@ def missed_mass(
     Importance sampling measures the mass in an ellipsoid about each peak. Draws from the whole
     target must fall there in that proportion.
     """
-    count, missed = 512, 0.0
+    count, missed = 128 if target.cost else 512, 0.0
     radius = stats.chi2.ppf(0.9, target.dim)
     for mode in modes:
         z = rng.standard_normal((count, target.dim))

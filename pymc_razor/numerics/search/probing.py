@@ -61,20 +61,15 @@ def _rays(mode: Mode, search_density: SearchDensity, rng: np.random.Generator) -
     return shape.centre + np.vstack([offsets, -offsets])
 
 
-def is_covered(
-    target: Target,
-    fitted: Mixture,
-    log_value: float,
-    draws: Array,
-    modes: Sequence[Mode],
-    search_density: SearchDensity,
-    trail: Trail,
-    rng: np.random.Generator,
-) -> bool:
-    """Whether `fitted` bounds the target, whose integral is roughly known, at every probe outside its draws."""
+def probes(
+    target: Target, modes: Sequence[Mode], search_density: SearchDensity, trail: Trail, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """Points on rays from the peaks and along the trail of the search, and the log density at each."""
     rays = np.vstack([_rays(mode, search_density, rng) for mode in modes])
-    points = np.vstack([rays, *trail.points])
-    log_densities = np.concatenate([target.value(rays), *trail.log_densities])
+    return np.vstack([rays, *trail.points]), np.concatenate([target.value(rays), *trail.log_densities])
+
+
+def uncovered(fitted: Mixture, draws: Array, points: Array, log_densities: Array) -> Array:
+    """Which of some points lie beyond the draws, with a normalised density that `fitted` does not bound."""
     cover = fitted.value(points)
-    outside = cover < np.quantile(fitted.value(draws), 0.01)
-    return not np.any(log_densities[outside] - log_value - cover[outside] > np.log(LARGEST_EXCESS))
+    return (cover < np.quantile(fitted.value(draws), 0.01)) & (log_densities - cover > np.log(LARGEST_EXCESS))

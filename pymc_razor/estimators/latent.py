@@ -1,0 +1,89 @@
+"""Putting back the latent values that were integrated out: their draws, and what their rule adds to the error."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pymc_razor.array_types import Array
+from pymc_razor.diagnostics import Diagnostic, failed
+from pymc_razor.model.audits.latent import LATENT_TOLERANCE, latent_gap
+from pymc_razor.model.latent.op import in_chunks
+from pymc_razor.model.latent.part import Reduction
+from pymc_razor.numerics.core.statistics import PARETO_K, effective_size, tail_shape
+from pymc_razor.numerics.core.target import log_mean_exp, normalised, resample
+
+# Numbers in the draws of the latent values: 80 MB.
+MOST_NUMBERS = 10**7
+MOST_DRAWS = 2048
+CHAINS = 4
+# Draws of the other parameters at which the rule is audited, and at which it is set against a finer one.
+AUDITED, REFINED = 3, 16
+# The most times that each draw is weighted afresh, where the weights are noisy.
+MOST_ROUNDS = 16
+
+
+@dataclass(frozen=True)
+class Restored:
+    """The outcome of drawing the latent values."""
+
+    draws: dict[str, Array]
+    """The natural values of all the variables, with leading axes (chain, draw)."""
+    correction: float
+    """What to add to the log of the reduced integral."""
+    error: float
+    diagnostics: tuple[Diagnostic, ...]
+
+
+def _spread(values: dict[str, Array], count: int, size: int) -> dict[str, Array]:
+    return {name: array[np.linspace(0, count - 1, size).astype(int)] for name, array in values.items()}
+
+
+def _draw(
+    reduction: Reduction, values: dict[str, Array], count: int, rng: np.random.Generator
+) -> tuple[dict[str, Array], Array]:
+    part, found, log_weights = reduction.part, [], []
+    for rows in in_chunks(reduction, count):
+        size = rows.stop - rows.start
+        given = part.given_at({name: array[rows] for name, array in values.items()}, size)
+        z, log_weight = reduction.draw(given, size, rng)
+        found.append(part.natural(given, z))
+        log_weights.append(np.nan_to_num(log_weight, nan=-np.inf, neginf=-np.inf))
+    return {name: np.concatenate([some[name] for some in found]) for name in part.names}, np.concatenate(log_weights)
+
+
+def _mean_weight(log_weights: Array) -> tuple[float, float]:
+    """The log of the mean of weights of shape (round, draw), and its error."""
+    log_mean = log_mean_exp(log_weights)
+    weights = np.exp(log_weights - log_mean).mean(axis=0)
+    if not weights.std() > 0:
+        return log_mean, float(weights.std())
+    return log_mean, float(weights.std() / np.sqrt(min(effective_size(weights.reshape(CHAINS, -1)), len(weights))))
+
+
+def restore(reduction: Reduction, values: dict[str, Array], precision: float, rng: np.random.Generator) -> Restored:
+    """Draw the latent values at posterior draws of the other parameters, which are given as rows, chain by chain.
+
+    The rule's own error is brought down to `precision` if it can be, and is flagged otherwise.
+    """
+    part, available = reduction.part, max(map(len, values.values()), default=MOST_DRAWS)
+    count = CHAINS * max(min(available, MOST_DRAWS, MOST_NUMBERS // part.size) // CHAINS, 1)
+    values = _spread(values, available, count)
+    latent, log_weights = _draw(reduction, values, count, rng)
+    rounds = [log_weights]
+    while (found := _mean_weight(np.array(rounds)))[1] > precision and len(rounds) < MOST_ROUNDS:
+        rounds.append(_draw(reduction, values, count, rng)[1])
+    gaps = reduction.error(part.given_at(_spread(values, count, REFINED), REFINED), REFINED)
+    error = float(np.linalg.norm([found[1], gaps.mean(), gaps.std() / np.sqrt(REFINED)]))
+    flags = []
+    if gap := latent_gap(reduction, _spread(values, count, AUDITED), AUDITED):
+        flags.append(failed("latent", gap, LATENT_TOLERANCE, "Their density is not what it was taken for."))
+    elif not error <= precision:
+        flags.append(failed("latent", error, precision, "Their integral is not accurate enough."))
+    elif (shape := tail_shape(np.ravel(rounds))) > PARETO_K:
+        flags.append(failed("latent", shape, PARETO_K, "The weights of their draws have a heavy tail."))
+    draws = values | latent
+    if np.isfinite(found[0]) and np.ptp(log_weights) > 0:
+        chosen = rng.permutation(resample(normalised(log_weights), count, rng))
+        draws = {name: array[chosen] for name, array in draws.items()}
+    draws = {name: array.reshape(CHAINS, -1, *array.shape[1:]) for name, array in draws.items()}
+    return Restored(draws, found[0], error if error >= 0 else np.inf, tuple(flags))

@@ -1,0 +1,158 @@
+"""Latent values that fall into small groups, which are independent given the rest."""
+
+import copy
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse, special
+from scipy.sparse.csgraph import connected_components
+
+from pymc_razor.array_types import Array
+from pymc_razor.model.latent.part import LatentPart, Reduction, Unsuitable
+from pymc_razor.model.latent.rows import TRIALS, Rows
+from pymc_razor.numerics.core.target import log_sum_exp
+from pymc_razor.numerics.laplace.field import Given, take
+from pymc_razor.numerics.laplace.groups import SLACK, Frames, GroupQuadrature, far_rule, hermite_rule
+from pymc_razor.numerics.laplace.markov import choose
+from pymc_razor.numerics.laplace.sparsity import TooDense
+
+MOST_EFFECTS = 3
+# The numbers of nodes to an axis that are tried, for groups of one, two and three values.
+NODES = {1: (3, 5, 7, 9, 13, 19, 27, 41, 61), 2: (3, 5, 7, 9, 13, 17, 23), 3: (3, 5, 7, 9, 11)}
+MOST_STATES = 256
+# Operations on array entries that one row of a typical likelihood takes.
+ROW_COST = 12
+
+
+def group_rows(pattern: sparse.csr_array) -> tuple[Array, Array]:
+    """The independent groups into which a pattern divides its columns, and the group of each row.
+
+    The groups are a table of column numbers, padded with -1. A row without entries is given to the first group.
+    """
+    size = pattern.shape[1]
+    labels = connected_components(sparse.block_array([[None, pattern.T], [pattern, None]]), directed=False)[1]
+    groups, sizes = labels[:size], np.bincount(labels[:size])
+    if len(sizes) * sizes.max() > 64 * size:
+        raise TooDense
+    order = np.argsort(groups, kind="stable")
+    table = np.full((len(sizes), sizes.max()), -1)
+    table[groups[order], np.arange(size) - (np.cumsum(sizes) - sizes)[groups[order]]] = order
+    return table, np.where(labels[size:] < len(sizes), labels[size:], 0)
+
+
+class _Grouped(Reduction):
+    """What the rules for independent groups share. Values by group have the shape (point, node, group, member)."""
+
+    has_gradient = True
+
+    def __init__(self, rows: Rows) -> None:
+        self.part, self._rows = rows.part, rows
+        self._members, self._owners = group_rows(rows.pattern)
+        self._adder = rows.adder(self._owners, len(self._members))
+        self._places = np.argsort(self._members, axis=None)[-self.part.size :]
+
+    def _flatten(self, values: Array) -> Array:
+        return values.reshape(*values.shape[:-2], -1).take(self._places, axis=-1)
+
+    def _densities(self, given: Given, values: Array) -> Array:
+        return self._rows.sums(self._adder, given, self._flatten(values))
+
+    def _weighted_gradient(self, given: Given, values: Array, terms: Array) -> list[Array]:
+        return self._rows.gradient(self._owners, special.softmax(terms, axis=1), given, self._flatten(values))
+
+    def assumed_density(self, given: Given, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Each group's density is taken from one of two draws, in which all the other groups have other values."""
+        first, second = (self.draw(given, count, rng)[0] for _ in range(2))
+        densities = self._rows.sums(self._adder, given, np.stack([first, second], axis=1))
+        is_first = rng.random((count, len(self._members))) < 0.5
+        mixed = np.where(is_first[:, self._places // self._members.shape[1]], first, second)
+        return mixed, np.where(is_first, densities[:, 0], densities[:, 1]).sum(axis=1)
+
+
+class GroupIntegral(_Grouped):
+    """Quadrature over each group's continuous values."""
+
+    description = "by quadrature for each group"
+    needs_tuning = True
+
+    def __init__(self, part: LatentPart) -> None:
+        rng, initial = np.random.default_rng(0), part.coordinates.initial
+        starts = initial + 0.1 * rng.standard_normal((TRIALS, part.size))
+        try:
+            super().__init__(Rows(part, starts, starts + rng.uniform(0.1, 0.3, starts.shape), MOST_EFFECTS))
+            if (dim := self._members.shape[1]) > MOST_EFFECTS:
+                raise TooDense
+        except TooDense:
+            raise Unsuitable(f"they do not fall into independent groups of at most {MOST_EFFECTS}") from None
+        self._is_padding = self._members < 0
+        centre = np.where(self._is_padding, 0.0, initial[self._members])
+        anchor = Frames(centre[None], np.tile(np.eye(dim), (1, len(centre), 1, 1)))
+        self._set(GroupQuadrature(self._padded_densities, hermite_rule(5 if dim == 1 else 3, dim), anchor))
+
+    def _set(self, quadrature: GroupQuadrature) -> None:
+        self._quadrature, self.cost = quadrature, ROW_COST * self._rows.count * len(quadrature.rule.nodes)
+
+    def _padded_densities(self, given: Given, values: Array) -> Array:
+        """A group with fewer members than the largest is filled up with standard normal ones, which integrate to 1."""
+        densities = self._densities(given, values)
+        if not self._is_padding.any():
+            return densities
+        return densities - ((values**2 + np.log(2 * np.pi)) * self._is_padding).sum(axis=3) / 2
+
+    def log_mass(self, given: Given, count: int) -> Array:
+        return log_sum_exp(self._quadrature.terms(given, count)[1], axis=1).sum(axis=1)
+
+    def gradient(self, given: Given, count: int) -> list[Array]:
+        frames, terms = self._quadrature.terms(given, count)
+        return self._weighted_gradient(given, frames.place(self._quadrature.rule.nodes), terms)
+
+    def _finely(self, given: Given, count: int) -> Array:
+        frames = self._quadrature.adapt(given, count)
+        return self._quadrature.log_mass_by(far_rule(self._members.shape[1]), given, frames)
+
+    def tuned(self, given: Given, count: int, tolerance: float) -> "GroupIntegral":
+        result, dim = copy.copy(self), self._members.shape[1]
+        anchor = self._quadrature.adapt(take(given, slice(1)), 1, SLACK / 30)
+        result._set(replace(self._quadrature, anchor=anchor))
+        exact = result._finely(given, count)
+        for nodes in NODES[dim]:
+            result._set(replace(result._quadrature, rule=hermite_rule(nodes, dim)))
+            if np.abs(result.log_mass(given, count) - exact).mean() < tolerance:
+                return result
+        raise Unsuitable("a group's density has several peaks, a kink or heavy tails, which defeat quadrature")
+
+    def error(self, given: Given, count: int) -> Array:
+        return self.log_mass(given, count) - self._finely(given, count)
+
+    def draw(self, given: Given, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        return self._flatten(self._quadrature.draw(given, count, rng)), np.zeros(count)
+
+
+class GroupSum(_Grouped):
+    """The sum over all the values of each group's discrete members, which run from `lowest` in `counts` steps."""
+
+    description = "by a sum for each group"
+
+    def __init__(self, rows: Rows, lowest: Array, counts: Array) -> None:
+        super().__init__(rows)
+        radix = np.where(self._members < 0, 1.0, counts[self._members])
+        if (states := radix.prod(axis=1)).max() > MOST_STATES:
+            raise TooDense
+        numbers = np.arange(states.max())[:, None]
+        self._states = lowest[self._members] + numbers[..., None] // (radix.cumprod(axis=1) / radix) % radix
+        self._log_weights = np.where(numbers < states, 0.0, -np.inf)
+        self.cost = ROW_COST * rows.count * len(numbers)
+
+    def _terms(self, given: Given, count: int) -> tuple[Array, Array]:
+        values = np.broadcast_to(self._states, (count, *self._states.shape))
+        return values, self._densities(given, values) + self._log_weights
+
+    def log_mass(self, given: Given, count: int) -> Array:
+        return log_sum_exp(self._terms(given, count)[1], axis=1).sum(axis=1)
+
+    def gradient(self, given: Given, count: int) -> list[Array]:
+        return self._weighted_gradient(given, *self._terms(given, count))
+
+    def draw(self, given: Given, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        chosen = choose(self._terms(given, count)[1], 1, rng)
+        return self._flatten(self._states[chosen, np.arange(len(self._members))]), np.zeros(count)

@@ -1,0 +1,75 @@
+"""The log of an integral over latent values as a PyTensor Op, so that it can stand in a posterior like any term."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph.basic import Apply
+from pytensor.graph.op import Op
+
+from pymc_razor.array_types import Array, Tensor
+from pymc_razor.compiler.instructions import Instruction, Slot
+from pymc_razor.compiler.numpy_backend import Kernel, kernel
+from pymc_razor.compiler.passes.differentiation import Backward, derivative
+from pymc_razor.compiler.tracing import Tracer, translation
+from pymc_razor.model.latent.part import Reduction
+from pymc_razor.numerics.laplace.field import Given, take
+
+# Points are taken together up to this much work, which keeps their arrays in the CPU's cache.
+CHUNK_COST = 2**21
+
+
+def in_chunks(reduction: Reduction, count: int) -> list[slice]:
+    """The points that are taken together, out of `count`."""
+    size = max(1, CHUNK_COST // reduction.cost)
+    return [slice(first, min(first + size, count)) for first in range(0, count, size)]
+
+
+class IntegratedOut(Op):
+    """From the arrays that a `Reduction` is given to its log mass."""
+
+    def __init__(self, reduction: Reduction) -> None:
+        self.reduction = reduction
+
+    def make_node(self, *given: Tensor) -> Apply:
+        return Apply(self, list(given), [pt.dscalar()])
+
+    def perform(self, node: Apply, inputs: Sequence[Array], outputs: Any) -> None:
+        with np.errstate(all="ignore"):
+            outputs[0][0] = np.asarray(self.reduction.log_mass([np.asarray(a)[None] for a in inputs], 1)[0])
+
+
+@translation(IntegratedOut)
+def _translate(tape: Tracer, node: Apply, inputs: Sequence[Slot]) -> Sequence[Slot]:
+    return tape.emit("LatentMass", (node.op.reduction,), inputs)
+
+
+def _for_all(reduction: Reduction, method: Callable[[Given, int], Any], arrays: Sequence[Array]) -> list[Any]:
+    count = max(map(len, arrays))
+    given = [np.broadcast_to(array, (count, *array.shape[1:])) for array in arrays]
+    with np.errstate(all="ignore"):
+        return [method(take(given, rows), rows.stop - rows.start) for rows in in_chunks(reduction, count)]
+
+
+@kernel("LatentMass")
+def _log_mass(inputs: Sequence[Slot], reduction: Reduction) -> Kernel:
+    def run(*arrays: Array) -> Array:
+        values = np.concatenate(_for_all(reduction, reduction.log_mass, arrays))
+        # A rule fails where floating point does. NumPy is told so, for the checks that ask why a density is NaN.
+        return np.where(np.exp(np.where(np.isnan(values), 1e3, 0.0)) > 1, np.nan, values)
+
+    return run
+
+
+@kernel("LatentGradient")
+def _gradient(inputs: Sequence[Slot], reduction: Reduction) -> Kernel:
+    return lambda *arrays: list(map(np.concatenate, zip(*_for_all(reduction, reduction.gradient, arrays), strict=True)))
+
+
+@derivative("LatentMass")
+def _through_log_mass(backward: Backward, step: Instruction, i: int, adjoint: Slot) -> Slot:
+    if not step.attributes[0].has_gradient:
+        raise NotImplementedError("This integral has no derivative.")
+    slope = backward.tape.emit("LatentGradient", step.attributes, step.inputs)[i]
+    return backward.multiply(slope, backward.tape.reshape(adjoint, (1,) * len(slope.shape)))

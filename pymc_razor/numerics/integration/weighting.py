@@ -1,0 +1,144 @@
+"""The routes that weight independent points, for targets of which each evaluation is costly."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import special
+
+from pymc_razor.array_types import Array
+from pymc_razor.diagnostics import failed
+from pymc_razor.numerics.core.fitting import fit_mixture
+from pymc_razor.numerics.core.proposals import Mixture, Student
+from pymc_razor.numerics.core.statistics import PARETO_K, tail_shape
+from pymc_razor.numerics.core.target import Cause, Integral, log_mean_exp, log_sum_exp, normalised, resample
+from pymc_razor.numerics.integration.given_draws import OneStep
+from pymc_razor.numerics.integration.route import Attempt
+from pymc_razor.numerics.integration.survey import Survey
+from pymc_razor.numerics.sampling.smc import RUNS, NoMass
+from pymc_razor.numerics.search.probing import probes, uncovered
+
+# A proposal is refitted until this share of its points count, and is of no use below the second.
+GOOD_SHARE, LEAST_SHARE = 0.6, 0.1
+MOST_FITS = 5
+MOST_TAILS, TAIL_SHARE = 12, 0.04
+BATCH = 512
+# Enough for the draws that are returned, and for the weights to show their tail.
+FEWEST_EFFECTIVE = 1200
+CHAINS, DRAWS = 4, 2048
+MOST_CELLS = 2**17
+
+
+def _effective(log_weights: Array) -> float:
+    weights = normalised(log_weights)
+    return float(1 / (weights @ weights))
+
+
+def _trace(estimates: Sequence[float]) -> dict[str, tuple[tuple[str, ...], Array]]:
+    """Independent estimates, in the form of SMC's runs."""
+    return {"beta": (("stage",), np.ones(1)), "log_integral": (("run", "stage"), np.array(estimates)[:, None])}
+
+
+def _as_chains(x: Array, log_weights: Array, rng: np.random.Generator) -> Array:
+    return x[rng.permutation(resample(normalised(log_weights), DRAWS, rng))].reshape(CHAINS, -1, x.shape[1])
+
+
+def _with_tails(survey: Survey, proposal: Mixture, log_value: float, draws: Array) -> Mixture | None:
+    """The proposal with further parts wherever a probe shows it to be too thin, or None if that takes too many.
+
+    The posterior of a spread, for one, has a long and narrow tail towards zero.
+    """
+    modes = survey.peaks.modes
+    points, log_densities = probes(survey.target, modes, survey.search_density, survey.trail, survey.rng)
+    for _ in range(MOST_TAILS):
+        if not (is_out := uncovered(proposal, draws, points, log_densities - log_value)).any():
+            return proposal
+        point = points[is_out][np.argmax(log_densities[is_out])]
+        peak = min((mode.shape for mode in modes), key=lambda shape: shape.squared_distance(point[None])[0])
+        # The probe may lie on a ridge or on a broad shoulder, so there is a part for each.
+        ridge = np.linalg.qr(np.vstack([1.5 * peak.factor.T, (point - peak.centre) / 2]), mode="r").T
+        shoulder = peak.factor * np.sqrt(peak.squared_distance(point[None])[0] / len(point))
+        tails = Mixture((Student(point, ridge, 3.0), Student(peak.centre, shoulder, 5.0)), np.array([0.6, 0.4]))
+        proposal = Mixture.blend([proposal, tails], [1 - TAIL_SHARE, TAIL_SHARE])
+    return None
+
+
+@dataclass(frozen=True)
+class WeightingState:
+    """The points that have been drawn from one proposal so far, and their log weights."""
+
+    proposal: Mixture
+    precision: float
+    x: Array
+    log_weights: Array
+    is_finished: bool = False
+
+
+class ByImportance:
+    """Importance sampling from t densities that are fitted about the peaks. It is SMC with a single step."""
+
+    name = "importance sampling from the peaks"
+
+    def applies(self, survey: Survey, earlier: Sequence[Attempt]) -> bool:
+        return bool(survey.target.cost) and survey.peaks.complete
+
+    def start(self, survey: Survey, precision: float) -> WeightingState | None:
+        target, modes, rng = survey.target, survey.peaks.modes, survey.rng
+        proposal, size = survey.peak_mixture.defended(), max(BATCH // 2, 16 * target.dim) * min(len(modes), 4)
+        x, log_densities = np.empty((0, target.dim)), np.empty(0)
+        used: list[Mixture] = []
+        for _ in range(MOST_FITS):
+            survey.budget.report("fitting a proposal", len(used) / MOST_FITS)
+            used.append(proposal)
+            x = np.vstack([x, proposal.sample(size, rng)])
+            log_densities = np.r_[log_densities, target.value(x[-size:])]
+            share = _effective(log_densities[-size:] - proposal.value(x[-size:])) / size
+            # All the points so far are a sample from the mean of the proposals.
+            log_weights = log_densities - Mixture.blend(used, [1.0] * len(used)).value(x)
+            if share > GOOD_SHARE or not _effective(log_weights) > 2 * target.dim:
+                break
+            labels = np.argmin([mode.shape.squared_distance(x) for mode in modes], axis=0)
+            fitted = fit_mixture(x, normalised(log_weights), rng, most=2 + len(modes), labels=labels)
+            proposal = Mixture.blend([fitted, survey.peak_mixture], [0.8, 0.2]).defended()
+        if not share > LEAST_SHARE:
+            return None
+        draws = x[resample(normalised(log_weights), size, rng)]
+        covering = _with_tails(survey, proposal, log_mean_exp(log_weights), draws)
+        return None if covering is None else WeightingState(covering, precision, x[:0], log_weights[:0])
+
+    def step(self, survey: Survey, state: WeightingState) -> tuple[WeightingState, Integral]:
+        size = max(BATCH, len(state.x) // 4 // BATCH * BATCH)
+        new = state.proposal.sample(size, survey.rng)
+        x, log_weights = np.vstack([state.x, new]), survey.target.value(new) - state.proposal.value(new)
+        log_weights = np.r_[state.log_weights, log_weights]
+        effective, log_value = _effective(log_weights), log_mean_exp(log_weights)
+        error = float(np.sqrt(max(1 / effective - 1 / len(x), 1e-28)))
+        trace = _trace([log_mean_exp(run) for run in np.split(log_weights, RUNS)])
+        result = Integral(log_value, error, "smc", draws=_as_chains(x, log_weights, survey.rng), trace=trace)
+        done = min(effective / FEWEST_EFFECTIVE, (state.precision / error) ** 2)
+        survey.budget.report("sampling", done)
+        if len(x) >= DRAWS and ((shape := tail_shape(log_weights)) > PARETO_K or effective < LEAST_SHARE / 2 * len(x)):
+            result, done = result.flagged(failed("pareto_k", shape, PARETO_K), cause=Cause.HEAVY_WEIGHTS), 1.0
+        return replace(state, x=x, log_weights=log_weights, is_finished=done >= 1 and len(x) >= DRAWS), result
+
+
+class ByEnumeration:
+    """The sum over every value of a target whose coordinates are all discrete, each cut from a standard normal."""
+
+    name = "a sum over all values"
+
+    def applies(self, survey: Survey, earlier: Sequence[Attempt]) -> bool:
+        counts = survey.clues.counts() if survey.target.cost else None
+        return counts is not None and counts.prod() <= min(MOST_CELLS, survey.budget.left)
+
+    def start(self, survey: Survey, precision: float) -> OneStep:
+        return OneStep()
+
+    def step(self, survey: Survey, state: OneStep) -> tuple[OneStep, Integral]:
+        counts = np.asarray(survey.clues.counts())
+        x = special.ndtri((np.indices([int(count) for count in counts]).reshape(len(counts), -1).T + 0.5) / counts)
+        log_masses = survey.target.value(x) + ((x**2 + np.log(2 * np.pi)) / 2 - np.log(counts)).sum(axis=1)
+        if not (log_value := float(log_sum_exp(log_masses))) > -np.inf:
+            raise NoMass
+        draws, trace = _as_chains(x, log_masses, survey.rng), _trace([log_value])
+        return OneStep(is_finished=True), Integral(log_value, 1e-12 * (1 + abs(log_value)), "smc", (), draws, trace)

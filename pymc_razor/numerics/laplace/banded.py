@@ -1,0 +1,162 @@
+"""Cholesky factors of many sparse precision matrices that have one pattern: a band, a dense border and a low rank.
+
+Independent groups and chains make a narrow band. The smaller of two crossed factors, and coefficients that reach every
+row, go into the border, which is eliminated last (a Schur complement, as in Bates et al. 2015).
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import lapack
+from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+from pymc_razor.array_types import Array
+
+# Matrices with larger entries are taken to have overflowed, which keeps infinities out of a batch's shared band.
+LARGEST_ENTRY = 1e120
+# A pivot below this share of its diagonal entry has lost nearly all of its digits.
+SMALLEST_PIVOT = 1e-13
+
+
+@dataclass(frozen=True)
+class BandLayout:
+    """An order for the rows of a symmetric matrix, and a place in a flat array for each entry of its lower half."""
+
+    order: Array
+    """The original index of each row, the band's first and the border's last."""
+    length: int
+    """The number of rows in the band."""
+    width: int
+    """The number of the band's diagonals, the main one included."""
+
+    @property
+    def border(self) -> int:
+        return len(self.order) - self.length
+
+    @property
+    def size(self) -> int:
+        return self.length * (self.width + self.border) + self.border**2
+
+    @property
+    def work(self) -> float:
+        """Roughly the number of multiplications that a factorisation takes. LAPACK's are slower in the band."""
+        return self.length * (4.0 * self.width * (self.width + self.border) + self.border**2) + self.border**3
+
+    def places(self, i: Array, j: Array) -> Array:
+        """Where the entries go whose rows `i` and columns `j`, counted in the new order, have i >= j."""
+        band, row = self.length * self.width, i - self.length
+        corner = band + self.border * self.length + row * self.border + j - self.length
+        return np.where(
+            row < 0, j * self.width + i - j, np.where(j < self.length, band + row * self.length + j, corner)
+        )
+
+
+def cheapest_layout(pattern: sparse.csr_array, labels: Array, dense: Array) -> BandLayout:
+    """The layout that is quickest to factorise, of those whose border holds the smaller variables or the long rows.
+
+    `labels` numbers the variable to which each row belongs. The rows that are `dense` end the border.
+    """
+    others = np.setdiff1d(np.arange(len(labels)), dense)
+    sizes, degrees = np.bincount(labels)[labels[others]], np.diff(pattern.indptr)[others]
+    choices = [sizes >= size for size in np.unique(sizes)[::-1][:6]] + [
+        labels[others] == np.argmax(np.bincount(labels))
+    ]
+    choices += [degrees <= 4 * np.median(degrees)] if len(others) else []
+    layouts = [BandLayout(np.r_[others, dense], 0, 1)]
+    for chosen in {choice.tobytes(): choice for choice in choices if choice.any()}.values():
+        inner = pattern[others[chosen]][:, others[chosen]]
+        order = reverse_cuthill_mckee(sparse.csr_matrix(inner), symmetric_mode=True)
+        entries, rank = inner.tocoo(), np.argsort(order)
+        width = 1 + int(np.abs(rank[entries.row] - rank[entries.col]).max(initial=0))
+        layouts.append(BandLayout(np.r_[others[chosen][order], others[~chosen], dense], len(order), width))
+    return min(layouts, key=lambda layout: layout.work)
+
+
+def _times(matrices: Array, vectors: Array) -> Array:
+    return (matrices @ vectors[..., None])[..., 0]
+
+
+class BandFactor:
+    """Square roots L of a batch of matrices Q + U U', with each Q given as a row of `entries` in `layout`.
+
+    Attributes
+    ----------
+    log_det
+        The log determinant of each L. It is NaN where the matrix is not positive definite in floating point.
+    """
+
+    def __init__(self, layout: BandLayout, entries: Array, low_rank: Array | None = None) -> None:
+        """`low_rank` holds the columns of each U, with shape (matrix, column, row)."""
+        self._layout, count, length, border = layout, len(entries), layout.length, layout.border
+        self._is_sound = np.abs(entries).max(axis=1) < LARGEST_ENTRY
+        entries = np.where(self._is_sound[:, None], entries, 0.0) if not self._is_sound.all() else entries
+        band, side, corner = np.split(entries, [length * layout.width, length * (layout.width + border)], axis=1)
+        self._band = self._factor_band(band.reshape(count, length, layout.width))
+        self._side = self._solve_band(side.reshape(count, border, length) * self._is_sound[:, None, None], "N")
+        corner = corner.reshape(count, border, border)
+        self._corner = self._invert_corner(corner - self._side @ self._side.mT, corner)
+        log_det = np.log(self._band[..., 0]).sum(axis=1) - np.log(np.einsum("pii->pi", self._corner)).sum(axis=1)
+        self._axes: Array | None = None
+        if low_rank is not None:
+            columns = np.stack([self.whiten(column) for column in low_rank.swapaxes(0, 1)], axis=2)
+            axes, lengths, _ = np.linalg.svd(columns, full_matrices=False)
+            self._axes, self._shrinking = axes, 1 / np.hypot(1, lengths) - 1
+            log_det += np.log(np.hypot(1, lengths)).sum(axis=1)
+        self.log_det = np.where(self._is_sound, log_det, np.nan)
+
+    def _factor_band(self, band: Array) -> Array:
+        """The bands of all the matrices, end to end, are one band, so one call of LAPACK factorises them all."""
+        self._is_sound &= (band[..., 0] > 1 / LARGEST_ENTRY).all(axis=1)
+        (count, length, width), identity = band.shape, np.eye(1, band.shape[2])
+        result, first = np.where(self._is_sound[:, None, None], band, identity), 0
+        if width == 1:
+            return np.sqrt(result)
+        while first < count:
+            found, failure = lapack.dpbtrf(result[first:].reshape(-1, width).T, lower=1)
+            last = first + (failure - 1) // length if failure else count
+            result[first:last] = found.T.reshape(-1, length, width)[: last - first]
+            self._is_sound[last : last + 1], first = False, last + 1
+        self._is_sound &= (result[..., 0] ** 2 > SMALLEST_PIVOT * band[..., 0]).all(axis=1)
+        result[~self._is_sound] = identity
+        return result
+
+    def _solve_band(self, sides: Array, transpose: str) -> Array:
+        """For right-hand sides of shape (matrix, side, row)."""
+        count, length, width = self._band.shape
+        if width == 1 or not sides.size:
+            return sides / self._band[:, None, :, 0]
+        stacked = sides.swapaxes(0, 1).reshape(-1, count * length).T
+        found = lapack.dtbtrs(self._band.reshape(-1, width).T, stacked, uplo="L", trans=transpose)[0]
+        return found.T.reshape(-1, count, length).swapaxes(0, 1)
+
+    def _invert_corner(self, reduced: Array, whole: Array) -> Array:
+        """The inverses of the Cholesky factors of the Schur complements."""
+        result = np.tile(np.eye(reduced.shape[1]), (len(reduced), 1, 1))
+        for i in np.flatnonzero(self._is_sound) if reduced.size else ():
+            factor, failure = lapack.dpotrf(reduced[i], lower=1)
+            self._is_sound[i] = not failure
+            if not failure:
+                result[i] = lapack.dtrtri(factor, lower=1)[0]
+        self._is_sound &= (np.einsum("pii,pii,pii->pi", result, result, whole) < 1 / SMALLEST_PIVOT).all(axis=1)
+        return result
+
+    def _shrink(self, x: Array) -> Array:
+        return x if self._axes is None else x + _times(self._axes, self._shrinking * _times(self._axes.mT, x))
+
+    def whiten(self, gradients: Array) -> Array:
+        """L^-1 g for a row g for each matrix: a gradient in the coordinates that make the normal standard."""
+        is_finite = (np.abs(gradients).max(axis=1) < LARGEST_ENTRY) & self._is_sound
+        g = np.where(is_finite[:, None], gradients.take(self._layout.order, axis=1), 0.0)
+        first = self._solve_band(g[:, None, : self._layout.length], "N")[:, 0]
+        second = _times(self._corner, g[:, self._layout.length :] - _times(self._side, first))
+        return self._shrink(np.hstack([first, second]))
+
+    def colour(self, noise: Array) -> Array:
+        """L'^-1 e for a row e for each matrix. If e is standard normal, the result has the matrix as its precision."""
+        noise, length = self._shrink(noise), self._layout.length
+        second = _times(self._corner.mT, noise[:, length:])
+        first = self._solve_band((noise[:, :length] - _times(self._side.mT, second))[:, None], "T")[:, 0]
+        result = np.empty(noise.shape)
+        result[:, self._layout.order] = np.hstack([first, second])
+        return result

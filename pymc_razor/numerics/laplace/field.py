@@ -1,0 +1,164 @@
+"""The integral over many latent values whose log density is a function of a few linear predictors for each of them.
+
+Laplace's approximation is exact if that function is quadratic. Otherwise annealing from the Gaussian that it fits
+(Neal 2001) gives an unbiased estimate of what it leaves out.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from pymc_razor.array_types import Array
+from pymc_razor.numerics.laplace.assembly import Assembly
+from pymc_razor.numerics.laplace.banded import BandFactor
+
+Given: TypeAlias = Sequence[Array]
+"""What the latent values' density is conditional on, as arrays with a leading axis for the points."""
+
+# A difference of a linear function is exact with any step, and with this one it loses no digit to an offset.
+LONG_STEP = 2.0**60
+# For the curvature of a function that is not quadratic. Its error is smooth, and annealing allows for it.
+SHORT_STEP = 1e-3
+NEWTON_STEPS = 60
+# The log determinant changes to first order with the mode, and its differences are taken, so Newton's method goes on
+# until it would gain less than this.
+SETTLED = 1e-15
+# Rounding can stop it short of that, and shorter steps than this are never tested.
+NEARLY_SETTLED = 1e-6
+
+
+def take(given: Given, rows: Array | slice) -> list[Array]:
+    """The conditions of some of the points."""
+    return [array[rows] for array in given]
+
+
+@dataclass(frozen=True)
+class GaussianFit:
+    """The Gaussian that matches the latent values' density at its mode, for each point."""
+
+    mode: Array
+    top: Array
+    """The log density at the mode."""
+    factor: BandFactor
+
+    @property
+    def log_mass(self) -> Array:
+        """Laplace's approximation of the log integral."""
+        return self.top + self.mode.shape[1] / 2 * np.log(2 * np.pi) - self.factor.log_det
+
+
+@dataclass(frozen=True)
+class Field:
+    """A log density of latent values, with the pieces from which its sparse Hessian is put together."""
+
+    joint: Callable[[Given, Array], tuple[Array, Array]]
+    """The log density and its gradient, at values of shape (point, value)."""
+    predictors: Callable[[Given, Array], Array]
+    """The linear predictors, from shape (point, trial, value) to (point, trial, predictor)."""
+    pull: Callable[[Given, Array], Array]
+    """The log density's gradient in the predictors, at predictors of shape (point, trial, predictor)."""
+    sums: Callable[[Given, int], Array]
+    """The slopes of the last few predictors, each of which reads too many values for a band: (point, sum, value)."""
+    assembly: Assembly
+    is_quadratic: bool
+    start: Array
+    """The values from which the mode is sought."""
+
+    def _jacobians(self, given: Given, count: int) -> tuple[Array, Array]:
+        """The slopes of the predictors for each colour, and the predictors at zero."""
+        trials = np.vstack([np.zeros(len(self.start)), LONG_STEP * self.assembly.jacobian_masks])
+        found = self.predictors(given, np.broadcast_to(trials, (count, *trials.shape)))
+        return (found[:, 1:] - found[:, :1]) / LONG_STEP, found[:, :1]
+
+    def _factor(self, given: Given, jacobians: Array, predictors: Array) -> BandFactor:
+        step, masks = LONG_STEP if self.is_quadratic else SHORT_STEP, self.assembly.hessian_masks
+        pulls = self.pull(given, predictors + np.vstack([np.zeros(masks.shape[1]), step * masks]))
+        hessians, sums = (pulls[:, :1] - pulls[:, 1:]) / step, self.sums(given, len(jacobians))
+        if not (count := sums.shape[1]):
+            return BandFactor(self.assembly.layout, self.assembly(jacobians, hessians))
+        weights = (hessians[..., -count:] * masks[:, -count:]).sum(axis=1)
+        return BandFactor(self.assembly.layout, self.assembly(jacobians, hessians), np.sqrt(weights)[..., None] * sums)
+
+    def _solve(self, given: Given, z: Array) -> GaussianFit:
+        factor, (value, gradient) = self._factor(given, *self._jacobians(given, len(z))), self.joint(given, z)
+        step = factor.whiten(gradient)
+        # One step reaches the mode but for rounding, which is large if the start was far from it.
+        for _ in range(3):
+            z = z + factor.colour(step)
+            value, gradient = self.joint(given, z)
+            step = factor.whiten(gradient)
+            if not ((gain := np.einsum("pi,pi->p", step, step) / 2) > NEARLY_SETTLED).any():
+                break
+        return GaussianFit(z, value + gain, factor)
+
+    def _climb(self, given: Given, z: Array) -> GaussianFit:
+        jacobians, z = self._jacobians(given, len(z))[0], z.copy()
+        value, gradient = (np.array(array) for array in self.joint(given, z))
+        active, last = np.flatnonzero(np.isfinite(value)), np.full(len(z), np.inf)
+        for _ in range(NEWTON_STEPS):
+            if not active.size:
+                break
+            some = take(given, active)
+            factor = self._factor(some, jacobians[active], self.predictors(some, z[active, None]))
+            if len(active) == len(z):
+                whole = factor
+            whitened = factor.whiten(gradient[active])
+            gain, step = np.einsum("pi,pi->p", whitened, whitened) / 2, factor.colour(whitened)
+            going = (gain > SETTLED) & ((gain > NEARLY_SETTLED) | (gain < last[active] / 4))
+            if len(active) == len(z) and not going.any():
+                return GaussianFit(z, value, whole)
+            last[active] = gain
+            rows, step = active[going], step[going]
+            active = rows
+            for _ in range(30):
+                if not rows.size:
+                    break
+                new, slope = self.joint(take(given, rows), z[rows] + step)
+                better = (new > value[rows]) | (np.isfinite(new) & (last[rows] < 1e-3))
+                moved = rows[better]
+                z[moved], value[moved], gradient[moved] = z[moved] + step[better], new[better], slope[better]
+                rows, step = rows[~better], step[~better] / 4
+            active = np.setdiff1d(active, rows)
+        top = np.where((last < NEARLY_SETTLED) | (value == -np.inf), value, np.nan)
+        return GaussianFit(z, top, self._factor(given, jacobians, self.predictors(given, z[:, None])))
+
+    def fit(self, given: Given, count: int) -> GaussianFit:
+        """The Gaussian at each of `count` points. Its `log_mass` is NaN where floating point does not allow one."""
+        return (self._solve if self.is_quadratic else self._climb)(given, np.tile(self.start, (count, 1)))
+
+    def anneal(
+        self, given: Given, fit: GaussianFit, stages: int, leaps: int, rng: np.random.Generator
+    ) -> tuple[Array, Array, float]:
+        """A draw for each point, its log weight, and the share of moves that were accepted.
+
+        The mean of a weight is the true integral over Laplace's. Each stage makes one Hamiltonian move of `leaps`
+        steps, in which the Gaussian part of the density is followed exactly.
+        """
+
+        def excess(e: Array) -> tuple[Array, Array]:
+            value, gradient = self.joint(given, fit.mode + fit.factor.colour(e))
+            rise = value - fit.top + np.einsum("pi,pi->p", e, e) / 2
+            return np.where(np.isnan(rise), -np.inf, rise), fit.factor.whiten(gradient) + e
+
+        e = rng.standard_normal(fit.mode.shape)
+        (level, force), log_weights, accepted = excess(e), np.zeros(len(e)), 0.0
+        for beta in np.arange(1, stages + 1) / stages:
+            log_weights += level / stages
+            angle = np.pi / 2 / leaps * rng.uniform(0.7, 1.1, (len(e), 1))
+            new, momentum, new_force = e, rng.standard_normal(e.shape), force
+            energy = (e**2 + momentum**2).sum(axis=1) / 2 - beta * level
+            for _ in range(leaps):
+                momentum = momentum + angle / 2 * beta * new_force
+                new, momentum = (
+                    np.cos(angle) * new + np.sin(angle) * momentum,
+                    np.cos(angle) * momentum - np.sin(angle) * new,
+                )
+                new_level, new_force = excess(new)
+                momentum = momentum + angle / 2 * beta * new_force
+            rise = (new**2 + momentum**2).sum(axis=1) / 2 - beta * new_level - energy
+            moves = rng.standard_exponential(len(e)) > rise
+            e[moves], level[moves], force[moves] = new[moves], new_level[moves], new_force[moves]
+            accepted += moves.mean() / stages
+        return fit.mode + fit.factor.colour(e), log_weights, accepted
