@@ -36,7 +36,10 @@ def _evidence_within(
 ) -> tuple[float, float, bool]:
     """The log evidence on a new support, its error, and whether it is in doubt."""
     old, result, draws = _support(request, name), run.evidence, run.values.get(name)
-    assert old is not None
+    assert old is not None and run.integral is not None
+    # The constant of Jeffreys' density cancels against `volume`, so a better measure of it must not be divided by.
+    mass = request.posterior.mass
+    refinement = run.integral.log_mass - mass.log_value
     volume = volume_within(request.posterior, {name: new}, PRECISION)
     doubtful = not volume.error <= LARGEST_ERROR
     end, old_end = getattr(new, side), getattr(old, side)
@@ -47,15 +50,10 @@ def _evidence_within(
         if inside.mean() > 0.5 and (is_narrower or (np.all(clear) and pressure(old, side, draws) < NO_PRESSURE)):
             noise = 0.0 if inside.all() else np.sqrt((1 / inside.mean() - 1) / effective_size(inside[None] * 1.0))
             error = float(np.linalg.norm([result.error, volume.error, noise]))
-            return (
-                result.log_evidence + np.log(inside.mean()) - volume.log_value,
-                error,
-                doubtful or not result.reliable,
-            )
+            log_value = result.log_evidence + refinement + np.log(inside.mean()) - volume.log_value
+            return log_value, error, doubtful or not result.reliable
     # The draws cannot show mass that lies beyond their own bounds, or that they hardly visit.
     options = replace(request.options, method="auto", starts={}, draws={}, progressbar=False)
-    # The constant of Jeffreys' density cancels against `volume`, so a better measure of it must not be divided by.
-    mass = request.posterior.mass
     again = integrate(
         replace(posterior_within(request.posterior, {name: new}), mass=PriorMass(mass.log_value)), options
     )

@@ -44,7 +44,8 @@ def full_integral(full: EvidenceRun) -> PosteriorIntegral:
         raise RazorError(
             "The full model's evidence is 0, so it has no posterior. Check that the data are possible under it."
         )
-    return PosteriorIntegral(full.evidence.log_evidence, full.evidence.error)
+    assert full.integral is not None
+    return full.integral
 
 
 def as_bayes_factor(

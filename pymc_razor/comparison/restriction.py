@@ -160,7 +160,7 @@ def restriction_bayes_factor(
     if not (is_normal and _effect(after, side, against)[1] <= request.options.precision):
         starts = some_draws(run.values, holds == side)
         part = integrate_part(request, _cut_to(posterior, cuts[side]), "posterior", starts)
-        error = float(np.hypot(part.sampling_error, whole.error))
+        error = float(np.hypot(part.sampling_error, whole.sampling_error))
         after = PosteriorIntegral(part.log_value - whole.log_value, error, diagnostics=part.diagnostics)
     effect, error = _effect(after, side, against)
     sides = "the restriction", "the full model" if against == "full" else "its complement"

@@ -59,6 +59,8 @@ class PosteriorIntegral:
     """The values of each variable on its natural scale, with leading axes (chain, draw)."""
     terms: Mapping[str, float] = field(default_factory=dict)
     trace: Mapping[str, tuple[tuple[str, ...], Any]] = field(default_factory=dict)
+    log_mass: float = 0.0
+    """The log of the prior's mass, by which the integral of the terms was divided."""
 
     @property
     def error(self) -> float:
@@ -165,7 +167,7 @@ def _integrate_as_is(
     """The integral, and whether it is flagged for a reason that may lie in the latent values' rule."""
     mass, precision, reduction = posterior.mass, options.precision, posterior.reduction
     if mass.refine and precision / 2 < mass.error < np.inf:
-        mass = mass.refine(precision / 2)
+        mass = mass.refine(precision / 2, posterior.names + (reduction.part.names if reduction else ()))
     allowed = np.sqrt(precision**2 - min(mass.error, CONSTANTS_SHARE * precision) ** 2)
     of_latent = LATENT_SHARE * allowed if reduction and reduction.needs_tuning else 0.0
     posterior, result = _audited(posterior, replace(options, precision=np.sqrt(allowed**2 - of_latent**2)), report)
@@ -190,7 +192,7 @@ def _integrate_as_is(
         result = result.flagged(failed("normaliser", error, limit))
     log_value, flags = result.log_value - mass.log_value, result.diagnostics
     return PosteriorIntegral(
-        log_value, result.error, error, result.method, flags, draws, terms, result.trace
+        log_value, result.error, error, result.method, flags, draws, terms, result.trace, mass.log_value
     ), is_suspect
 
 

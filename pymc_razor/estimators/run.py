@@ -8,7 +8,7 @@ import xarray as xr
 
 from pymc_razor.array_types import Array
 from pymc_razor.errors import BoundsWarning, ReliabilityWarning, warn
-from pymc_razor.estimators.integrate import as_rows, integrate
+from pymc_razor.estimators.integrate import PosteriorIntegral, as_rows, integrate
 from pymc_razor.estimators.methods import DRAWS_RETURNED
 from pymc_razor.estimators.request import EvidenceRequest, refuse_undefined
 from pymc_razor.model.data.draws import observed_group, posterior_group
@@ -26,6 +26,8 @@ class EvidenceRun:
     values: Mapping[str, Array] = field(default_factory=dict)
     """Posterior draws on the natural scale, as rows, one chain after another."""
     chains: int = 1
+    integral: PosteriorIntegral | None = None
+    """The parts of the evidence and of its error, without draws. None for a result that was stored."""
 
 
 def _groups(request: EvidenceRequest, draws: Mapping[str, Array]) -> dict[str, xr.Dataset]:
@@ -70,7 +72,7 @@ def run_request(request: EvidenceRequest, label: str = "evidence") -> EvidenceRu
         bounds=bounds_of(request.posterior, values) if estimate.log_value > -np.inf else (),
     )
     chains = max(map(len, estimate.draws.values()), default=1)
-    return EvidenceRun(replace(found, idata=stored_form(found, groups)), values, chains)
+    return EvidenceRun(replace(found, idata=stored_form(found, groups)), values, chains, replace(estimate, draws={}))
 
 
 def warn_about(run: EvidenceRun, subject: str) -> None:

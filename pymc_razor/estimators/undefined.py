@@ -43,19 +43,22 @@ def judge_undefined(compiled: CompiledPosterior, nan_points: Sequence[Array], dr
     """
     if not nan_points or draws is None:
         return []
-    points = np.array(nan_points)
-    sample = draws.reshape(-1, draws.shape[-1])[:: max(1, draws[..., 0].size // 256)]
-    log_densities = compiled.joint.value(sample)
-    edges, beyond = _edges(compiled, sample[np.nanargmax(log_densities)], points, lambda values: values < np.inf)
+    points, sample = np.array(nan_points), draws.reshape(-1, draws.shape[-1])[:: max(1, draws[..., 0].size // 256)]
+    few = sample[:: len(sample) // 32 + 1]
+    inside = few[np.nanargmax(log_densities := compiled.joint.value(few))]
+    overflows, broad = np.array([compiled.joint.overflows(point) for point in points]), compiled.search_density
+    # Further out than REACH, a density that seems high is the same rounding error that made the NaN.
+    ways = 1 / np.nanmax(np.abs(points - inside) / (1.5 * REACH * sample.std(axis=0)), axis=1, keepdims=True, initial=1)
+    matters = ~overflows | ~(compiled.joint.value(inside + ways * (points - inside)) < np.inf)
+    if not (matters := matters & (compiled.prior.value(points) != -np.inf)).any():
+        return []
+    points, overflows = points[matters], overflows[matters]
+    edges, beyond = _edges(compiled, inside, points, lambda values: values < np.inf)
     by_posterior = compiled.joint.value(edges) > np.median(log_densities) - NEGLIGIBLE
-    by_prior = compiled.prior.value(edges) > np.median(compiled.prior.value(sample)) - NEGLIGIBLE
-    # Further out, a density that seems high is the same rounding error that made the NaN.
     by_posterior &= np.all(np.abs(beyond - sample.mean(axis=0)) <= REACH * sample.std(axis=0), axis=1)
-    by_prior &= np.all(
-        np.abs(beyond - compiled.search_density.centre) < REACH / 2 * compiled.search_density.scale, axis=1
-    )
-    overflows = np.array([compiled.joint.overflows(point) for point in points])
-    harmful = (compiled.prior.value(points) != -np.inf) & (by_posterior | (by_prior & ~overflows))
+    by_prior = compiled.prior.value(edges) > np.median(compiled.prior.value(sample)) - NEGLIGIBLE
+    by_prior &= np.all(np.abs(beyond - broad.centre) < REACH / 2 * broad.scale, axis=1)
+    harmful = by_posterior | (by_prior & ~overflows)
     if not harmful.any():
         return []
     return [failed("nan_density", harmful.sum(), 0, _explained(compiled, points[harmful][0]))]

@@ -179,8 +179,8 @@ def recentring(
     `high_point` finds natural values at which the density is high, under the transforms it is given.
     """
     model_graph, plain = own.model_graph, non_centring(own)
-    if not plain:
-        return {}
+    if not any(isinstance(steps[-1], Recentred) for steps in plain.values()):
+        return plain
     # Fully non-centred, the density peaks where the spreads are large and each entry follows its own data.
     values = high_point(plain)
     there = model_graph.examples | {model_graph.free[name].symbol: value[0] for name, value in values.items()}

@@ -20,6 +20,8 @@ MOST_EFFECTS = 3
 # The numbers of nodes to an axis that are tried, for groups of one, two and three values.
 NODES = {1: (3, 5, 7, 9, 13, 19, 27, 41, 61), 2: (3, 5, 7, 9, 13, 17, 23), 3: (3, 5, 7, 9, 11)}
 MOST_STATES = 256
+# A few large groups are quicker to sample than to sum.
+STATES_PER_GROUP = 16
 # Operations on array entries that one row of a typical likelihood takes.
 ROW_COST = 12
 
@@ -74,6 +76,8 @@ class GroupIntegral(_Grouped):
 
     description = "by quadrature for each group"
     needs_tuning = True
+    _fineness = 1
+    """That of the rule which checks the one in use. It is above 1 if that one is a far rule itself."""
 
     def __init__(self, part: LatentPart) -> None:
         rng, initial = np.random.default_rng(0), part.coordinates.initial
@@ -108,7 +112,7 @@ class GroupIntegral(_Grouped):
 
     def _finely(self, given: Given, count: int) -> Array:
         frames = self._quadrature.adapt(given, count)
-        return self._quadrature.log_mass_by(far_rule(self._members.shape[1]), given, frames)
+        return self._quadrature.log_mass_by(far_rule(self._members.shape[1], self._fineness), given, frames)
 
     def tuned(self, given: Given, count: int, tolerance: float) -> "GroupIntegral":
         result, dim = copy.copy(self), self._members.shape[1]
@@ -119,13 +123,19 @@ class GroupIntegral(_Grouped):
             result._set(replace(result._quadrature, rule=hermite_rule(nodes, dim)))
             if np.abs(result.log_mass(given, count) - exact).mean() < tolerance:
                 return result
+        for fineness in (1, 2) if dim == 1 else ():
+            result._set(replace(result._quadrature, rule=far_rule(1, fineness)))
+            result._fineness = 3 * fineness
+            if np.abs(result.error(given, count)).mean() < 3 * tolerance:
+                return result
         raise Unsuitable("a group's density has several peaks, a kink or heavy tails, which defeat quadrature")
 
     def error(self, given: Given, count: int) -> Array:
         return self.log_mass(given, count) - self._finely(given, count)
 
     def draw(self, given: Given, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
-        return self._flatten(self._quadrature.draw(given, count, rng)), np.zeros(count)
+        draw = self._quadrature.draw if self._fineness == 1 else self._quadrature.draw_by_nodes
+        return self._flatten(draw(given, count, rng)), np.zeros(count)
 
 
 class GroupSum(_Grouped):
@@ -136,7 +146,7 @@ class GroupSum(_Grouped):
     def __init__(self, rows: Rows, lowest: Array, counts: Array) -> None:
         super().__init__(rows)
         radix = np.where(self._members < 0, 1.0, counts[self._members])
-        if (states := radix.prod(axis=1)).max() > MOST_STATES:
+        if (states := radix.prod(axis=1)).max() > min(MOST_STATES, STATES_PER_GROUP * len(radix)):
             raise TooDense
         numbers = np.arange(states.max())[:, None]
         self._states = lowest[self._members] + numbers[..., None] // (radix.cumprod(axis=1) / radix) % radix

@@ -57,8 +57,8 @@ def _mass(posterior: Posterior, constants: Mapping[str, Constant], cut: set[str]
         return value + (shared.log_scale if shared else 0.0), float(np.linalg.norm(errors))
 
     @functools.cache
-    def refine(precision: float) -> PriorMass:
-        inexact = [name for name in posterior.names if not shared and (constants[name].error or name in swapped)]
+    def refine(precision: float, names: tuple[str, ...]) -> PriorMass:
+        inexact = [name for name in names if not shared and (constants[name].error or name in swapped)]
         return PriorMass(*measure(cut | model_graph.with_parents(inexact, swapped), precision))
 
     return PriorMass(*measure(cut, PRECISION), refine)

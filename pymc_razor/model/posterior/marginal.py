@@ -27,7 +27,13 @@ def prior_of(posterior: Posterior, names: Iterable[str]) -> Posterior:
         )
     kept = tuple(name for name in posterior.names if name in needed)
     terms = {name: posterior.prior_terms[name] for name in (*kept, *posterior.prior_potentials)}
-    mass = PriorMass(posterior.mass.log_value - shared.log_scale, posterior.mass.error) if shared else posterior.mass
+    whole, scale = posterior.mass, shared.log_scale if shared else 0.0
+
+    def refine(precision: float, names: tuple[str, ...]) -> PriorMass:
+        found = whole.refine(precision, names) if whole.refine else whole
+        return PriorMass(found.log_value - scale, found.error)
+
+    mass = PriorMass(whole.log_value - scale, whole.error, refine)
     # With nothing observed, every hierarchy is best fully non-centred.
     return Posterior(model_graph, kept, terms, (), mass, transforms=non_centring(Coordinates(model_graph, kept)))
 

@@ -34,8 +34,8 @@ class PriorMass:
     """It is 0 unless Potentials are part of the prior, or a part of the prior is improper and shared."""
     error: float = 0.0
     """The standard error of all the constants that were found numerically."""
-    refine: Callable[[float], "PriorMass"] | None = None
-    """A function that measures it again, to a given precision."""
+    refine: Callable[[float, tuple[str, ...]], "PriorMass"] | None = None
+    """A function that measures it again to a given precision, with the constants of the variables that are named."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -25,8 +25,10 @@ NEWTON_STEPS = 60
 # The log determinant changes to first order with the mode, and its differences are taken, so Newton's method goes on
 # until it would gain less than this.
 SETTLED = 1e-15
-# Rounding can stop it short of that, and shorter steps than this are never tested.
+# Rounding can stop it short of that, and it is then content with this.
 NEARLY_SETTLED = 1e-6
+# A step that promises more than this is tested, and a solve that leaves more has lost its digits.
+LARGEST_GAIN = 1e-3
 
 
 def take(given: Given, rows: Array | slice) -> list[Array]:
@@ -91,7 +93,7 @@ class Field:
             step = factor.whiten(gradient)
             if not ((gain := np.einsum("pi,pi->p", step, step) / 2) > NEARLY_SETTLED).any():
                 break
-        return GaussianFit(z, value + gain, factor)
+        return GaussianFit(z, np.where(gain < LARGEST_GAIN, value + gain, np.nan), factor)
 
     def _climb(self, given: Given, z: Array) -> GaussianFit:
         jacobians, z = self._jacobians(given, len(z))[0], z.copy()
@@ -116,7 +118,7 @@ class Field:
                 if not rows.size:
                     break
                 new, slope = self.joint(take(given, rows), z[rows] + step)
-                better = (new > value[rows]) | (np.isfinite(new) & (last[rows] < 1e-3))
+                better = (new > value[rows]) | (np.isfinite(new) & (last[rows] < LARGEST_GAIN))
                 moved = rows[better]
                 z[moved], value[moved], gradient[moved] = z[moved] + step[better], new[better], slope[better]
                 rows, step = rows[~better], step[~better] / 4

@@ -4,6 +4,7 @@ Each group's rule is centred and scaled to its own density (Pinheiro and Bates 1
 node at once, so a rule of K nodes costs K evaluations of the whole model.
 """
 
+from pymc_razor.numerics.laplace.markov import choose
 import functools
 import itertools
 from collections.abc import Callable
@@ -45,11 +46,11 @@ def hermite_rule(count: int, dim: int) -> NormalRule:
 
 
 @functools.cache
-def far_rule(dim: int) -> NormalRule:
-    """A much finer rule that reaches dozens of standard deviations, to see heavy tails and further peaks."""
+def far_rule(dim: int, fineness: int = 1) -> NormalRule:
+    """A fine rule that reaches dozens of standard deviations, for heavy tails, kinks and further peaks."""
     step, reach = {1: (0.08, 4.4), 2: (0.2, 3.0), 3: (0.3, 2.1)}[dim]
-    t = np.arange(-reach, reach + step / 2, step)
-    return NormalRule.product(1.5 * np.sinh(t), np.log(1.5 * step * np.cosh(t)), dim)
+    t = np.linspace(-reach, reach, 2 * fineness * round(reach / step) + 1)
+    return NormalRule.product(1.5 * np.sinh(t), np.log(1.5 * (t[1] - t[0]) * np.cosh(t)), dim)
 
 
 @dataclass(frozen=True)
@@ -149,6 +150,13 @@ class GroupQuadrature:
             values = self.values(given, frames.place(rule.nodes[some])) + rule.log_weights[some, None]
             parts.append(log_sum_exp(np.where(values < np.inf, values, -np.inf), axis=1))
         return (log_sum_exp(np.array(parts), axis=0) + frames.log_det).sum(axis=1)
+
+    def draw_by_nodes(self, given: Given, count: int, rng: np.random.Generator) -> Array:
+        """Values of shape (point, group, 1), each from the cell of one node of a rule that is a `far_rule`."""
+        frames, terms = self.terms(given, count)
+        places = choose(terms, 1, rng) + rng.uniform(-0.5, 0.5, terms.shape[::2])
+        nodes = np.interp(places, np.arange(len(self.rule.nodes)), self.rule.nodes[:, 0])
+        return frames.place(nodes[:, None, :, None])[:, 0]
 
     def draw(self, given: Given, count: int, rng: np.random.Generator) -> Array:
         """Values of shape (point, group, dim), by a few independence moves from a t density in each frame."""

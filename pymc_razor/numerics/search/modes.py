@@ -167,7 +167,9 @@ def find_modes(
             draws[: 2 * len(pool) : 2] = rng.permutation(pool)[: len(draws[::2])]
         best = draws[np.argsort(-target.value(draws))[: count // 2]]
         starts = np.vstack([hints[: 0 if round_ else None], best, draws[: count - len(best)]])
-        points, log_densities, inverses = batched_bfgs(target, starts, search_density.scale)
+        points, log_densities, inverses = batched_bfgs(
+            target, starts, search_density.scale, gain=1e-4 if target.cost else 1e-7
+        )
         if log_densities.max() > top:
             highest, top = points[np.argmax(log_densities)], log_densities.max()
         for i in np.argsort(-log_densities):
