@@ -16,3 +16,9 @@ def pytest_configure(config):
 def _close_figures():
     yield
     pyplot.close("all")
+
+
+@pytest.fixture
+def all_sampled(monkeypatch):
+    """No latent value is integrated out, so that a hierarchy tests the samplers."""
+    monkeypatch.setattr("pymc_razor.model.posterior.marginalising.RULES", [])

@@ -53,7 +53,7 @@ def evidence(
     progressbar : bool, default True
         Whether to show progress once a run has taken a second.
     cores : int, default 1
-        Threads that evaluate the density. They help with many rows of data, and never change the result.
+        Threads that evaluate the density. They never change the result, and seldom make it come sooner.
 
     Returns
     -------

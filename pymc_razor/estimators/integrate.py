@@ -110,7 +110,7 @@ def _estimate(posterior: Posterior, options: Options, budget: Budget) -> tuple[I
         return full
 
     integrator = Integrator(_survey(compiled, axes, point, options, budget))
-    probes = in_full(np.asarray(integrator.survey.clues.draws)[:PROBES])
+    probes = in_full(np.asarray(integrator.survey.clues.draws)[: PROBES // 4 if compiled.target.cost else PROBES])
     try:
         result = integrator.within_budget(lambda: METHODS[options.method](posterior, integrator, options))
     except NoMass:

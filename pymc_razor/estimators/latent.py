@@ -16,6 +16,8 @@ from pymc_razor.numerics.core.target import log_mean_exp, normalised, resample
 MOST_NUMBERS = 10**7
 MOST_DRAWS = 2048
 CHAINS = 4
+# More copies than this are fitted again, so that they are drawn in batches.
+MOST_COPIES = 32
 # Draws of the other parameters at which the rule is audited, and at which it is set against a finer one.
 AUDITED, REFINED = 3, 16
 # The most times that each draw is weighted afresh, where the weights are noisy.
@@ -41,14 +43,22 @@ def _spread(values: dict[str, Array], count: int, size: int) -> dict[str, Array]
 def _draw(
     reduction: Reduction, values: dict[str, Array], count: int, rng: np.random.Generator
 ) -> tuple[dict[str, Array], Array]:
-    part, found, log_weights = reduction.part, [], []
-    for rows in in_chunks(reduction, count):
-        size = rows.stop - rows.start
-        given = part.given_at({name: array[rows] for name, array in values.items()}, size)
-        z, log_weight = reduction.draw(given, size, rng)
-        found.append(part.natural(given, z))
-        log_weights.append(np.nan_to_num(log_weight, nan=-np.inf, neginf=-np.inf))
-    return {name: np.concatenate([some[name] for some in found]) for name in part.names}, np.concatenate(log_weights)
+    """Latent values and a log weight for each draw. Copies of one draw share the work of fitting a sampler."""
+    part, log_weights = reduction.part, np.empty(count)
+    latent = {v.name: np.empty((count, *v.initial.shape), v.initial.dtype) for v in part.coordinates.variables}
+    changes = [np.any(array[1:] != array[:-1], axis=tuple(range(1, array.ndim))) for array in values.values()]
+    firsts = np.flatnonzero(np.r_[True, np.any([np.arange(1, count) % MOST_COPIES == 0, *changes], axis=0)])
+    copies = np.diff(firsts, append=count)
+    for times in np.unique(copies):
+        alike = firsts[copies == times]
+        for rows in (alike[chunk] for chunk in in_chunks(reduction, len(alike))):
+            given = part.given_at({name: array[rows] for name, array in values.items()}, len(rows))
+            sampler = reduction.sampler(given, len(rows))
+            for copy in range(times):
+                z, log_weights[rows + copy] = sampler(rng)
+                for name, array in part.natural(given, z).items():
+                    latent[name][rows + copy] = array
+    return latent, np.nan_to_num(log_weights, nan=-np.inf, neginf=-np.inf)
 
 
 def _mean_weight(log_weights: Array) -> tuple[float, float]:
@@ -83,7 +93,7 @@ def restore(reduction: Reduction, values: dict[str, Array], precision: float, rn
         flags.append(failed("latent", shape, PARETO_K, "The weights of their draws have a heavy tail."))
     draws = values | latent
     if np.isfinite(found[0]) and np.ptp(log_weights) > 0:
-        chosen = rng.permutation(resample(normalised(log_weights), count, rng))
+        chosen = resample(normalised(log_weights), count, rng)
         draws = {name: array[chosen] for name, array in draws.items()}
     draws = {name: array.reshape(CHAINS, -1, *array.shape[1:]) for name, array in draws.items()}
     return Restored(draws, found[0], error if error >= 0 else np.inf, tuple(flags))

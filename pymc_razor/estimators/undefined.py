@@ -68,7 +68,7 @@ def _walls(compiled: CompiledPosterior, x: Array) -> Array:
     """Points just outside the draws `x` at which the density is not finite, and next to which it is high."""
     rng, coordinates = np.random.default_rng(0), compiled.coordinates
     # Each draw is pushed along the chord from another, and the outermost along their own axes.
-    some = x[np.linspace(0, len(x) - 1, PUSHED).astype(int)]
+    some = x[np.linspace(0, len(x) - 1, PUSHED // 4 if compiled.target.cost else PUSHED).astype(int)]
     ranks = np.argsort(x, axis=0)[[len(x) // 500, -1 - len(x) // 500]].ravel()
     steps = np.vstack([some - rng.permutation(some), -np.diag(x.std(axis=0)), np.diag(x.std(axis=0))]) / 2
     steps[:, list(coordinates.discrete_axes)] = 0

@@ -195,7 +195,7 @@ def test_a_posterior_that_presses_on_a_bound():
 
 def test_wider_bounds_do_not_depend_on_the_constant_of_the_narrower_ones(monkeypatch):
     """Here that constant is roughly known, and measuring it again moves it by far more than the precision."""
-    rough = PriorMass(0.0, 0.004, lambda precision: PriorMass(0.1, precision))
+    rough = PriorMass(0.0, 0.004, lambda precision, names: PriorMass(0.1, precision))
     monkeypatch.setattr(building, "_mass", lambda *_: rough)
     with pytest.warns(pmr.BoundsWarning, match="presses"):
         table = pmr.bounds_sensitivity({"a": sleep(False, upper=2.0)}, factors=[10], precision=0.006, **QUIET)

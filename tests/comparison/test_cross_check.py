@@ -18,7 +18,7 @@ def test_a_regular_model_agrees_three_ways():
 
 
 @pytest.mark.parametrize("case", [cases.hierarchy, cases.change_point])
-def test_a_series_that_fails_or_does_not_exist_does_not_agree(case):
+def test_a_series_that_fails_or_does_not_exist_does_not_agree(case, all_sampled):
     with pytest.warns(pmr.ReliabilityWarning, match="series"):
         table = pmr.cross_check(case()[0], **QUIET)
     assert table["agrees"].tolist() == [True, True, False]

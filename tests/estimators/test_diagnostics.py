@@ -121,7 +121,7 @@ def test_a_few_divergences_are_forgiven_only_if_our_own_chains_confirm_the_estim
 
 
 @pytest.mark.slow
-def test_overlap():
+def test_overlap(all_sampled):
     with pm.Model() as model:
         pm.Gamma("mu", 0.5, 1, shape=100)
     result = flagged(model, idata(np.random.default_rng(0).gamma(0.5, size=(2, 300, 100))))

@@ -55,7 +55,7 @@ def test_hard_posteriors(case):
         (cases.regression, {"dim": 100, "rows": 150}),
     ],
 )
-def test_extreme_scales_and_sizes(case, options):
+def test_extreme_scales_and_sizes(case, options, all_sampled):
     model, exact = case(**options)
     assert_right(pmr.evidence(model, method="smc", **QUIET), exact)
 
@@ -241,8 +241,8 @@ def test_bad_options(options, error, message):
         (lambda m: pm.Normal("y", m, observed=pm.Minibatch(np.ones(9), batch_size=3), total_size=9), "minibatch"),
         (lambda m: pm.Simulator("y", lambda rng, m, size: rng.normal(m, size=size), m, observed=[1.0]), "Simulator"),
         (lambda m: pm.Normal("y", m + pm.Normal.dist(), observed=[1.0]), "'y' depends on a random"),
-        (lambda m: pm.Normal("many", shape=2000), "limit is 1000"),
-        (lambda m: pm.Normal("vast", shape=(10**6, 10**6)), "limit is 1000"),
+        (lambda m: pm.Dirichlet("many", np.ones(2000)), "limit is 1000"),
+        (lambda m: pm.Normal("vast", shape=(10**6, 10**6)), "limit is 250,000"),
     ],
 )
 def test_bad_models(body, message):
@@ -267,7 +267,7 @@ def test_a_slab_under_a_spike_is_not_lost(dim, slab, method):
 
 
 @pytest.mark.parametrize("groups, size", [(8, 1), (5, 400)])
-def test_a_funnel_that_cannot_be_recentred_is_solved_by_smc_and_flagged_by_the_bridge(groups, size):
+def test_a_funnel_that_cannot_be_recentred_is_solved_by_smc_and_flagged_by_the_bridge(groups, size, all_sampled):
     model, exact = cases.hierarchy(groups=groups, size=size, spread=0, opaque=True)
     assert_right(pmr.evidence(model, **QUIET), exact)
     with pytest.warns(pmr.ReliabilityWarning, match="neck of a funnel"):

@@ -90,7 +90,7 @@ def _kink():
     "case, flag",
     [(cases.hierarchy, "no_maximum"), (lambda: cases.hierarchy(centred=False), "truncation"), (_kink, "no_maximum")],
 )
-def test_where_the_expansion_fails_it_is_flagged(case, flag):
+def test_where_the_expansion_fails_it_is_flagged(case, flag, all_sampled):
     with pytest.warns(pmr.ReliabilityWarning):
         result = pmr.evidence(case()[0], **SERIES)
     assert flag in flags(result)

@@ -15,7 +15,7 @@ from pymc_razor.compiler.rewrites.logarithms import in_logarithms
 from pymc_razor.compiler.surgery import stabilise, substitute, total
 from pymc_razor.model.coordinates.coordinates import steps_of
 from pymc_razor.model.latent.degrees import degrees_in, linear_predictors, without_checks
-from pymc_razor.model.latent.part import LatentPart, Reduction, Unsuitable, repeated, side_by_side
+from pymc_razor.model.latent.part import LatentPart, Reduction, Sampler, Unsuitable, repeated, side_by_side
 from pymc_razor.model.reading.model_graph import Free
 from pymc_razor.numerics.laplace.assembly import Assembly
 from pymc_razor.numerics.laplace.field import LONG_STEP, Field, Given, take
@@ -142,9 +142,9 @@ class GaussianIntegral(Reduction):
         fit = self.field.fit(given, count)
         return np.where(fit.top == -np.inf, -np.inf, fit.log_mass)
 
-    def draw(self, given: Given, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    def sampler(self, given: Given, count: int) -> Sampler:
         fit = self.field.fit(given, count)
-        return fit.mode + fit.factor.colour(rng.standard_normal(fit.mode.shape)), np.zeros(count)
+        return lambda rng: (fit.mode + fit.factor.colour(rng.standard_normal(fit.mode.shape)), np.zeros(count))
 
     def assumed_density(self, given: Given, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
         fit, noise = self.field.fit(given, count), 2 * rng.standard_normal((count, self.part.size))
@@ -161,6 +161,7 @@ class FieldIntegral(GaussianIntegral):
         super().__init__(part, is_quadratic=False)
         self.cost *= 6
         self._stages, self._leaps = FEWEST_STAGES, 2
+        self._refuse_unless_concave(take(part.probes, slice(1)), self.field.start, np.random.default_rng(0))
 
     def _refuse_unless_concave(self, given: Given, mode: Array, rng: np.random.Generator) -> None:
         """Only a concave log density is sure to have no second peak, which annealing would not find."""
@@ -191,8 +192,9 @@ class FieldIntegral(GaussianIntegral):
                 return result
         raise Unsuitable("their density is too far from a Gaussian")
 
-    def draw(self, given: Given, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
-        return self.field.anneal(given, self.field.fit(given, count), self._stages, self._leaps, rng)[:2]
+    def sampler(self, given: Given, count: int) -> Sampler:
+        fit = self.field.fit(given, count)
+        return lambda rng: self.field.anneal(given, fit, self._stages, self._leaps, rng)[:2]
 
     def assumed_density(self, given: Given, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """The weights are unbiased whatever the Gaussian is, so only the compiled density itself is assumed."""

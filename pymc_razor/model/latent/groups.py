@@ -11,8 +11,11 @@ from pymc_razor.compiler.program import Program
 from pymc_razor.errors import UnsupportedModelError
 from pymc_razor.model.latent.patterns import generic_graphs
 from pymc_razor.model.reading.model_graph import ModelGraph
+from pymc_razor.numerics.laplace.sparsity import TooDense, find_pattern
 
 MOST_LATENT_VALUES = 5000
+# No rule for independent groups takes larger ones.
+LARGEST_GROUP = 8
 
 
 @dataclass(frozen=True)
@@ -26,12 +29,26 @@ class Groups:
     """The latent entries of each group. Padding is -1."""
 
 
-def _table(labels: Array, used: Array) -> Array:
-    members = [np.flatnonzero(labels == label) for label in used]
-    table = np.full((len(used), max(1, *map(len, members))), -1)
-    for line, found in zip(table, members, strict=True):
-        line[: len(found)] = found
+def _table(labels: Array, count: int) -> Array:
+    """A line for each of `count` labels with the positions that have it, padded with -1."""
+    sizes, order = np.bincount(labels, minlength=count), np.argsort(labels, kind="stable")
+    table = np.full((count, sizes.max(initial=1)), -1)
+    table[labels[order], np.arange(len(labels)) - (np.cumsum(sizes) - sizes)[labels[order]]] = order
     return table
+
+
+def _components(pattern: sparse.csr_array) -> tuple[Array, Array]:
+    """The independent group of each column of a pattern, and of each row. Groups with columns are numbered first."""
+    labels = connected_components(sparse.block_array([[None, pattern.T], [pattern, None]]), directed=False)[1]
+    return labels[: pattern.shape[1]], labels[pattern.shape[1] :]
+
+
+def group_columns(pattern: sparse.csr_array) -> tuple[Array, Array]:
+    """Each independent group's columns as a padded table, and each row's group, which is the first if it has none."""
+    columns, rows = _components(pattern)
+    if np.bincount(columns).max() > LARGEST_GROUP:
+        raise TooDense
+    return _table(columns, columns.max() + 1), np.where(rows <= columns.max(), rows, 0)
 
 
 def find_groups(model_graph: ModelGraph, change: Tensor, tangent: Tensor, count: int, *, divide: bool = True) -> Groups:
@@ -50,9 +67,8 @@ def find_groups(model_graph: ModelGraph, change: Tensor, tangent: Tensor, count:
     if pattern is None:
         return Groups(np.arange(count)[None], np.ones((1, count), bool), np.arange(size)[None])
     program = Program({tangent: np.zeros(size)}, pattern)
-    batches = np.array_split(np.arange(size), 1 + size // 64)
-    links = sparse.vstack([sparse.csr_array(program(1.0 * (b[:, None] == np.arange(size)))[0] != 0) for b in batches])
-    labels = connected_components(sparse.block_array([[None, links], [links.T, None]]), directed=False)[1]
-    used = np.unique(labels[size:])
-    rows = _table(labels[size:], used)
-    return Groups(np.maximum(rows, 0), rows >= 0, _table(labels[:size], used))
+    weights = np.random.default_rng(0).uniform(1, 2, size)
+    columns, rows = _components(find_pattern(lambda masks: program(masks * weights)[0] != 0, count, size))
+    used, groups = np.unique(rows), max(columns.max(), rows.max()) + 1
+    table = _table(rows, groups)[used]
+    return Groups(np.maximum(table, 0), table >= 0, _table(columns, groups)[used])

@@ -6,7 +6,7 @@ from scipy.sparse.csgraph import connected_components, depth_first_order
 
 from pymc_razor.array_types import Array
 from pymc_razor.model.latent.independent import ROW_COST
-from pymc_razor.model.latent.part import Reduction
+from pymc_razor.model.latent.part import Reduction, Sampler
 from pymc_razor.model.latent.rows import Rows
 from pymc_razor.numerics.laplace.field import Given
 from pymc_razor.numerics.laplace.markov import draw_path, log_sum_over_paths
@@ -57,8 +57,9 @@ class ChainSum(Reduction):
     def log_mass(self, given: Given, count: int) -> Array:
         return log_sum_over_paths(self._factors(given, count))
 
-    def draw(self, given: Given, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
-        return self._lowest + draw_path(self._factors(given, count), rng)[:, self._rank], np.zeros(count)
+    def sampler(self, given: Given, count: int) -> Sampler:
+        factors = self._factors(given, count)
+        return lambda rng: (self._lowest + draw_path(factors, rng)[:, self._rank], np.zeros(count))
 
     def assumed_density(self, given: Given, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
         factors = self._factors(given, count)

@@ -2,13 +2,14 @@
 
 import copy
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
-from scipy import sparse, special
-from scipy.sparse.csgraph import connected_components
+from scipy import special
 
 from pymc_razor.array_types import Array
-from pymc_razor.model.latent.part import LatentPart, Reduction, Unsuitable
+from pymc_razor.model.latent.groups import group_columns
+from pymc_razor.model.latent.part import LatentPart, Reduction, Sampler, Unsuitable
 from pymc_razor.model.latent.rows import TRIALS, Rows
 from pymc_razor.numerics.core.target import log_sum_exp
 from pymc_razor.numerics.laplace.field import Given, take
@@ -26,22 +27,6 @@ STATES_PER_GROUP = 16
 ROW_COST = 12
 
 
-def group_rows(pattern: sparse.csr_array) -> tuple[Array, Array]:
-    """The independent groups into which a pattern divides its columns, and the group of each row.
-
-    The groups are a table of column numbers, padded with -1. A row without entries is given to the first group.
-    """
-    size = pattern.shape[1]
-    labels = connected_components(sparse.block_array([[None, pattern.T], [pattern, None]]), directed=False)[1]
-    groups, sizes = labels[:size], np.bincount(labels[:size])
-    if len(sizes) * sizes.max() > 64 * size:
-        raise TooDense
-    order = np.argsort(groups, kind="stable")
-    table = np.full((len(sizes), sizes.max()), -1)
-    table[groups[order], np.arange(size) - (np.cumsum(sizes) - sizes)[groups[order]]] = order
-    return table, np.where(labels[size:] < len(sizes), labels[size:], 0)
-
-
 class _Grouped(Reduction):
     """What the rules for independent groups share. Values by group have the shape (point, node, group, member)."""
 
@@ -49,7 +34,7 @@ class _Grouped(Reduction):
 
     def __init__(self, rows: Rows) -> None:
         self.part, self._rows = rows.part, rows
-        self._members, self._owners = group_rows(rows.pattern)
+        self._members, self._owners = group_columns(rows.pattern)
         self._adder = rows.adder(self._owners, len(self._members))
         self._places = np.argsort(self._members, axis=None)[-self.part.size :]
 
@@ -64,7 +49,8 @@ class _Grouped(Reduction):
 
     def assumed_density(self, given: Given, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """Each group's density is taken from one of two draws, in which all the other groups have other values."""
-        first, second = (self.draw(given, count, rng)[0] for _ in range(2))
+        draw = self.sampler(given, count)
+        first, second = draw(rng)[0], draw(rng)[0]
         densities = self._rows.sums(self._adder, given, np.stack([first, second], axis=1))
         is_first = rng.random((count, len(self._members))) < 0.5
         mixed = np.where(is_first[:, self._places // self._members.shape[1]], first, second)
@@ -92,6 +78,11 @@ class GroupIntegral(_Grouped):
         centre = np.where(self._is_padding, 0.0, initial[self._members])
         anchor = Frames(centre[None], np.tile(np.eye(dim), (1, len(centre), 1, 1)))
         self._set(GroupQuadrature(self._padded_densities, hermite_rule(5 if dim == 1 else 3, dim), anchor))
+
+    @property
+    def effects(self) -> int:
+        """The number of values in the largest group."""
+        return self._members.shape[1]
 
     def _set(self, quadrature: GroupQuadrature) -> None:
         self._quadrature, self.cost = quadrature, ROW_COST * self._rows.count * len(quadrature.rule.nodes)
@@ -133,9 +124,13 @@ class GroupIntegral(_Grouped):
     def error(self, given: Given, count: int) -> Array:
         return self.log_mass(given, count) - self._finely(given, count)
 
-    def draw(self, given: Given, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
-        draw = self._quadrature.draw if self._fineness == 1 else self._quadrature.draw_by_nodes
-        return self._flatten(draw(given, count, rng)), np.zeros(count)
+    def sampler(self, given: Given, count: int) -> Sampler:
+        quadrature = self._quadrature
+        if self._fineness == 1:
+            draw = partial(quadrature.draw, given, quadrature.adapt(given, count, 2 * SLACK))
+        else:
+            draw = partial(quadrature.draw_by_nodes, *quadrature.terms(given, count))
+        return lambda rng: (self._flatten(draw(rng)), np.zeros(count))
 
 
 class GroupSum(_Grouped):
@@ -163,6 +158,6 @@ class GroupSum(_Grouped):
     def gradient(self, given: Given, count: int) -> list[Array]:
         return self._weighted_gradient(given, *self._terms(given, count))
 
-    def draw(self, given: Given, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
-        chosen = choose(self._terms(given, count)[1], 1, rng)
-        return self._flatten(self._states[chosen, np.arange(len(self._members))]), np.zeros(count)
+    def sampler(self, given: Given, count: int) -> Sampler:
+        terms, groups = self._terms(given, count)[1], np.arange(len(self._members))
+        return lambda rng: (self._flatten(self._states[choose(terms, 1, rng), groups]), np.zeros(count))

@@ -1,9 +1,10 @@
 """The part of a log density that some latent variables are in, set apart so that they can be integrated out."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 import pytensor.tensor as pt
@@ -152,6 +153,10 @@ def side_by_side(arrays: Sequence[Array], shape: tuple[int, ...]) -> Array:
     return flat[0] if len(flat) == 1 else np.concatenate(flat, axis=-1)
 
 
+Sampler: TypeAlias = Callable[[np.random.Generator], tuple[Array, Array]]
+"""Returns a vector of latent values for each point, and a log weight whose mean is the true mass over `log_mass`."""
+
+
 class Reduction(ABC):
     """A way to integrate the latent values out of a `LatentPart`. Each method takes the given arrays at some points."""
 
@@ -180,8 +185,8 @@ class Reduction(ABC):
         return np.zeros(count)
 
     @abstractmethod
-    def draw(self, given: Given, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
-        """A vector of latent values for each point, and a log weight whose mean is the true mass over `log_mass`."""
+    def sampler(self, given: Given, count: int) -> Sampler:
+        """A function that draws the latent values at these points, as often as it is called."""
 
     @abstractmethod
     def assumed_density(self, given: Given, count: int, rng: np.random.Generator) -> tuple[Array, Array]:

@@ -1,8 +1,8 @@
 """A log density as a sum of *rows*, each of which depends on only a few latent values."""
 
-from itertools import pairwise
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 import pytensor.tensor as pt

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import TypeVar
 
 import numpy as np
 
@@ -25,6 +26,12 @@ MOST_LEFT = (12, 40)
 MOST_LEFT_BY_GROUPS = (25, 200)
 # The dependence of rows on discrete values is looked for at this many random states.
 DISCRETE_TRIALS = 6
+# Random effects that stay among the parameters make a funnel, unless each is fixed by so many observations.
+ROWS_PER_LEVEL = 100
+# Up to this size a field is annealed in less time than groups of two or three take by quadrature.
+SMALL_FIELD = 400
+
+Kind = TypeVar("Kind", bound=Reduction)
 
 
 def _grow(candidates: Candidates, variables: Sequence[Free], admits: Callable[[list[str], str], bool]) -> list[str]:
@@ -61,7 +68,7 @@ def _most_without_gradient(candidates: Candidates, names: Sequence[str]) -> int:
     return int(np.clip(candidates.size(names) // 4, *MOST_LEFT))
 
 
-def _reduce(make: Callable[[LatentPart], Reduction], candidates: Candidates, names: Sequence[str]) -> Reduction:
+def _reduce(make: Callable[[LatentPart], Kind], candidates: Candidates, names: Sequence[str]) -> Kind:
     try:
         return make(LatentPart(candidates, names))
     except Unsuitable as reason:
@@ -103,7 +110,7 @@ def discrete(candidates: Candidates) -> Reduction:
     return _reduce(make, candidates, names)
 
 
-def _groups(candidates: Candidates, most_left: int) -> Reduction:
+def _groups(candidates: Candidates, most_left: int) -> GroupIntegral:
     vectors = [
         variable
         for variable in candidates.variables
@@ -113,7 +120,7 @@ def _groups(candidates: Candidates, most_left: int) -> Reduction:
     ]
     alike = [variable for variable in vectors if MOST_EFFECTS * variable.initial.size >= vectors[0].initial.size]
     _refuse_unless_worthwhile(candidates, [variable.name for variable in alike], 1, most_left)
-    found: list[Reduction] = []
+    found: list[GroupIntegral] = []
     reasons: list[Unsuitable] = []
 
     def admits(chosen: list[str], name: str) -> bool:
@@ -131,15 +138,19 @@ def _groups(candidates: Candidates, most_left: int) -> Reduction:
 
 
 def groups(candidates: Candidates) -> Reduction:
-    """The largest continuous vectors, if they fall into independent groups and leave few parameters."""
-    return _groups(candidates, MOST_LEFT_BY_GROUPS[0])
-
-
-def groups_among_many(candidates: Candidates) -> Reduction:
-    """The same, where many parameters remain, as with two large crossed factors that are not both Gaussian."""
-    if candidates.left_by([]) <= 2 * MOST_LEFT_BY_GROUPS[1]:
+    """The largest continuous vectors, if they fall into independent groups, and annealing would not be quicker."""
+    reduction = _groups(candidates, MOST_LEFT_BY_GROUPS[0])
+    others = candidates.size([name for name in candidates.effects if name not in reduction.part.names])
+    if others * ROWS_PER_LEVEL > candidates.model_graph.n_obs or (
+        reduction.effects > 1 and reduction.part.size <= SMALL_FIELD
+    ):
         raise Unsuitable("")
-    return _groups(candidates, MOST_LEFT_BY_GROUPS[1])
+    return reduction
+
+
+def groups_after_all(candidates: Candidates) -> Reduction:
+    """The same, if annealing does not suit. Many parameters may remain if there were too many to sample before."""
+    return _groups(candidates, MOST_LEFT_BY_GROUPS[candidates.left_by([]) > 2 * MOST_LEFT_BY_GROUPS[1]])
 
 
 def field(candidates: Candidates) -> Reduction:
@@ -162,5 +173,5 @@ def field(candidates: Candidates) -> Reduction:
     return _reduce(FieldIntegral, candidates, names)
 
 
-RULES: list[Callable[[Candidates], Reduction]] = [discrete, gaussian, groups, field, groups_among_many]
+RULES: list[Callable[[Candidates], Reduction]] = [discrete, gaussian, groups, field, groups_after_all]
 """Each returns a reduction or raises `Unsuitable`. The first whose reduction passes its audit is used."""

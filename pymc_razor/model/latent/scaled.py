@@ -8,13 +8,10 @@ from pytensor.graph.traversal import toposort
 from pymc_razor.array_types import Tensor
 from pymc_razor.compat import is_kind
 from pymc_razor.model.coordinates.coordinates import steps_of
+from pymc_razor.model.latent.degrees import PRODUCTS, core_op, linear_inputs
 from pymc_razor.model.reading.model_graph import Free, ModelGraph
 
-_PRODUCTS = (
-    *("Mul", "TrueDiv", "Dot", "BatchedDot", "SparseDot", "SparseStructuredDot", "Einsum", "KroneckerProduct"),
-    *("SolveBase", "Convolve1d", "Scan"),
-)
-_SUMS = ("Add", "Sub", "Neg", "Cast", "Identity", "Second", "Switch")
+_PRODUCTS = (*PRODUCTS, "TrueDiv", "SolveBase", "Scan")
 
 
 def is_normal(variable: Free) -> bool:
@@ -25,19 +22,12 @@ def is_normal(variable: Free) -> bool:
     return is_whole and (is_walk or is_kind(op, "NormalRV", "MvNormalRV", "ZeroSumNormalRV"))
 
 
-def _core(node: Apply) -> object:
-    return getattr(node.op, "scalar_op", None) or getattr(node.op, "core_op", node.op)
-
-
 def _linear_inputs(node: Apply) -> Sequence[Tensor]:
-    if is_kind(node.op, "Elemwise"):
-        if is_kind(_core(node), "TrueDiv"):
-            return node.inputs[:1]
-        return node.inputs if is_kind(_core(node), *_SUMS, *_PRODUCTS) else []
-    if is_kind(node.op, "Scan"):
-        # A vector with an entry for each step holds the innovations.
-        return node.op.outer_seqs(node.inputs)
-    return [] if is_kind(_core(node), "Softmax", "LogSoftmax", "Max", "Min") else node.inputs
+    """Any Op that is not known to bend its inputs is taken to pass an effect on, so that none is missed."""
+    if is_kind(node.op, "Elemwise", "Softmax", "LogSoftmax", "Max", "Min"):
+        return [node.inputs[i] for i in linear_inputs(node)]
+    # In a loop, a vector with an entry for each step holds the innovations.
+    return node.op.outer_seqs(node.inputs) if is_kind(node.op, "Scan") else node.inputs
 
 
 def _positive_products(model_graph: ModelGraph) -> set[Tensor]:
@@ -52,7 +42,7 @@ def _positive_products(model_graph: ModelGraph) -> set[Tensor]:
     while waiting:
         variable = waiting.pop()
         kinds = ("Mul", "TrueDiv", "Reciprocal", "Cast", "DimShuffle", "CheckAndRaise")
-        if variable.owner and variable not in found and is_kind(_core(variable.owner), *kinds):
+        if variable.owner and variable not in found and is_kind(core_op(variable.owner), *kinds):
             found.add(variable)
             waiting += variable.owner.inputs
     return found
@@ -71,7 +61,7 @@ def scaled_normals(model_graph: ModelGraph, names: Sequence[str], among: Sequenc
         if not named.isdisjoint(node.outputs) or is_kind(node.op, "Shape", "Shape_i"):
             continue
         linear = [variable for variable in _linear_inputs(node) if variable in carried]
-        if is_kind(_core(node), *_PRODUCTS) and positive.isdisjoint(node.outputs):
+        if is_kind(core_op(node), *_PRODUCTS) and positive.isdisjoint(node.outputs):
             found.update(*(carried[v] for v in linear if any(w in scales and w is not v for w in node.inputs)))
         if linear:
             carried.update(dict.fromkeys(node.outputs, set().union(*(carried[v] for v in linear))))

@@ -1,6 +1,7 @@
 """Choosing the latent values of a posterior that are integrated out, and the rule by which."""
 
 import logging
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -61,7 +62,7 @@ def _tune(posterior: "Posterior", reduction: Reduction, tolerance: float) -> Red
     compiled = rough.compile(non_centring(rough.own.coordinates))
     coordinates, x = compiled.coordinates, np.empty((1, 0))
     if coordinates.dim:
-        target = Budget().metered(compiled.sketch.target())
+        target = Budget().metered(replace(compiled.sketch.target(), cost=reduction.cost))
         peak, _, inverse = batched_bfgs(target, coordinates.initial[None], np.ones(coordinates.dim), gain=1e-3)
         offsets = np.random.default_rng(0).multivariate_normal(0 * peak[0], inverse[0], TUNED, check_valid="ignore")
         x = np.vstack([peak, peak + offsets])

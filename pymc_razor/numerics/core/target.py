@@ -166,6 +166,12 @@ def normalised(log_weights: Array) -> Array:
     return weights / weights.sum()
 
 
+def resample_as_chain(log_weights: Array, size: int, rng: np.random.Generator) -> Array:
+    """Indices in a random order in which copies stay together, so that a chain's diagnostics see them for copies."""
+    order = rng.permutation(len(log_weights))
+    return order[resample(normalised(log_weights[order]), size, rng)]
+
+
 def resample(weights: Array, size: int, rng: np.random.Generator) -> Array:
     """Indices by systematic resampling."""
     total = np.cumsum(weights)

@@ -11,7 +11,15 @@ from pymc_razor.diagnostics import failed
 from pymc_razor.numerics.core.fitting import fit_mixture
 from pymc_razor.numerics.core.proposals import Mixture, Student
 from pymc_razor.numerics.core.statistics import PARETO_K, tail_shape
-from pymc_razor.numerics.core.target import Cause, Integral, log_mean_exp, log_sum_exp, normalised, resample
+from pymc_razor.numerics.core.target import (
+    Cause,
+    Integral,
+    log_mean_exp,
+    log_sum_exp,
+    normalised,
+    resample,
+    resample_as_chain,
+)
 from pymc_razor.numerics.integration.given_draws import OneStep
 from pymc_razor.numerics.integration.route import Attempt
 from pymc_razor.numerics.integration.survey import Survey
@@ -22,9 +30,9 @@ from pymc_razor.numerics.search.probing import probes, uncovered
 GOOD_SHARE, LEAST_SHARE = 0.6, 0.1
 MOST_FITS = 5
 MOST_TAILS, TAIL_SHARE = 12, 0.04
-BATCH = 512
+BATCH = 256
 # Enough for the draws that are returned, and for the weights to show their tail.
-FEWEST_EFFECTIVE = 1200
+FEWEST_EFFECTIVE = 1000
 CHAINS, DRAWS = 4, 2048
 MOST_CELLS = 2**17
 
@@ -40,7 +48,7 @@ def _trace(estimates: Sequence[float]) -> dict[str, tuple[tuple[str, ...], Array
 
 
 def _as_chains(x: Array, log_weights: Array, rng: np.random.Generator) -> Array:
-    return x[rng.permutation(resample(normalised(log_weights), DRAWS, rng))].reshape(CHAINS, -1, x.shape[1])
+    return x[resample_as_chain(log_weights, DRAWS, rng)].reshape(CHAINS, -1, x.shape[1])
 
 
 def _with_tails(survey: Survey, proposal: Mixture, log_value: float, draws: Array) -> Mixture | None:
@@ -84,7 +92,7 @@ class ByImportance:
 
     def start(self, survey: Survey, precision: float) -> WeightingState | None:
         target, modes, rng = survey.target, survey.peaks.modes, survey.rng
-        proposal, size = survey.peak_mixture.defended(), max(BATCH // 2, 16 * target.dim) * min(len(modes), 4)
+        proposal, size = survey.peak_mixture.defended(), max(BATCH, 16 * target.dim) * min(len(modes), 4)
         x, log_densities = np.empty((0, target.dim)), np.empty(0)
         used: list[Mixture] = []
         for _ in range(MOST_FITS):
@@ -107,7 +115,7 @@ class ByImportance:
         return None if covering is None else WeightingState(covering, precision, x[:0], log_weights[:0])
 
     def step(self, survey: Survey, state: WeightingState) -> tuple[WeightingState, Integral]:
-        size = max(BATCH, len(state.x) // 4 // BATCH * BATCH)
+        size = max(BATCH // 2, len(state.x) // 8 // RUNS * RUNS) if len(state.x) else 4 * BATCH
         new = state.proposal.sample(size, survey.rng)
         x, log_weights = np.vstack([state.x, new]), survey.target.value(new) - state.proposal.value(new)
         log_weights = np.r_[state.log_weights, log_weights]
@@ -117,9 +125,11 @@ class ByImportance:
         result = Integral(log_value, error, "smc", draws=_as_chains(x, log_weights, survey.rng), trace=trace)
         done = min(effective / FEWEST_EFFECTIVE, (state.precision / error) ** 2)
         survey.budget.report("sampling", done)
-        if len(x) >= DRAWS and ((shape := tail_shape(log_weights)) > PARETO_K or effective < LEAST_SHARE / 2 * len(x)):
+        if len(x) >= FEWEST_EFFECTIVE and (
+            (shape := tail_shape(log_weights)) > PARETO_K or effective < LEAST_SHARE / 2 * len(x)
+        ):
             result, done = result.flagged(failed("pareto_k", shape, PARETO_K), cause=Cause.HEAVY_WEIGHTS), 1.0
-        return replace(state, x=x, log_weights=log_weights, is_finished=done >= 1 and len(x) >= DRAWS), result
+        return replace(state, x=x, log_weights=log_weights, is_finished=done >= 1), result
 
 
 class ByEnumeration:
@@ -140,5 +150,6 @@ class ByEnumeration:
         log_masses = survey.target.value(x) + ((x**2 + np.log(2 * np.pi)) / 2 - np.log(counts)).sum(axis=1)
         if not (log_value := float(log_sum_exp(log_masses))) > -np.inf:
             raise NoMass
-        draws, trace = _as_chains(x, log_masses, survey.rng), _trace([log_value])
+        chosen = survey.rng.choice(len(x), (CHAINS, DRAWS // CHAINS), p=normalised(log_masses))
+        draws, trace = x[chosen], _trace([log_value])
         return OneStep(is_finished=True), Integral(log_value, 1e-12 * (1 + abs(log_value)), "smc", (), draws, trace)

@@ -84,12 +84,15 @@ class BandFactor:
     ----------
     log_det
         The log determinant of each L. It is NaN where the matrix is not positive definite in floating point.
+    conditioning
+        Roughly the factor by which each factorisation magnifies rounding errors.
     """
 
     def __init__(self, layout: BandLayout, entries: Array, low_rank: Array | None = None) -> None:
         """`low_rank` holds the columns of each U, with shape (matrix, column, row)."""
         self._layout, count, length, border = layout, len(entries), layout.length, layout.border
         self._is_sound = np.abs(entries).max(axis=1) < LARGEST_ENTRY
+        self.conditioning = np.ones(count)
         entries = np.where(self._is_sound[:, None], entries, 0.0) if not self._is_sound.all() else entries
         band, side, corner = np.split(entries, [length * layout.width, length * (layout.width + border)], axis=1)
         self._band = self._factor_band(band.reshape(count, length, layout.width))
@@ -105,6 +108,11 @@ class BandFactor:
             log_det += np.log(np.hypot(1, lengths)).sum(axis=1)
         self.log_det = np.where(self._is_sound, log_det, np.nan)
 
+    def _note(self, ratios: Array) -> None:
+        """Take account of how many times larger each diagonal entry is than its pivot."""
+        self.conditioning = np.maximum(self.conditioning, ratios.max(axis=1, initial=1))
+        self._is_sound &= self.conditioning < 1 / SMALLEST_PIVOT
+
     def _factor_band(self, band: Array) -> Array:
         """The bands of all the matrices, end to end, are one band, so one call of LAPACK factorises them all."""
         self._is_sound &= (band[..., 0] > 1 / LARGEST_ENTRY).all(axis=1)
@@ -117,7 +125,7 @@ class BandFactor:
             last = first + (failure - 1) // length if failure else count
             result[first:last] = found.T.reshape(-1, length, width)[: last - first]
             self._is_sound[last : last + 1], first = False, last + 1
-        self._is_sound &= (result[..., 0] ** 2 > SMALLEST_PIVOT * band[..., 0]).all(axis=1)
+        self._note(band[..., 0] / result[..., 0] ** 2)
         result[~self._is_sound] = identity
         return result
 
@@ -138,7 +146,7 @@ class BandFactor:
             self._is_sound[i] = not failure
             if not failure:
                 result[i] = lapack.dtrtri(factor, lower=1)[0]
-        self._is_sound &= (np.einsum("pii,pii,pii->pi", result, result, whole) < 1 / SMALLEST_PIVOT).all(axis=1)
+        self._note(np.einsum("pii,pii,pii->pi", result, result, whole))
         return result
 
     def _shrink(self, x: Array) -> Array:

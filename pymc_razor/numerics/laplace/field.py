@@ -29,6 +29,8 @@ SETTLED = 1e-15
 NEARLY_SETTLED = 1e-6
 # A step that promises more than this is tested, and a solve that leaves more has lost its digits.
 LARGEST_GAIN = 1e-3
+# What the first solve may lose, as a share of its gain, with a wide margin because differences of it are taken.
+ROUNDING = 1e-12
 
 
 def take(given: Given, rows: Array | slice) -> list[Array]:
@@ -85,15 +87,14 @@ class Field:
 
     def _solve(self, given: Given, z: Array) -> GaussianFit:
         factor, (value, gradient) = self._factor(given, *self._jacobians(given, len(z))), self.joint(given, z)
-        step = factor.whiten(gradient)
         # One step reaches the mode but for rounding, which is large if the start was far from it.
-        for _ in range(3):
-            z = z + factor.colour(step)
-            value, gradient = self.joint(given, z)
-            step = factor.whiten(gradient)
-            if not ((gain := np.einsum("pi,pi->p", step, step) / 2) > NEARLY_SETTLED).any():
+        for tries in range(4):
+            gain = np.einsum("pi,pi->p", step := factor.whiten(gradient), step) / 2
+            z, doubt = z + factor.colour(step), gain if tries else gain * factor.conditioning * ROUNDING
+            if tries == 3 or not (doubt > NEARLY_SETTLED).any():
                 break
-        return GaussianFit(z, np.where(gain < LARGEST_GAIN, value + gain, np.nan), factor)
+            value, gradient = self.joint(given, z)
+        return GaussianFit(z, np.where(doubt < LARGEST_GAIN, value + gain, np.nan), factor)
 
     def _climb(self, given: Given, z: Array) -> GaussianFit:
         jacobians, z = self._jacobians(given, len(z))[0], z.copy()

@@ -4,7 +4,6 @@ Each group's rule is centred and scaled to its own density (Pinheiro and Bates 1
 node at once, so a rule of K nodes costs K evaluations of the whole model.
 """
 
-from pymc_razor.numerics.laplace.markov import choose
 import functools
 import itertools
 from collections.abc import Callable
@@ -15,13 +14,14 @@ import numpy as np
 from pymc_razor.array_types import Array
 from pymc_razor.numerics.core.target import log_sum_exp
 from pymc_razor.numerics.laplace.field import Given, take
+from pymc_razor.numerics.laplace.markov import choose
 
 # A rule is left where it is if it is off by less than this many standard deviations, and its precision by this share.
 SLACK = 0.3
 ADAPTING_STEPS = 60
 # The first limit on a step of the centre, in standard deviations.
 FIRST_REACH = 4.0
-METROPOLIS_STEPS = 5
+METROPOLIS_STEPS = 4
 PROPOSAL_DOF = 6.0
 
 
@@ -151,16 +151,15 @@ class GroupQuadrature:
             parts.append(log_sum_exp(np.where(values < np.inf, values, -np.inf), axis=1))
         return (log_sum_exp(np.array(parts), axis=0) + frames.log_det).sum(axis=1)
 
-    def draw_by_nodes(self, given: Given, count: int, rng: np.random.Generator) -> Array:
+    def draw_by_nodes(self, frames: Frames, terms: Array, rng: np.random.Generator) -> Array:
         """Values of shape (point, group, 1), each from the cell of one node of a rule that is a `far_rule`."""
-        frames, terms = self.terms(given, count)
         places = choose(terms, 1, rng) + rng.uniform(-0.5, 0.5, terms.shape[::2])
         nodes = np.interp(places, np.arange(len(self.rule.nodes)), self.rule.nodes[:, 0])
         return frames.place(nodes[:, None, :, None])[:, 0]
 
-    def draw(self, given: Given, count: int, rng: np.random.Generator) -> Array:
+    def draw(self, given: Given, frames: Frames, rng: np.random.Generator) -> Array:
         """Values of shape (point, group, dim), by a few independence moves from a t density in each frame."""
-        frames, (groups, dim) = self.adapt(given, count, 2 * SLACK), self.anchor.centre.shape[1:]
+        count, groups, dim = frames.centre.shape
         shape = (count, METROPOLIS_STEPS + dim, groups)
         nodes = rng.standard_normal((*shape, dim)) * np.sqrt(PROPOSAL_DOF / rng.chisquare(PROPOSAL_DOF, (*shape, 1)))
         trials = frames.place(nodes)

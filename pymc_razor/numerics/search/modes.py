@@ -59,7 +59,7 @@ def batched_bfgs(
     A climb ends when a step promises less than `gain`.
     Returns the end points, their heights, and the inverse Hessians in units of `scale`.
     """
-    evaluate = slope(target, np.diag(scale), 1e-7)
+    evaluate = slope(target, np.diag(scale), 1e-6 if target.cost else 1e-7)
     origin, x = x, x.copy()
     log_density, gradient = evaluate(x)
     inverse = np.tile(np.eye(target.dim), (len(x), 1, 1))

@@ -1,0 +1,179 @@
+"""Latent values are integrated out by the right rule, and what only looks like a rule's kind still comes out right."""
+
+import logging
+
+import arviz as az
+import numpy as np
+import pymc as pm
+import pytest
+from scipy import stats
+
+import pymc_razor as pmr
+from pymc_razor.compat import arviz_data
+from pymc_razor.model.latent import independent, rows, rules
+from pymc_razor.numerics.laplace import groups
+from tests import latent_cases as cases
+from tests.judging import QUIET, assert_right, flags
+
+EXACT, QUADRATURE, ANNEALING, SUM, CHAIN = "exactly", "by quadrature", "by annealing", "by a sum", "forward recursion"
+
+
+def slow(*values, id):
+    return pytest.param(*values, id=id, marks=pytest.mark.slow)
+
+
+@pytest.fixture
+def log(caplog):
+    caplog.set_level(logging.INFO, "pymc_razor")
+    return caplog
+
+
+@pytest.mark.parametrize(
+    "case, rule",
+    [
+        pytest.param(cases.one_way, EXACT, id="one way"),
+        pytest.param(cases.walk, EXACT, id="walk"),
+        pytest.param(cases.proportions, QUADRATURE, id="beta effects"),
+        pytest.param(cases.occupancy, SUM, id="occupancy"),
+        pytest.param(cases.hidden_states, CHAIN, id="hidden states"),
+        slow(lambda: cases.one_way(spread=0.01, centred=True), EXACT, id="a variance near zero"),
+        slow(lambda: cases.one_way(groups=1500, size=2), EXACT, id="too many to sample"),
+        slow(cases.nested, EXACT, id="nested"),
+        slow(cases.crossed, EXACT, id="crossed"),
+        slow(cases.slopes, EXACT, id="slopes"),
+        slow(lambda: cases.slopes(centred=True), EXACT, id="centred slopes"),
+        slow(cases.zero_sum, EXACT, id="zero sum"),
+        slow(lambda: cases.walk(by_sums=True), EXACT, id="running total"),
+        slow(cases.autoregression, EXACT, id="autoregression"),
+        slow(cases.spatial, EXACT, id="CAR"),
+        slow(lambda: cases.spatial(intrinsic=True, side=9), EXACT, id="ICAR"),
+        slow(cases.process, EXACT, id="latent GP"),
+        slow(lambda: cases.process(basis=15), EXACT, id="HSGP"),
+        slow(lambda: cases.indicators(predictors=6), EXACT, id="indicators"),
+        slow(lambda: cases.logistic_groups(centred=True), QUADRATURE, id="logistic"),
+        slow(lambda: cases.logistic_groups(groups=15, probit=True), QUADRATURE, id="probit"),
+        slow(cases.count_slopes, ANNEALING, id="two effects"),
+        slow(lambda: cases.series_of("counts"), ANNEALING, id="counts over time"),
+        slow(lambda: cases.series_of("volatility"), ANNEALING, id="volatility"),
+        slow(cases.disease_map, ANNEALING, id="disease map"),
+        slow(cases.memberships, SUM, id="memberships"),
+        slow(lambda: cases.lookalike("curved mean"), QUADRATURE, id="curved mean"),
+        slow(lambda: cases.lookalike("scale"), QUADRATURE, id="effects in the scale"),
+        slow(lambda: cases.lookalike("squared"), QUADRATURE, id="two peaks to a group"),
+        slow(lambda: cases.lookalike("far kink"), QUADRATURE, id="far kink"),
+        slow(cases.coupled, ANNEALING, id="coupled groups"),
+    ],
+)
+def test_each_kind(case, rule, log):
+    model, exact = case()
+    assert_right(pmr.evidence(model, **QUIET), exact())
+    assert rule in log.text
+    assert "failed a check" not in log.text
+
+
+@pytest.mark.slow
+def test_two_effects_to_a_group_by_quadrature(monkeypatch, log):
+    monkeypatch.setattr(rules, "SMALL_FIELD", 0)
+    model, exact = cases.count_slopes()
+    assert_right(pmr.evidence(model, **QUIET), exact())
+    assert QUADRATURE in log.text
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["smc", "bridge", "series"])
+@pytest.mark.parametrize("case", [cases.walk, cases.proportions, lambda: cases.series_of("counts", steps=30)])
+def test_all_three_methods(case, method):
+    model, exact = case()
+    result = pmr.evidence(model, method=method, precision=0.1 if method == "series" else 0.05, **QUIET)
+    assert (result.method, result.reliable) == (method, True)
+    assert result.log_evidence == pytest.approx(exact(), abs=4 * result.error)
+    assert sum(result.terms.values()) == pytest.approx(result.log_evidence if method == "series" else 0)
+
+
+def test_the_effects_come_back_with_their_posterior():
+    """With known spreads each effect is normal, with half of its observation as its mean and a variance of a half."""
+    y = np.linspace(-3, 3, 20)
+    with pm.Model(coords={"site": list("abcdefghijklmnopqrst")}) as model:
+        effect = pm.Normal("effect", dims="site")
+        pm.Deterministic("twice", 2 * effect, dims="site")
+        pm.Normal("y", effect, 1, observed=y)
+    result = pmr.evidence(model, **QUIET)
+    assert result.log_evidence == pytest.approx(stats.norm.logpdf(y, 0, 2**0.5).sum(), abs=1e-9)
+    draws = result.idata.posterior
+    assert draws["twice"].dims == ("chain", "draw", "site")
+    z = (draws["effect"].values.reshape(-1, 20) - y / 2) * 2**0.5
+    assert stats.kstest(z.ravel(), "norm").pvalue > 1e-3
+    assert np.abs(np.corrcoef(z.T) - np.eye(20)).max() < 0.1
+
+
+@pytest.mark.slow
+def test_draws_by_quadrature_follow_a_skewed_posterior():
+    heads = np.arange(15) % 4
+    with pm.Model() as model:
+        pm.Binomial("y", 3, pm.Beta("p", 0.8, 2, shape=15), observed=heads)
+    draws = pmr.evidence(model, **QUIET).idata.posterior["p"].values
+    assert stats.kstest(stats.beta.cdf(draws, 0.8 + heads, 5 - heads).ravel(), "uniform").statistic < 0.01
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", [cases.slopes, cases.memberships, lambda: cases.series_of("counts")])
+def test_the_draws_pass_arviz(case):
+    idata = pmr.evidence(case()[0], **QUIET).idata
+    names = [name for name in idata.posterior.data_vars if name not in ("member", "cov_corr")]
+    assert az.summary(idata, var_names=names, round_to=4)["r_hat"].astype(float).max() <= 1.01
+
+
+@pytest.mark.slow
+def test_a_users_draws_are_bridged_without_their_latent_values(log):
+    """The latent values that are given are not even the posterior's, since only the others are used."""
+    model, exact = cases.one_way(groups=1200, size=2)
+    posterior = pmr.evidence(model, **QUIET).idata.posterior
+    given = posterior.to_dataset() if hasattr(posterior, "to_dataset") else posterior
+    result = pmr.evidence(model, arviz_data({"posterior": given.assign(z=0 * given["z"])}), **QUIET)
+    assert result.method == "bridge"
+    assert_right(result, exact())
+
+
+@pytest.mark.slow
+def test_a_density_that_is_wrongly_read_as_quadratic_is_caught(monkeypatch, log):
+    monkeypatch.setattr(rules, "degree_of", lambda terms, symbols: 2)
+    model, exact = cases.lookalike("scale")
+    assert_right(pmr.evidence(model, **QUIET), exact())
+    assert EXACT not in log.text
+
+
+@pytest.mark.slow
+def test_groups_that_are_wrongly_read_as_independent_are_caught(monkeypatch, log):
+    def without_long_rows(changes, outputs, inputs, most):
+        pattern = find(changes, outputs, inputs)
+        return type(pattern)(pattern.toarray() * (pattern.sum(axis=1) <= most)[:, None])
+
+    find = rows.find_pattern
+    monkeypatch.setattr(rows, "find_pattern", without_long_rows)
+    model, exact = cases.coupled()
+    assert_right(pmr.evidence(model, **QUIET), exact())
+    assert QUADRATURE not in log.text
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("count", [30, 1100], ids=["sampled in its place", "too many to sample"])
+def test_a_rule_that_is_too_coarse_is_caught(count, monkeypatch):
+    def coarse(self, given, count, tolerance):
+        self._set(groups.GroupQuadrature(self._padded_densities, groups.hermite_rule(3, 1), self._quadrature.anchor))
+        return self
+
+    monkeypatch.setattr(independent.GroupIntegral, "tuned", coarse)
+    y = np.arange(count) % 2
+    with pm.Model() as model:
+        pm.Poisson("y", pm.Gamma("rate", 1, 1, shape=count), observed=y)
+    if count < 1000:
+        assert_right(pmr.evidence(model, **QUIET), -(y + 1).sum() * np.log(2))
+    else:
+        with pytest.warns(pmr.ReliabilityWarning):
+            assert flags(pmr.evidence(model, **QUIET)) == {"latent"}
+
+
+@pytest.mark.slow
+def test_what_cannot_be_integrated_out_is_refused_with_the_reason():
+    with pytest.raises(pmr.UnsupportedModelError, match=r"1,200 of them in 'h'.*limit is 1000.*not concave"):
+        pmr.evidence(cases.series_of("outliers", steps=1200)[0], **QUIET)
