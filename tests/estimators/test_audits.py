@@ -133,10 +133,11 @@ def test_a_constrained_prior_whose_integral_misses_a_spike(monkeypatch):
 
 
 def test_a_search_that_misses_the_peak_of_the_data(monkeypatch):
-    """The audit is switched off to show that it is what finds the peak."""
+    """The audit, and the slices that would also reach it, are switched off to show that they find the peak."""
     model, exact = CASES["data_overrule_a_narrow_hyperprior"]()
     assert_right(pmr.evidence(model, **QUIET), exact)
     monkeypatch.setattr("pymc_razor.numerics.search.far_peaks.data_peaks", lambda target, *_: np.empty((0, target.dim)))
+    monkeypatch.setattr("pymc_razor.numerics.integration.survey.ridges", lambda *_: [])
     assert pmr.evidence(model, **QUIET).log_evidence < exact - 1
 
 

@@ -266,9 +266,8 @@ def test_a_slab_under_a_spike_is_not_lost(dim, slab, method):
     assert_right(pmr.evidence(model, method=method, **QUIET), exact)
 
 
+@pytest.mark.parametrize("method", ["smc", "bridge"])
 @pytest.mark.parametrize("groups, size", [(8, 1), (5, 400)])
-def test_a_funnel_that_cannot_be_recentred_is_solved_by_smc_and_flagged_by_the_bridge(groups, size, all_sampled):
+def test_a_funnel_that_cannot_be_recentred_is_opened_out(groups, size, method, all_sampled):
     model, exact = cases.hierarchy(groups=groups, size=size, spread=0, opaque=True)
-    assert_right(pmr.evidence(model, **QUIET), exact)
-    with pytest.warns(pmr.ReliabilityWarning, match="neck of a funnel"):
-        pmr.evidence(model, method="bridge", **QUIET)
+    assert_right(pmr.evidence(model, method=method, **QUIET), exact)

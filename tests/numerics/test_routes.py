@@ -19,14 +19,16 @@ from pymc_razor.numerics.integration.survey import Survey
 from pymc_razor.numerics.search.clues import Clues
 
 LOG_MASS = 3.0
+# So near to normal that the routes work in the first coordinates.
+SHAPE = 12
 
 
 def survey_of(seed):
     def value(x):
-        return LOG_MASS + stats.loggamma.logpdf(x, 2).sum(axis=1)
+        return LOG_MASS + stats.loggamma.logpdf(x, SHAPE).sum(axis=1)
 
     budget, broad = Budget(), SearchDensity(np.zeros(2), np.full(2, 3.0))
-    target = budget.metered(Target(2, value, lambda x: (value(x), 2 - np.exp(x))))
+    target = budget.metered(Target(2, value, lambda x: (value(x), SHAPE - np.exp(x))))
     return Survey(target, broad, np.zeros((1, 2)), Clues(), budget, np.random.default_rng(seed))
 
 
@@ -61,7 +63,7 @@ class Guess:
         return OneStep()
 
     def step(self, survey, state):
-        draws = np.log(survey.rng.gamma(2, size=(4, 500, 2)))
+        draws = np.log(survey.rng.gamma(SHAPE, size=(4, 500, 2)))
         return OneStep(is_finished=True), Integral(LOG_MASS + 1, 0.001, "guess", draws=draws)
 
 

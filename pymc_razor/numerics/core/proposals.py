@@ -63,6 +63,11 @@ class Student:
     def log_det(self) -> float:
         return float(np.linalg.slogdet(self.factor)[1])
 
+    @cached_property
+    def axis_steps(self) -> Array:
+        """In each row, a step of one scale along that axis, which takes the others to their centres given it."""
+        return self.factor / np.linalg.norm(self.factor, axis=1, keepdims=True) @ self.factor.T
+
     def whiten(self, x: Array) -> Array:
         return (x - self.centre) @ self.inverse.T
 

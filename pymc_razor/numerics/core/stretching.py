@@ -1,5 +1,6 @@
-"""Coordinates in which a spike and a slab have like widths, and a power-law tail falls exponentially."""
+"""Changes of coordinates: what they have in common, and those that widen spikes and shorten tails."""
 
+import abc
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
 
@@ -9,10 +10,67 @@ from pymc_razor.array_types import Array
 from pymc_razor.numerics.core.proposals import Proposal, SearchDensity
 from pymc_razor.numerics.core.target import Target
 
+# Points of a search density whose images show where it lies in new coordinates.
+MAPPED_POINTS = 256
+
+
+class CoordinateMap(abc.ABC):
+    """A smooth one-to-one map between old coordinates x and new ones z. Points lie along the last axis."""
+
+    @abc.abstractmethod
+    def forward(self, x: Array) -> Array: ...
+
+    @abc.abstractmethod
+    def backward(self, z: Array) -> Array: ...
+
+    @abc.abstractmethod
+    def target(self, target: Target, *, jacobian: bool = True) -> Target:
+        """The same density in z, or with `jacobian` false the same function."""
+
+    def search_density(self, search_density: SearchDensity) -> SearchDensity:
+        """One that covers in z about what the given one covers in x."""
+        z = self.forward(search_density.sample(MAPPED_POINTS, np.random.default_rng(0)))
+        low, high = np.nanquantile(np.where(np.isfinite(z), z, np.nan), [0.17, 0.83], axis=0)
+        return SearchDensity((low + high) / 2, (high - low) / 2)
+
+    def proposal(self, proposal: Proposal, dim: int) -> Proposal:
+        """The same distribution in z."""
+        density = self.target(Target(dim, proposal.value, proposal.gradient))
+        return SimpleNamespace(
+            sample=lambda size, rng: self.forward(proposal.sample(size, rng)),
+            value=density.value,
+            gradient=density.gradient,
+        )
+
 
 @dataclass(frozen=True)
-class Stretch:
-    """x = centre + scale sinh(z) along some axes, and x = z along the others."""
+class Shear(CoordinateMap):
+    """x = centre + basis (z - centre), for a basis whose determinant is one."""
+
+    centre: Array
+    basis: Array
+
+    def forward(self, x: Array) -> Array:
+        return self.centre + (x - self.centre) @ np.linalg.inv(self.basis).T
+
+    def backward(self, z: Array) -> Array:
+        return self.centre + (z - self.centre) @ self.basis.T
+
+    def target(self, target: Target, *, jacobian: bool = True) -> Target:
+        def gradient(z: Array) -> tuple[Array, Array]:
+            assert target.gradient is not None
+            values, gradients = target.gradient(self.backward(z))
+            return values, gradients @ self.basis
+
+        return replace(target, value=lambda z: target.value(self.backward(z)), gradient=target.gradient and gradient)
+
+
+@dataclass(frozen=True)
+class Stretch(CoordinateMap):
+    """x = centre + scale sinh(z) along some axes, and x = z along the others.
+
+    In z a spike and a slab have like widths, and a power-law tail falls exponentially.
+    """
 
     axes: Array
     centre: Array
@@ -36,8 +94,6 @@ class Stretch:
         )
 
     def target(self, target: Target, *, jacobian: bool = True) -> Target:
-        """The same density in z, or with `jacobian` false the same function."""
-
         def log_slope(z: Array) -> Array:
             return jacobian * (np.logaddexp(z, -z) + np.log(self.scale / 2)).sum(axis=1)
 
@@ -57,12 +113,3 @@ class Stretch:
         centre, scale = search_density.centre.copy(), search_density.scale.copy()
         centre[self.axes], scale[self.axes] = (low + high)[self.axes] / 2, (high - low)[self.axes] / 2
         return SearchDensity(centre, scale)
-
-    def proposal(self, proposal: Proposal, dim: int) -> Proposal:
-        """The same distribution in z."""
-        density = self.target(Target(dim, proposal.value, proposal.gradient))
-        return SimpleNamespace(
-            sample=lambda size, rng: self.forward(proposal.sample(size, rng)),
-            value=density.value,
-            gradient=density.gradient,
-        )

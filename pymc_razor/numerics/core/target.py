@@ -1,7 +1,8 @@
 """What the algorithms integrate, what they return, and the account of their work."""
 
+import contextlib
 import enum
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -48,6 +49,23 @@ class Target:
         return Target(
             len(axes), lambda x: self.value(embed(x)), gradient if is_smooth else None, discrete_axes, cost=self.cost
         )
+
+    def within(self, low: Array, high: Array) -> "Target":
+        """The density in a box, and zero outside it."""
+        full_gradient = self.gradient
+
+        def cut(x: Array, values: Array) -> Array:
+            return np.where(((x < low) | (x > high)).any(axis=1), -np.inf, values)
+
+        def gradient(x: Array) -> tuple[Array, Array]:
+            assert full_gradient is not None
+            values, gradients = full_gradient(np.clip(x, low, high))
+            return cut(x, values), gradients
+
+        def value(x: Array) -> Array:
+            return cut(x, self.value(np.clip(x, low, high)))
+
+        return replace(self, value=value, gradient=full_gradient and gradient)
 
     def mapped(self, origin: Array, basis: Array) -> "Target":
         """The log density at origin + basis @ z, as a function of z."""
@@ -128,6 +146,13 @@ class Budget:
         room = NAN_POINTS_KEPT - len(self.nan_points)
         self.nan_points.extend(x[undefined & np.isfinite(x).all(axis=1)][: min(room, NAN_POINTS_KEPT // 4)])
         return np.where(undefined, -np.inf, values)
+
+    @contextlib.contextmanager
+    def ignoring_undefined(self) -> Iterator[None]:
+        """A context in which the points where the density is undefined are not kept."""
+        kept = len(self.nan_points)
+        yield
+        del self.nan_points[kept:]
 
     def metered(self, target: Target) -> Target:
         """The target as samplers see it: counted, and zero where it is undefined.

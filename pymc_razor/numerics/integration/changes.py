@@ -1,40 +1,83 @@
-"""Changes of coordinates that make a target with spikes, far peaks or heavy tails easy to sample."""
+"""Changes of coordinates that make a target with spikes, far peaks, long tails or a bent ridge easy to sample."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pymc_razor.array_types import Array
-from pymc_razor.numerics.core.stretching import Stretch
-from pymc_razor.numerics.core.target import Budget, Cause, Integral
+from pymc_razor.numerics.core.stretching import CoordinateMap, Stretch
+from pymc_razor.numerics.core.target import Budget, Cause, Integral, Target
 from pymc_razor.numerics.integration.survey import Survey
 from pymc_razor.numerics.sampling.moves import pooled
 from pymc_razor.numerics.search.far_peaks import BEYOND
+from pymc_razor.numerics.search.long_tails import long_tails
+from pymc_razor.numerics.search.modes import Search, newton_refine
+from pymc_razor.numerics.search.probing import Trail
+from pymc_razor.numerics.search.ridges import peak_misfit
 from pymc_razor.numerics.search.scans import heavy_tails, seen_tails, widths
+
+# A ridge is straightened if its slices are this many times nearer to normal than its peak is. It takes the second
+# if they are still far from normal, for the map then slows each step of a sampler that will need very many.
+LEAST_GAIN, GREAT_GAIN = 2.0, 10.0
+# Nats for each root of the dimension. Slices that are further from normal than this are bent themselves.
+LARGEST_MISFIT = 3.0
+MOST_STRAIGHTENINGS = 3
 
 
 @dataclass(frozen=True)
 class Change:
-    """A survey in new coordinates, with the map that leads there from the old ones."""
+    """A survey in new coordinates, with the maps that lead there from the old ones, in their order."""
 
-    stretch: Stretch
+    maps: tuple[CoordinateMap, ...]
     survey: Survey
+
+
+def _mapped(survey: Survey, coordinates: CoordinateMap, *hints: Array, lumpy: Sequence[int] = ()) -> Survey:
+    # The old target does the counting. The new budget only turns what overflows in the map into zero density.
+    target = Budget().metered(replace(coordinates.target(survey.target), lumpy=(*survey.target.lumpy, *lumpy)))
+    return replace(
+        survey,
+        target=target,
+        search_density=coordinates.search_density(survey.search_density),
+        hints=coordinates.forward(np.vstack([survey.hints, *hints])),
+        clues=survey.clues.mapped(coordinates, target.dim),
+        draws=None if survey.draws is None else coordinates.forward(survey.draws),
+        known_peaks=None,
+        trail=Trail(),
+    )
 
 
 def _change(survey: Survey, stretch: Stretch | None, *hints: Array, is_lumpy: bool = False) -> Change | None:
     if stretch is None:
         return None
-    # The old target does the counting. The new budget only turns what overflows in the map into zero density.
-    target = Budget().metered(replace(stretch.target(survey.target), lumpy=tuple(stretch.axes.tolist()) * is_lumpy))
-    changed = replace(
-        survey,
-        target=target,
-        search_density=stretch.search_density(survey.search_density),
-        hints=stretch.forward(np.vstack([survey.hints, *hints])),
-        clues=survey.clues.stretched(stretch, target.dim),
-        draws=None if survey.draws is None else stretch.forward(survey.draws),
+    return Change((stretch,), _mapped(survey, stretch, *hints, lumpy=stretch.axes.tolist() * is_lumpy))
+
+
+def _change_keeping_peaks(survey: Survey, maps: Sequence[CoordinateMap]) -> Change:
+    """A change that takes over a complete search. Each peak is found again from where it was."""
+    changed, dim, old = survey, survey.target.dim, survey.peaks.modes
+    # Short steps along each peak's own axes show its shape in the new coordinates.
+    frames = _centres(survey)[:, None] + 1e-6 * np.array(
+        [np.vstack([np.zeros(dim), mode.shape.factor.T]) for mode in old]
     )
-    return Change(stretch, changed)
+    points, log_densities = np.vstack(survey.trail.points), np.concatenate(survey.trail.log_densities)
+    for coordinates in maps:
+        changed, frames, points = (
+            _mapped(changed, coordinates),
+            coordinates.forward(frames),
+            coordinates.forward(points),
+        )
+        log_densities = log_densities + coordinates.target(Target(dim, lambda x: np.zeros(len(x)))).value(points)
+    found = [newton_refine(changed.target, frame[0], 1e6 * (frame[1:] - frame[0]).T) for frame in frames]
+    modes = [replace(new, hits=mode.hits) for new, mode in zip(found, old, strict=True) if new]
+    modes.sort(key=lambda mode: -mode.log_mass)
+    tops = np.array([mode.shape.centre for mode in modes])
+    if len(modes) < len(old) or any((mode.shape.squared_distance(tops) < 0.1).sum() > 1 for mode in modes):
+        return Change(tuple(maps), replace(changed, hints=np.vstack([changed.hints, frames[:, 0]])))
+    changed = replace(changed, known_peaks=Search(tuple(modes), True, tops[0]))
+    changed.trail.keep(points[is_kept := np.isfinite(log_densities)], log_densities[is_kept])
+    return Change(tuple(maps), changed)
 
 
 def _smooth_axes(survey: Survey) -> Array:
@@ -72,16 +115,63 @@ def for_heavy_tails(survey: Survey) -> Change | None:
     if not axes.size:
         return None
     particles = None if modes else pooled(survey.plan_from_afar.chains)
-    kept = len(budget.nan_points)
-    if particles is None:
-        peak, width = modes[0].shape.centre, 1 / np.linalg.norm(modes[0].shape.inverse, axis=0)[axes]
-    else:
-        peak = particles.x[np.argmax(particles.target)]
-        width = widths(survey.target, peak, axes) / 2
-    stretch = heavy_tails(survey.target, peak, axes, width)
     # A scan that goes where the density is undefined says nothing about the posterior.
-    del budget.nan_points[kept:]
+    with budget.ignoring_undefined():
+        if particles is None:
+            peak, width = modes[0].shape.centre, 1 / np.linalg.norm(modes[0].shape.inverse, axis=0)[axes]
+        else:
+            peak = particles.x[np.argmax(particles.target)]
+            width = widths(survey.target, peak, axes) / 2
+        stretch = heavy_tails(survey.target, peak, axes, width)
     return _change(survey, stretch, _centres(survey))
+
+
+def for_scales(survey: Survey) -> Change | None:
+    """The first stretch that spikes, far peaks or heavy tails call for."""
+    return for_spikes(survey) or for_far_peaks(survey) or for_heavy_tails(survey)
+
+
+def for_funnels(survey: Survey) -> Change | None:
+    """Open out the one funnel down which the search climbed, unless its mass is infinite."""
+    if survey.draws is not None or survey.peaks.complete:
+        return None
+    funnels = survey.funnels_near(survey.plan_from_afar.chains.x)
+    if len(funnels) != 1 or funnels[0].is_endless:
+        return None
+    ridge = funnels[0].ridge
+    middle = ridge.slices[np.argmax(ridge.shares)].point
+    return Change((ridge.straightening,), _mapped(survey, ridge.straightening, middle, _centres(survey)))
+
+
+def for_ridges(survey: Survey, turns: int = MOST_STRAIGHTENINGS) -> Change | None:
+    """Straighten the ridge through the peaks, across one axis after another, if that leaves it nearly normal."""
+    if survey.draws is not None or not turns or not survey.ridges:
+        return None
+    target, rng = survey.target, survey.rng
+    with survey.budget.ignoring_undefined():
+        fits = [(ridge, ridge.misfit(target, rng)) for ridge in survey.ridges]
+        # Slices that leave out a part of the ridge must fit the rest far better to be preferred.
+        ridge, misfit = min(fits, key=lambda fit: fit[1] * (1 if fit[0].is_whole else GREAT_GAIN))
+        is_nearly_normal = misfit < LARGEST_MISFIT * np.sqrt(target.dim)
+        gain = peak_misfit(target, survey.peaks.modes[0], rng) / max(misfit, 1e-9)
+        if is_nearly_normal and gain < LEAST_GAIN:
+            return None
+        change = _change_keeping_peaks(survey, [ridge.straightening])
+    if not is_nearly_normal and (further := for_ridges(change.survey, turns - 1)):
+        return Change(change.maps + further.maps, further.survey)
+    return change if is_nearly_normal or gain > GREAT_GAIN else None
+
+
+def for_long_tails(survey: Survey) -> Change | None:
+    """Shorten the tails of a lone peak that reach much further than its curvature says, as a log scale's does."""
+    if survey.draws is not None or not survey.peaks.complete or len(survey.peaks.modes) > 1:
+        return None
+    with survey.budget.ignoring_undefined():
+        if (found := long_tails(survey.target, survey.peaks.modes[0])) is None:
+            return None
+        change = _change_keeping_peaks(survey, [found.shear, found.stretch])
+    target = change.survey.target.within(*found.stretch.forward(found.ends))
+    return replace(change, survey=replace(change.survey, target=target))
 
 
 def for_seen_tails(survey: Survey, result: Integral) -> Change | None:
@@ -90,7 +180,10 @@ def for_seen_tails(survey: Survey, result: Integral) -> Change | None:
     return _change(survey, stretch)
 
 
-BEFORE_SAMPLING = [for_spikes, for_far_peaks, for_heavy_tails]
-"""The first of these that gives a change is used."""
+BEFORE_SAMPLING = [for_scales, for_funnels, for_ridges, for_long_tails]
+"""Each of these may give a change, from the coordinates that the earlier ones have left.
+
+Someone else's chains are not straightened or shortened, for that would only hide what they have missed.
+"""
 AFTER_SAMPLING = [for_seen_tails]
-"""If there was none, the first of these that gives one makes the estimate start again."""
+"""The first of these that gives a change makes the estimate start again, once."""

@@ -20,6 +20,8 @@ from pymc_razor.numerics.search.modes import missed_mass
 MISSED_MASS = 0.003
 # The share of a pilot's draws that may lie where given draws are all but absent.
 ELSEWHERE = 0.03
+# Past the last 0.5% of the draws at both ends of a ridge, its slices may hold five times as much, as they are rough.
+RIDGE_END, BEYOND_RIDGE_ENDS = np.array([0.005]), 0.05
 
 
 def _unless_missed(result: Integral, share: float, limit: float, detail: str = "") -> Integral:
@@ -40,6 +42,16 @@ def check_coverage(survey: Survey, result: Integral) -> Integral:
         return _unless_missed(result, missed, limit)
     missed = sum(max(funnel.missed(result.draws), 0) for funnel in funnels)
     return _unless_missed(result, missed, limit, "It lies in the neck of a funnel, which non-centring would remove.")
+
+
+def check_ridges(survey: Survey, attempt: Attempt) -> Integral:
+    """Flag draws that stop well short of the ends of a ridge that is still bent, however it is sliced."""
+    result = attempt.result
+    if result.diagnostics or not survey.ridges:
+        return result
+    assert result.draws is not None
+    missed = max(sum(r.mass_beyond(result.draws, sign, RIDGE_END)[0] for sign in (-1, 1)) for r in survey.ridges)
+    return _unless_missed(result, missed, BEYOND_RIDGE_ENDS, "It lies along a thin, bent ridge.")
 
 
 def check_unfound_peaks(survey: Survey, attempt: Attempt) -> Integral:
@@ -73,6 +85,7 @@ def check_drift(survey: Survey, attempt: Attempt) -> Integral:
 
 CHECKS: list[Callable[[Survey, Attempt], Integral]] = [
     lambda survey, attempt: check_coverage(survey, attempt.result),
+    check_ridges,
     check_unfound_peaks,
     check_against_pilot,
     check_drift,

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
@@ -26,18 +25,23 @@ class Integrator:
     def __init__(self, survey: Survey) -> None:
         self.survey = survey
         self._latest: Integral | None = None
+        self._changes: list[Change] = []
+        self._before, self._after = list(BEFORE_SAMPLING), list(AFTER_SAMPLING)
 
-    @cached_property
-    def _change(self) -> Change | None:
-        return next(filter(None, (choose(self.survey) for choose in BEFORE_SAMPLING)), None)
+    @property
+    def _changed_survey(self) -> Survey:
+        return self._changes[-1].survey if self._changes else self.survey
 
     def _in_first_coordinates(self, result: Integral) -> Integral:
-        if result.draws is None or not (change := vars(self).get("_change")):
+        if (draws := result.draws) is None:
             return result
-        return replace(result, draws=change.stretch.backward(result.draws))
+        for coordinates in reversed([each for change in self._changes for each in change.maps]):
+            draws = coordinates.backward(draws)
+        return replace(result, draws=draws)
 
     def _follow(self, routes: Routes, precision: float) -> Integral:
-        survey = self._change.survey if self._change else self.survey
+        """The estimate of the last route that was needed, with its draws in the latest coordinates."""
+        survey = self._changed_survey
         attempts: list[Attempt] = []
         for route in routes(survey) if callable(routes) else routes:
             if not route.applies(survey, attempts) or (state := route.start(survey, precision)) is None:
@@ -51,16 +55,18 @@ class Integrator:
             self._latest = self._in_first_coordinates(result)
             if result.cause is Cause.INFINITE or (not result.diagnostics and result.error <= precision):
                 break
-        assert attempts and self._latest is not None
-        return self._latest
+        return attempts[-1].result
 
     def estimate(self, routes: Routes, precision: float) -> Integral:
         """The first estimate that is sound and as precise as is asked, or else the last one, which is flagged."""
+        while self._before:
+            self._changes += filter(None, [self._before.pop(0)(self._changed_survey)])
         result = self._follow(routes, precision)
-        if self._change is None:
-            self._change = next(filter(None, (choose(self.survey, result) for choose in AFTER_SAMPLING)), None)
-            return self._follow(routes, precision) if self._change else result
-        return result
+        if change := next(filter(None, (choose(self._changed_survey, result) for choose in self._after)), None):
+            self._changes, self._after = [*self._changes, change], []
+            self._follow(routes, precision)
+        assert self._latest is not None
+        return self._latest
 
     def within_budget(self, work: Callable[[], Integral]) -> Integral:
         """The result of `work`, or if the budget runs out first the best answer that was reached, flagged."""
@@ -76,6 +82,5 @@ class Integrator:
 
     def best(self, default: Integral) -> Integral:
         """The latest estimate of any route, or else the roughest that the survey allows, or else `default`."""
-        change = vars(self).get("_change")
-        rough = change and change.survey.rough_estimate()
+        rough = self._changed_survey.rough_estimate()
         return self._latest or (rough and self._in_first_coordinates(rough)) or self.survey.rough_estimate() or default

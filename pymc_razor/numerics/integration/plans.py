@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from pymc_razor.numerics.core.proposals import Mixture
 from pymc_razor.numerics.integration.survey import PATIENCE, Survey
 from pymc_razor.numerics.sampling.moves import Path, pooled
 from pymc_razor.numerics.sampling.smc import FEWEST_CHAINS, NoMass, Plan, TooSlow, pilot
@@ -25,11 +24,3 @@ def from_peaks(survey: Survey, largest_step: float) -> Plan | None:
     points, log_densities = probes(target, modes, survey.search_density, survey.trail, rng)
     fitted, draws = plan.stages[-1].kernel.proposal.defended(), pooled(plan.chains).x
     return None if uncovered(fitted, draws, points, log_densities - plan.log_value).any() else plan
-
-
-def through_funnel(survey: Survey) -> Plan:
-    """From the slices of the one funnel, between which the moves then jump as no fitted proposal would."""
-    afar = survey.plan_from_afar
-    (funnel,) = survey.funnels_near(afar.chains.x)
-    start = Mixture.blend([funnel.slices, afar.stages[-1].kernel.proposal], [0.9, 0.1])
-    return pilot(Path(start, survey.target), survey.budget, survey.rng, largest_step=0.5, proposal=start, **_NEARBY)

@@ -19,10 +19,6 @@ def _has_endless_funnel(survey: Survey, earlier: Sequence[Attempt]) -> bool:
     return any(funnel.is_endless for funnel in survey.funnels_near(survey.plan_from_afar.chains.x))
 
 
-def _has_one_funnel(survey: Survey, earlier: Sequence[Attempt]) -> bool:
-    return len(survey.funnels_near(survey.plan_from_afar.chains.x)) == 1
-
-
 def _may_hide_mass(survey: Survey, earlier: Sequence[Attempt]) -> bool:
     """From a fitted start, a peak that both searches missed is lost. From afar it is not."""
     is_simple = len(survey.peaks.modes) < 2 and not survey.target.discrete_axes
@@ -47,7 +43,6 @@ BY_SMC: list[Route] = [
     *BY_WEIGHTING,
     BySmc("SMC from the peaks", _peaks_are_known, lambda survey: plans.from_peaks(survey, largest_step=0.5)),
     ByPilotAlone("a pilot run down an endless funnel", _has_endless_funnel, lambda survey: survey.plan_from_afar),
-    BySmc("SMC through a funnel", _has_one_funnel, plans.through_funnel),
     BySmc("SMC from afar", _may_hide_mass, lambda survey: survey.plan_from_afar),
     BySmc("SMC from a fitted start", _suits_smc_from_near, lambda survey: survey.plan_from_near),
 ]

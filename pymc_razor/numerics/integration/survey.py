@@ -14,6 +14,7 @@ from pymc_razor.numerics.search.clues import SearchTask
 from pymc_razor.numerics.search.funnels import Funnel, funnels
 from pymc_razor.numerics.search.modes import Search
 from pymc_razor.numerics.search.probing import Trail
+from pymc_razor.numerics.search.ridges import Ridge, ridges
 from pymc_razor.numerics.search.strategies import search
 
 # Evaluations for each dimension that a pilot may take to confirm a complete search for modes.
@@ -29,19 +30,28 @@ class Survey(SearchTask):
 
     draws: Array | None = None
     """Someone else's chains from the target, with shape (chain, draw, dim)."""
-    trail: Trail = field(default_factory=Trail, init=False)
+    known_peaks: Search | None = None
+    """What a search in other coordinates found, if that makes another needless."""
+    trail: Trail = field(default_factory=Trail)
     """The points that the search for peaks has visited."""
 
     @cached_property
     def peaks(self) -> Search:
         """What the search strategies found."""
-        return search(replace(self, target=self.trail.following(self.target)))
+        return self.known_peaks or search(replace(self, target=self.trail.following(self.target)))
 
     @cached_property
     def peak_mixture(self) -> Mixture:
         """A t density about each peak, weighted by Laplace's approximation of its mass."""
         modes = self.peaks.modes
         return Mixture(tuple(mode.shape for mode in modes), normalised(np.array([mode.log_mass for mode in modes])))
+
+    @cached_property
+    def ridges(self) -> list[Ridge]:
+        """The ridge through the peaks, if it bends or narrows sharply, sliced in each of a few ways."""
+        # Slices that go where the density is undefined say nothing about the posterior.
+        with self.budget.ignoring_undefined():
+            return ridges(self.target, self.peaks.modes, self.rng) if self.peaks.complete else []
 
     @cached_property
     def _prior(self) -> Proposal | None:

@@ -12,7 +12,7 @@ from scipy import optimize
 
 from pymc_razor.array_types import Array
 from pymc_razor.diagnostics import Diagnostic, failed
-from pymc_razor.numerics.core.proposals import Mixture, Proposal
+from pymc_razor.numerics.core.proposals import Proposal
 from pymc_razor.numerics.core.statistics import PARETO_K, pareto_k
 from pymc_razor.numerics.core.target import Budget, Cause, Integral, log_mean_exp, normalised, resample
 from pymc_razor.numerics.sampling.moves import Particles, Path, pooled
@@ -91,7 +91,6 @@ def pilot(
     largest_step: float = 1.0,
     patience: float = np.inf,
     most_chains: int = 256,
-    proposal: Mixture | None = None,
 ) -> Plan:
     """Temper from the path's start to its target, adapting on the way, for at most `patience` evaluations."""
     deadline = budget.spent + patience
@@ -110,9 +109,7 @@ def pilot(
         weights = normalised(step * population.ratio)
         log_value += log_mean_exp(step * population.ratio)
         variance += (len(weights) * (weights @ weights) - 1) / (1 if stages else oversampling)
-        stage, states = tune(
-            path, beta, population, weights, chains=chains, stride=stride, modes=modes, rng=rng, proposal=proposal
-        )
+        stage, states = tune(path, beta, population, weights, chains=chains, stride=stride, modes=modes, rng=rng)
         stages.append(stage)
         population, stride = pooled(states), stage.kernel.stride
     return Plan(path.start, tuple(stages), variance, oversampling, log_value, states)

@@ -79,11 +79,10 @@ def tune(
     stride: float,
     modes: Sequence[Mode],
     rng: np.random.Generator,
-    proposal: Mixture | None = None,
 ) -> tuple[Stage, Particles]:
     """Fit moves to a weighted population, and run them until its copies have parted.
 
-    A `proposal` is used in place of a fitted one. Returns the stage and its chains, thinned to `SHORTEST_CHAIN` states.
+    Returns the stage and its chains, thinned to `SHORTEST_CHAIN` states.
     """
     x = population.x
     # Jumps get between many lumps at far less cost than a proposal with a part for each.
@@ -104,8 +103,8 @@ def tune(
         return accepted, kernel, seeds
 
     seeds = population.take(resample(weights, chains, rng))
-    accepted, kernel, seeds = trial(proposal or _normal_like(path, beta, x, weights, rng), seeds)
-    if proposal is None and (accepted < GOOD_ACCEPTANCE or len(modes) > 1):
+    accepted, kernel, seeds = trial(_normal_like(path, beta, x, weights, rng), seeds)
+    if accepted < GOOD_ACCEPTANCE or len(modes) > 1:
         nearest = np.argmin([mode.shape.squared_distance(x) for mode in modes], axis=0) if modes else None
         richer = fit_mixture(x, weights, rng, most=max(8, 2 * len(modes)), labels=nearest)
         if len(richer.parts) > 1:

@@ -1,1 +1,1 @@
-"""Finding where a density's mass is: its peaks, funnels and tails."""
+"""Finding where a density's mass is: its peaks, ridges, funnels and tails."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from pymc_razor.array_types import Array
 from pymc_razor.numerics.core.proposals import Proposal, SearchDensity
-from pymc_razor.numerics.core.stretching import Stretch
+from pymc_razor.numerics.core.stretching import CoordinateMap, Stretch
 from pymc_razor.numerics.core.target import Budget, Target
 
 
@@ -33,12 +33,13 @@ class Clues:
             lambda: (whole := self.likelihood()) and whole.restricted(axes, point),
         )
 
-    def stretched(self, stretch: Stretch, dim: int) -> "Clues":
+    def mapped(self, coordinates: CoordinateMap, dim: int) -> "Clues":
+        """For the same density in other coordinates."""
         return Clues(
-            None if self.draws is None else stretch.forward(self.draws),
+            None if self.draws is None else coordinates.forward(self.draws),
             None,
-            lambda: (plain := self.likelihood()) and stretch.target(plain, jacobian=False),
-            lambda: (plain := self.prior()) and stretch.proposal(plain, dim),
+            lambda: (plain := self.likelihood()) and coordinates.target(plain, jacobian=False),
+            lambda: (plain := self.prior()) and coordinates.proposal(plain, dim),
         )
 
 

@@ -26,7 +26,7 @@ class Trail:
         self.log_densities: list[Array] = []
         self._room = LONGEST_TRAIL
 
-    def _keep(self, x: Array, log_densities: Array) -> Array:
+    def keep(self, x: Array, log_densities: Array) -> Array:
         self._room -= x.size
         if self._room > 0:
             self.points.append(x.copy())
@@ -37,21 +37,19 @@ class Trail:
         def gradient(x: Array) -> tuple[Array, Array]:
             assert target.gradient is not None
             log_densities, gradients = target.gradient(x)
-            return self._keep(x, log_densities), gradients
+            return self.keep(x, log_densities), gradients
 
-        return replace(target, value=lambda x: self._keep(x, target.value(x)), gradient=target.gradient and gradient)
+        return replace(target, value=lambda x: self.keep(x, target.value(x)), gradient=target.gradient and gradient)
 
 
 def _rays(mode: Mode, search_density: SearchDensity, rng: np.random.Generator) -> Array:
     """Points at doubling distances from a peak, along the coordinates, its own axes and random directions."""
     shape, dim = mode.shape, len(search_density.scale)
     axes, lengths, _ = np.linalg.svd(shape.factor / search_density.scale[:, None])
-    spreads = np.linalg.norm(shape.factor, axis=1)
     steps = np.vstack(
         [
             np.diag(1 / np.linalg.norm(shape.inverse, axis=0)),
-            # Each coordinate with the others at their conditional means.
-            shape.factor @ shape.factor.T / spreads[:, None],
+            shape.axis_steps,
             (axes * lengths).T * search_density.scale,
             rng.standard_normal((RANDOM_RAYS, dim)) @ shape.factor.T / np.sqrt(dim),
         ]
