@@ -2,7 +2,9 @@
 
 import difflib
 import numbers
+import os
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -49,6 +51,21 @@ def as_positive(option: str, given: object) -> float:
     if not 0 < float(given) < np.inf:
         raise RazorError(f"`{option}` must be positive and finite, not {given}.")
     return float(given)
+
+
+def as_folder(option: str, given: object) -> Path:
+    """Check that an option names a folder, which need not exist yet."""
+    if not isinstance(given, str | os.PathLike):
+        raise TypeError(f"`{option}` must be the path of a folder, not {type(given).__name__}.")
+    if (path := Path(given).expanduser().resolve()).exists() and not path.is_dir():
+        raise RazorError(f"`{option}` must be a folder, and {str(given)!r} is a file. Give another path.")
+    return path
+
+
+def seed_in_words(random_seed: Any) -> str:
+    """A seed as a report gives it."""
+    is_plain = random_seed is None or isinstance(random_seed, numbers.Integral | Iterable)
+    return str(np.asarray(random_seed).tolist()) if is_plain else f"a {type(random_seed).__name__}"
 
 
 def as_generator(random_seed: Any) -> np.random.Generator:

@@ -40,6 +40,8 @@ class Diagnostic:
 
 REMEDIES = {
     "budget": "The run stopped at its budget of density evaluations. Raise `budget`, or accept a larger `precision`.",
+    "time_limit": "The run stopped at its time limit, before it was precise enough and had passed its checks. Allow "
+    "more time. With a `checkpoint` the same call goes on from here.",
     "r_hat": 'The chains disagree, so they do not yet show the posterior. Sample longer, or use method="smc".',
     "effective_draws": "There are too few independent draws for this many parameters. Sample longer, or use "
     'method="smc".',
@@ -50,6 +52,9 @@ REMEDIES = {
     "overlap": 'The posterior is too far from normal for a bridge, so the error is withheld. Use method="smc".',
     "missed_mass": "A separate search found posterior mass that the draws do not cover. Use "
     'method="smc", with the modes that you know of in `starts`.',
+    "unfound_peaks": "Peaks that the search met only once hold this share of the mass, so others like them, or larger "
+    "ones, may be unfound. Raise `search`, narrow the priors, or name the peaks in `starts`. If the model has a "
+    "period, measure time from the middle of the data.",
     "run_spread": "Independent runs disagree by too much to be averaged. Reparametrise the model, or name its "
     "modes in `starts`.",
     "mixing": "The particles move too slowly through the posterior. Reparametrise the model, for example by "

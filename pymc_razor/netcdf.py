@@ -2,8 +2,6 @@
 
 import errno
 import os
-import shutil
-import tempfile
 from collections.abc import Hashable, Iterable, Mapping
 from itertools import zip_longest
 from numbers import Real
@@ -17,6 +15,7 @@ import xarray as xr
 from pymc_razor.array_types import Array
 from pymc_razor.compat import unshare_file
 from pymc_razor.errors import RazorError
+from pymc_razor.files import written_whole
 
 
 def plain_labels(labels: Iterable[object]) -> Array:
@@ -81,13 +80,6 @@ def write(groups: Mapping[str, xr.Dataset], path: str | os.PathLike[str]) -> Non
         content = tree.to_netcdf(engine="h5netcdf")
     except (TypeError, ValueError) as error:
         raise RazorError(f"netCDF cannot hold these ArviZ data ({error}). Drop that part of `idata`.") from error
-    with tempfile.TemporaryDirectory(dir=target.parent) as folder:
-        draft = Path(folder) / target.name
-        with draft.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, draft)
-        draft.replace(target)
+    with written_whole(target) as file:
+        file.write(content)
     unshare_file(str(target))

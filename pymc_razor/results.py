@@ -165,7 +165,16 @@ class Evidence(_Summary):
         What `compare` needs to see that data differ. Its contents are not public.
     bounds : tuple
         What `compare` needs to see that a bound decides the outcome. Its contents are not public. Both
-        fields are empty in a result from a file of format 1.
+        fields, and the four that follow, are empty in a result from a file of format 1.
+    evaluations : int
+        The points at which the density was evaluated, those of the search included.
+    route : tuple of str
+        What was tried, in order, and why it was left.
+    modes : pandas.DataFrame
+        A row for each peak that the search found, the largest first. It has a column for each sampled
+        value, on its natural scale, and the peak's ``share`` of the posterior.
+    provenance : dict of str to str
+        The versions, the seed and the priors with which the result was made.
 
     Examples
     --------
@@ -186,12 +195,18 @@ class Evidence(_Summary):
     idata: ArvizData = field(default=None, compare=False)
     observations: Observations = Observations()
     bounds: tuple[Bound, ...] = ()
+    evaluations: int = field(default=0, compare=False)
+    route: tuple[str, ...] = field(default=(), compare=False)
+    modes: pd.DataFrame = field(default_factory=lambda: pd.DataFrame({"share": np.zeros(0)}), compare=False)
+    provenance: dict[str, str] = field(default_factory=dict, compare=False)
 
     def _rows(self) -> list[tuple[str, str]]:
         is_refuted = self.log_evidence == -math.inf and self.reliable
         terms = [(name, f"{value:z.{_digits(self.error)}f}") for name, value in self.terms.items()]
         head = [("ln Z", with_error(self.log_evidence, self.error)), ("method", self.method)]
         head += [("refuted", "the data are impossible under this model")] * is_refuted
+        if len(self.modes) > 1:
+            head.append(("peaks", f"{len(self.modes)}, the largest with {self.modes['share'].iloc[0]:.1%} of the mass"))
         return head + terms + _flags(self.reliable, self.diagnostics)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -239,6 +254,7 @@ class Evidence(_Summary):
             idata=idata,
             observations=_from_fields(group, "data", Observations()),
             bounds=_from_columns(group, "bound", Bound),
+            **_read_history(group),
         )
 
 
@@ -362,6 +378,31 @@ def _from_fields(group: xr.Dataset, prefix: str, empty: Any) -> Any:
     return replace(empty, **found)
 
 
+def _history(result: Evidence) -> dict[str, Any]:
+    """Lay out the fields that say how a result came about."""
+    return {
+        "evaluations": result.evaluations,
+        "route": ("route_step", np.array(result.route, dtype=str)),
+        "mode_name": ("mode_column", np.array(result.modes.columns, dtype=str)),
+        "mode_value": (("mode", "mode_column"), result.modes.to_numpy(float)),
+        "provenance_key": ("provenance", np.array(list(result.provenance), dtype=str)),
+        "provenance_value": ("provenance", np.array(list(result.provenance.values()), dtype=str)),
+    }
+
+
+def _read_history(group: xr.Dataset) -> dict[str, Any]:
+    """Read back what `_history` stored, if the group has it."""
+    if "evaluations" not in group:
+        return {}
+    keys, values = (group[name].values.tolist() for name in ("provenance_key", "provenance_value"))
+    return {
+        "evaluations": int(group["evaluations"]),
+        "route": tuple(group["route"].values.tolist()),
+        "modes": pd.DataFrame(group["mode_value"].values, columns=group["mode_name"].values.tolist()),
+        "provenance": dict(zip(keys, values, strict=True)),
+    }
+
+
 def _evidence_group(result: Evidence) -> xr.Dataset:
     """Lay out a result for storage. It has no attributes, which do not survive netCDF in both ArviZ majors."""
     data: dict[str, object] = {name: getattr(result, name) for name in _SCALARS}
@@ -369,7 +410,7 @@ def _evidence_group(result: Evidence) -> xr.Dataset:
     data["term_name"] = ("term", np.array(list(result.terms), dtype=str))
     data["term_value"] = ("term", np.array(list(result.terms.values()), dtype=float))
     data |= _columns("diagnostic", Diagnostic, result.diagnostics) | _columns("bound", Bound, result.bounds)
-    return xr.Dataset(data | _fields("data", result.observations))
+    return xr.Dataset(data | _fields("data", result.observations) | _history(result))
 
 
 def stored_form(result: Evidence, groups: Mapping[str, xr.Dataset]) -> ArvizData:

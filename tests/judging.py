@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special
 
-from pymc_razor.numerics.core.target import Budget
+from pymc_razor.numerics.core.budget import Budget
 from pymc_razor.numerics.sampling.smc import start_smc, step_smc
 
 QUIET = {"random_seed": 1, "progressbar": False}

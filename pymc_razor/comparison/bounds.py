@@ -53,7 +53,7 @@ def _evidence_within(
             log_value = result.log_evidence + refinement + np.log(inside.mean()) - volume.log_value
             return log_value, error, doubtful or not result.reliable
     # The draws cannot show mass that lies beyond their own bounds, or that they hardly visit.
-    options = replace(request.options, method="auto", starts={}, draws={}, progressbar=False)
+    options = replace(request.options, method="auto", starts={}, draws={}, progressbar=False, checkpoint=None)
     again = integrate(
         replace(posterior_within(request.posterior, {name: new}), mass=PriorMass(mass.log_value)), options
     )

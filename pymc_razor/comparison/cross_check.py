@@ -58,15 +58,15 @@ def cross_check(model: Any = None, idata: ArvizData = None, **options: Any) -> p
     if "method" in options:
         raise TypeError("cross_check runs every method. Leave out `method`.")
     refuse_unknown(options)
-    streams = dict(zip(METHODS, as_generator(options.pop("random_seed", None)).spawn(len(METHODS)), strict=True))
-    requests = {name: prepare(model, idata, method=name, random_seed=streams[name], **options) for name in METHODS[:2]}
+    streams = dict(zip(METHODS, as_generator(options.get("random_seed")).spawn(len(METHODS)), strict=True))
+    requests = {name: prepare(model, idata, method=name, **options) for name in METHODS[:2]}
     try:
-        requests["series"] = prepare(model, method="series", random_seed=streams["series"], **options)
+        requests["series"] = prepare(model, method="series", **options)
     except UnsupportedModelError as error:
         warn(f"The series is left out. {error}", ReliabilityWarning)
     results = dict.fromkeys(METHODS, NO_RESULT)
     for name, request in requests.items():
-        results[name] = result = run_request(request, name).evidence
+        results[name] = result = run_request(request.with_options(rng=streams[name], label=name)).evidence
         # A bound that cuts the posterior does so for every method, and is worth one warning.
         warn_about(EvidenceRun(result if name == "smc" else replace(result, bounds=())), f"The estimate by {name!r}")
     at_odds = [name for name, a in results.items() if any(_conflict(a, b) for b in results.values())]

@@ -16,6 +16,7 @@ from pymc_razor.compat import MODEL_TYPE, arviz_groups
 from pymc_razor.errors import ImproperPriorError, RazorError, ReliabilityWarning, quoted, warn
 from pymc_razor.estimators.evidence import evidence
 from pymc_razor.estimators.request import EvidenceRequest, prepare
+from pymc_razor.estimators.resuming import open_checkpoint
 from pymc_razor.estimators.run import EvidenceRun, observations, run_request, warn_about
 from pymc_razor.execution.tasks import run_here, run_on
 from pymc_razor.model.data.bambi import is_bambi
@@ -35,7 +36,10 @@ def _entry(name: str, entry: Any, options: Mapping[str, Any], entropy: int) -> E
         if len(arguments) in (1, 2) and (isinstance(arguments[0], MODEL_TYPE) or is_bambi(arguments[0])):
             # Seeded by name, so that a model's result does not depend on which others are compared.
             key = int.from_bytes(hashlib.sha256(str(name).encode()).digest()[:8])
-            return prepare(*arguments, **{**options, "random_seed": np.random.default_rng([entropy, key])})
+            request = prepare(*arguments, **options)
+            request = request.with_options(rng=np.random.default_rng([entropy, key]), label=str(name))
+            open_checkpoint(request.posterior, request.options)
+            return request
     except RazorError as error:
         raise type(error)(f"Model {name!r}: {error}") from error
     raise TypeError(
@@ -91,7 +95,7 @@ def prepare_entries(
 
 def _estimate(requests: Mapping[str, EvidenceRequest], executor: Executor | None) -> dict[str, EvidenceRun | Exception]:
     if executor is None:
-        return run_here({name: partial(run_request, request, str(name)) for name, request in requests.items()})
+        return run_here({name: partial(run_request, request) for name, request in requests.items()})
     # A copy has no compiled density, which would not travel.
     tasks = {
         name: partial(run_request, replace(request, options=replace(request.options, progressbar=False)))

@@ -22,7 +22,7 @@ def nested_request(model: Any, idata: ArvizData, shared: Sequence[str], options:
     """The request for the full model. Each of the three integrals of a test gets an equal part of the precision."""
     refuse_unknown(options)
     request = prepare(model, idata, shared=shared, **options)
-    return replace(request, options=replace(request.options, precision=request.options.precision / np.sqrt(3)))
+    return request.with_options(precision=request.options.precision / np.sqrt(3))
 
 
 def integrate_part(

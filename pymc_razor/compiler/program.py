@@ -19,6 +19,9 @@ from pymc_razor.compiler.tracing import Tracer
 
 _log = logging.getLogger("pymc_razor")
 
+# What a Python call for each point counts as, in operations on array entries.
+CALL_WORK = 6000
+
 
 class Program:
     """A graph compiled to a function of whole batches of points.
@@ -58,6 +61,10 @@ class Program:
         """The Ops that cost a Python call for each point. Empty for nearly every model."""
         if self.unbatched:
             _log.debug("Evaluated point by point: %s", ", ".join(sorted(self.unbatched)))
+        self.work = sum(slot.size for step in block.instructions for slot in step.outputs) + CALL_WORK * bool(
+            self.unbatched
+        )
+        """Roughly the operations on array entries that one point takes."""
         self._is_thread_safe = rng is None and not self.unbatched
         self._function = NumpyFunction(block)
 

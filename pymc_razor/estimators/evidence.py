@@ -1,5 +1,6 @@
 """`evidence`: the marginal likelihood of a model."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
@@ -23,6 +24,9 @@ def evidence(
     random_seed: Seed = None,
     progressbar: bool = True,
     cores: int = 1,
+    search: float = 1,
+    time_limit: float | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
 ) -> Evidence:
     """Estimate a model's marginal likelihood, under fully normalised priors.
 
@@ -54,6 +58,13 @@ def evidence(
         Whether to show progress once a run has taken a second.
     cores : int, default 1
         Threads that evaluate the density. They never change the result, and seldom make it come sooner.
+    search : float, default 1
+        Multiplies the effort spent on looking for peaks.
+    time_limit : float, optional
+        Seconds after which the run returns its best answer so far, flagged.
+    checkpoint : str or os.PathLike, optional
+        A folder in which the run keeps its work. The same call goes on from what it holds, and
+        returns at once if the run had finished.
 
     Returns
     -------
@@ -69,6 +80,8 @@ def evidence(
         If `idata` or a Jeffreys prior was made from other data.
     UnsupportedModelError
         If a part of the model rules out a right answer.
+    RazorError
+        If the checkpoint is damaged, or belongs to another model or to other options.
 
     References
     ----------
@@ -100,6 +113,9 @@ def evidence(
         random_seed=random_seed,
         progressbar=progressbar,
         cores=cores,
+        search=search,
+        time_limit=time_limit,
+        checkpoint=checkpoint,
     )
     run = run_request(request)
     warn_about(run, "The evidence")

@@ -13,8 +13,9 @@ from pymc_razor.model.coordinates.density import CompiledDensity
 from pymc_razor.model.posterior.compiled import CompiledPosterior
 from pymc_razor.model.posterior.posterior import Posterior
 from pymc_razor.model.posterior.rebounding import continued
+from pymc_razor.numerics.core.budget import Budget
 from pymc_razor.numerics.core.differences import quadratic_at
-from pymc_razor.numerics.core.target import Budget, Target, log_sum_exp
+from pymc_razor.numerics.core.target import Target, log_sum_exp
 from pymc_razor.numerics.laplace.ridge import along_ridge
 from pymc_razor.numerics.laplace.saddle import correction
 from pymc_razor.numerics.search.modes import Mode, Search, newton_refine
@@ -159,7 +160,7 @@ class Expansion:
 
     def saddles(self, search: Search) -> list[Saddle]:
         """One for each of the search's peaks, or one for a ridge."""
-        modes = search.modes
+        modes = search.smooth_peaks
         may_be_ridge = self.dim > 1 and self.density.model_graph.n_obs
         if may_be_ridge and (not modes or (len(modes) == 1 and self._is_ridge(modes[0]))):
             ridge = self._on_ridge(modes[0].shape.centre if modes else search.highest)

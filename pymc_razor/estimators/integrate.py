@@ -1,17 +1,20 @@
 """The one way to integrate a posterior. Every audit and check that a result must pass is applied here."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from pymc_razor.array_types import Array
 from pymc_razor.diagnostics import Diagnostic, failed
+from pymc_razor.errors import quoted
 from pymc_razor.estimators.checks import Sample, check_sample, refuse_improper_posterior
 from pymc_razor.estimators.latent import CHAINS, restore
 from pymc_razor.estimators.methods import METHODS, Options
+from pymc_razor.estimators.resuming import open_checkpoint
 from pymc_razor.estimators.series import MOST_EXPANDED
 from pymc_razor.estimators.undefined import judge_nothing
 from pymc_razor.execution.progress import progress
@@ -22,9 +25,10 @@ from pymc_razor.model.coordinates.coordinates import Coordinates
 from pymc_razor.model.posterior.compiled import CompiledPosterior
 from pymc_razor.model.posterior.pinning import slice_through
 from pymc_razor.model.posterior.posterior import MOST_PARAMETERS, QUADRATURE_TOLERANCE, Posterior, PriorMass
+from pymc_razor.numerics.core.budget import Budget, Journal
 from pymc_razor.numerics.core.proposals import SearchDensity
 from pymc_razor.numerics.core.quiet import quietly
-from pymc_razor.numerics.core.target import Budget, Cause, Integral
+from pymc_razor.numerics.core.target import Cause, Integral, embedded
 from pymc_razor.numerics.integration.integrator import Integrator
 from pymc_razor.numerics.integration.normalise import LARGEST_ERROR
 from pymc_razor.numerics.integration.survey import Survey
@@ -61,6 +65,12 @@ class PosteriorIntegral:
     trace: Mapping[str, tuple[tuple[str, ...], Any]] = field(default_factory=dict)
     log_mass: float = 0.0
     """The log of the prior's mass, by which the integral of the terms was divided."""
+    peaks: Mapping[str, Array] = field(default_factory=dict)
+    """The natural values of the variables that were sampled, with a leading axis for the peaks."""
+    shares: Array = field(default_factory=lambda: np.zeros(0))
+    """The share of the posterior that lies in each peak."""
+    evaluations: int = 0
+    route: tuple[str, ...] = ()
 
     @property
     def error(self) -> float:
@@ -88,7 +98,9 @@ def _survey(compiled: CompiledPosterior, axes: Array, point: Array, options: Opt
     if len(axes) < len(point):
         target, clues = target.restricted(axes, point), clues.restricted(axes, point)
     search_density = SearchDensity(whole.centre[axes], whole.scale[axes])
-    return Survey(budget.metered(target), search_density, hints[:, axes], clues, budget, rng, draws)
+    return Survey(
+        budget.metered(target), search_density, hints[:, axes], clues, budget, rng, options.search, draws=draws
+    )
 
 
 def _estimate(posterior: Posterior, options: Options, budget: Budget) -> tuple[Integral, Array]:
@@ -104,11 +116,7 @@ def _estimate(posterior: Posterior, options: Options, budget: Budget) -> tuple[I
         is_empty = posterior.point and value == -np.inf and found.diagnostics[0].name == "no_mass"
         return Integral(-np.inf, 0.0, "") if is_empty else found, point[None]
 
-    def in_full(x: Array) -> Array:
-        full = np.tile(point, (*x.shape[:-1], 1))
-        full[..., axes] = x
-        return full
-
+    in_full = partial(embedded, axes=axes, point=point)
     integrator = Integrator(_survey(compiled, axes, point, options, budget))
     probes = in_full(np.asarray(integrator.survey.clues.draws)[: PROBES // 4 if compiled.target.cost else PROBES])
     try:
@@ -121,22 +129,22 @@ def _estimate(posterior: Posterior, options: Options, budget: Budget) -> tuple[I
     refuse_improper_posterior(posterior, draws)
     flags = check_sample(Sample(compiled, draws, [in_full(x) for x in budget.nan_points]))
     audited = np.array([draws[0, -1], draws[-1, 0], compiled.most_rewritten(probes)])
-    return replace(result, draws=draws).flagged(*flags, cause=Cause.UNDEFINED if flags else None), audited
+    result = replace(result, draws=draws, peaks=None if result.peaks is None else in_full(result.peaks))
+    return result.flagged(*flags, cause=Cause.UNDEFINED if flags else None), audited
 
 
-def _audited(
-    posterior: Posterior, options: Options, report: Callable[[str, float], None]
-) -> tuple[Posterior, Integral]:
+def _audited(posterior: Posterior, options: Options, journal: Journal) -> tuple[Posterior, Integral]:
     """The estimate, with the posterior that gave it. That is the literal one if the quick one is not the model's."""
     state = options.rng.bit_generator.state
-    result, points = _estimate(posterior, options, Budget(options.budget, report))
+    result, points = _estimate(posterior, options, Budget(options.budget, journal))
     if not (gap := posterior.sampling.gap(points)):
         return posterior, result
-    if posterior.is_literal:
+    if posterior.is_literal or journal.is_late:
         return posterior, result.flagged(failed("density", gap, TOLERANCE))
     _log.info("The quick form of the density is off by %.2g, so PyTensor's own is used, which is slower.", gap)
+    journal.route.append("the quick form of the density: left, as it failed its audit")
     options.rng.bit_generator.state = state
-    return _audited(posterior.literal, options, report)
+    return _audited(posterior.literal, options, journal)
 
 
 def _terms(posterior: Posterior, result: Integral, mass: PriorMass) -> dict[str, float]:
@@ -161,16 +169,17 @@ def _as_draws(coordinates: Coordinates, x: Array, most: int) -> dict[str, Array]
     return {name: a.reshape(shape[0], len(a) // shape[0], *a.shape[1:]) for name, a in values.items()}
 
 
-def _integrate_as_is(
-    posterior: Posterior, options: Options, report: Callable[[str, float], None]
-) -> tuple[PosteriorIntegral, bool]:
+def _integrate_as_is(posterior: Posterior, options: Options, journal: Journal) -> tuple[PosteriorIntegral, bool]:
     """The integral, and whether it is flagged for a reason that may lie in the latent values' rule."""
     mass, precision, reduction = posterior.mass, options.precision, posterior.reduction
+    if reduction:
+        journal.route.append(f"{quoted(reduction.part.names)} integrated out {reduction.description}")
     if mass.refine and precision / 2 < mass.error < np.inf:
         mass = mass.refine(precision / 2, posterior.names + (reduction.part.names if reduction else ()))
+    journal.log_mass = mass.log_value
     allowed = np.sqrt(precision**2 - min(mass.error, CONSTANTS_SHARE * precision) ** 2)
     of_latent = LATENT_SHARE * allowed if reduction and reduction.needs_tuning else 0.0
-    posterior, result = _audited(posterior, replace(options, precision=np.sqrt(allowed**2 - of_latent**2)), report)
+    posterior, result = _audited(posterior, replace(options, precision=np.sqrt(allowed**2 - of_latent**2)), journal)
     coordinates = posterior.sampling.coordinates
     default = "series" if not posterior.model_graph.free.keys() - posterior.model_graph.missing else "smc"
     default = "bridge" if options.draws else default
@@ -180,7 +189,7 @@ def _integrate_as_is(
         return PosteriorIntegral(-np.inf, result.error, 0.0, result.method, result.diagnostics, terms=terms), True
     draws = {} if result.draws is None else _as_draws(coordinates, result.draws, options.most_draws)
     if reduction and (draws or not coordinates.dim):
-        report("drawing the latent values", 0.0)
+        journal.report("drawing the latent values", 0.0)
         restored = restore(reduction, as_rows(draws), of_latent or allowed, options.rng)
         draws, is_suspect = restored.draws, is_suspect or bool(restored.diagnostics)
         error = float(np.hypot(result.error, restored.error))
@@ -191,9 +200,12 @@ def _integrate_as_is(
     if not error <= (limit := min(CONSTANTS_SHARE * precision, LARGEST_ERROR)):
         result = result.flagged(failed("normaliser", error, limit))
     log_value, flags = result.log_value - mass.log_value, result.diagnostics
-    return PosteriorIntegral(
+    found = PosteriorIntegral(
         log_value, result.error, error, result.method, flags, draws, terms, result.trace, mass.log_value
-    ), is_suspect
+    )
+    if result.peaks is not None and result.shares is not None:
+        found = replace(found, peaks=coordinates.natural(result.peaks), shares=result.shares)
+    return found, is_suspect and not journal.is_late
 
 
 def reduced_form(posterior: Posterior, options: Options, sharpening: float = 1.0) -> Posterior:
@@ -206,22 +218,43 @@ def reduced_form(posterior: Posterior, options: Options, sharpening: float = 1.0
     return reduced if reduced.size <= MOST_EXPANDED else posterior.marginalised(tolerance=tolerance)
 
 
+def _integrate_in_some_form(posterior: Posterior, options: Options, journal: Journal) -> PosteriorIntegral:
+    """Latent values are integrated out first. If that fails a check, it is done more finely, and then not at all."""
+    form = reduced_form(posterior, options)
+    form.refuse_large()
+    found, is_suspect = _integrate_as_is(form, options, journal)
+    if is_suspect and form.reduction and form.reduction.needs_tuning:
+        finer = reduced_form(posterior, options, SHARPENING)
+        journal.route.append("that rule for the latent values: left for a finer one, as it failed a check")
+        found, is_suspect = _integrate_as_is(finer, options, journal) if finer.reduction else (found, True)
+    limit = MOST_EXPANDED if options.method == "series" else MOST_PARAMETERS
+    is_expandable = options.method != "series" or not posterior.own.coordinates.discrete_axes
+    if is_suspect and form.reduction and posterior.size <= limit and is_expandable:
+        _log.info("Integrating the latent values out has failed a check, so they are sampled with the rest.")
+        journal.route.append("integrating the latent values out: left, as it failed a check")
+        found = _integrate_as_is(posterior, options, journal)[0]
+    return replace(found, evaluations=journal.evaluations, route=tuple(journal.route))
+
+
 @quietly()
 def integrate(posterior: Posterior, options: Options) -> PosteriorIntegral:
-    """The integral of a posterior's normalised prior times its likelihood: right within its error, or flagged.
-
-    Latent values are integrated out first. If that fails a check, it is done again more finely, and then not at all.
-    """
+    """The integral of a posterior's normalised prior times its likelihood: right within its error, or flagged."""
+    checkpoint, bits = open_checkpoint(posterior, options), options.rng.bit_generator
     with threads(options.cores), progress(options.label, options.progressbar) as report:
-        form = reduced_form(posterior, options)
-        form.refuse_large()
-        found, is_suspect = _integrate_as_is(form, options, report)
-        if is_suspect and form.reduction and form.reduction.needs_tuning:
-            finer = reduced_form(posterior, options, SHARPENING)
-            found, is_suspect = _integrate_as_is(finer, options, report) if finer.reduction else (found, True)
-        limit = MOST_EXPANDED if options.method == "series" else MOST_PARAMETERS
-        is_expandable = options.method != "series" or not posterior.own.coordinates.discrete_axes
-        if is_suspect and form.reduction and posterior.size <= limit and is_expandable:
-            _log.info("Integrating the latent values out has failed a check, so they are sampled with the rest.")
-            return _integrate_as_is(posterior, options, report)[0]
-        return found
+        journal = Journal(report, options.time_limit, checkpoint)
+        if checkpoint is None:
+            return _integrate_in_some_form(posterior, options, journal)
+        if "result" in checkpoint.entries:
+            found, bits.state = checkpoint.entries["result"]
+            return found
+        # A run without a seed goes on with the random numbers that it began with.
+        bits.state = checkpoint.entries.setdefault("generator", bits.state)
+        checkpoint.write()
+        try:
+            found = _integrate_in_some_form(posterior, options, journal)
+            if not any(flag.name == "time_limit" for flag in found.diagnostics):
+                checkpoint.entries = {key: checkpoint.entries[key] for key in ("model", "options")}
+                checkpoint.entries["result"] = found, bits.state
+            return found
+        finally:
+            checkpoint.write()

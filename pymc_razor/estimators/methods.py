@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 
@@ -10,7 +11,8 @@ from pymc_razor.array_types import Array
 from pymc_razor.diagnostics import failed
 from pymc_razor.estimators.series import series
 from pymc_razor.model.posterior.posterior import Posterior
-from pymc_razor.numerics.core.target import BudgetSpent, Integral
+from pymc_razor.numerics.core.budget import BudgetSpent
+from pymc_razor.numerics.core.target import Integral
 from pymc_razor.numerics.integration.integrator import Integrator, Routes
 from pymc_razor.numerics.integration.routes import BY_BRIDGE, BY_SMC, FROM_GIVEN_DRAWS, automatic
 
@@ -39,9 +41,14 @@ class Options:
     most_draws: int = DRAWS_RETURNED
     """The draws of the result are thinned to about this many."""
     label: str = "evidence"
-    """What the progress bar calls the work."""
+    """What the progress bar calls the work, and what its file in the checkpoint's folder is named after."""
     progressbar: bool = False
     cores: int = 1
+    search: float = 1.0
+    time_limit: float = np.inf
+    checkpoint: Path | None = None
+    seed: str = "None"
+    """The user's `random_seed`, in words."""
 
 
 def _from_given_draws(integrator: Integrator, options: Options) -> Integral:

@@ -1,5 +1,6 @@
 """Checking a call of `evidence` and compiling its model, before any long work."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,7 +10,7 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from pymc_razor.arguments import Seed, as_generator, as_names, as_positive
+from pymc_razor.arguments import Seed, as_folder, as_generator, as_names, as_positive, seed_in_words
 from pymc_razor.array_types import Array, ArvizData
 from pymc_razor.compat import arviz_groups
 from pymc_razor.compiler.interpreter import UNDEFINED, Interpreter
@@ -46,6 +47,12 @@ class EvidenceRequest:
     @property
     def fingerprint(self) -> str:
         return fingerprint(seen.data for seen in self.posterior.model_graph.observed)
+
+    def with_options(self, **changes: Any) -> "EvidenceRequest":
+        """The same request with some fields of its `Options` changed."""
+        request = replace(self, options=replace(self.options, **changes))
+        vars(request)["posterior"] = self.posterior
+        return request
 
     def __getstate__(self) -> dict[str, Any]:
         """Compiled densities do not travel, so another process builds its own."""
@@ -115,6 +122,9 @@ def prepare(
     random_seed: Seed = None,
     progressbar: bool = True,
     cores: int = 1,
+    search: float = 1,
+    time_limit: float | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
     shared: Sequence[str] = (),
 ) -> EvidenceRequest:
     """Everything that can refuse a call of `evidence`, before any long work."""
@@ -127,7 +137,18 @@ def prepare(
         raise TypeError(f"`idata` must be ArviZ data, as pm.sample returns, not {type(idata).__name__}.")
     if as_positive("cores", cores) != int(cores):
         raise RazorError(f"`cores` must be a whole number, not {cores}.")
-    rng = as_generator(random_seed)
+    options = Options(
+        precision,
+        as_generator(random_seed),
+        method,
+        budget,
+        progressbar=bool(progressbar),
+        cores=int(cores),
+        search=as_positive("search", search),
+        time_limit=np.inf if time_limit is None else as_positive("time_limit", time_limit),
+        checkpoint=None if checkpoint is None else as_folder("checkpoint", checkpoint),
+        seed=seed_in_words(random_seed),
+    )
     potentials = [potential.name for potential in model.potentials]
     prior_potentials = default_prior_potentials(model) if prior_potentials is None else prior_potentials
     prior_potentials = as_names("prior_potentials", prior_potentials, potentials, "a Potential")
@@ -145,7 +166,6 @@ def prepare(
     own = posterior.own
     if starts is None and (np.isnan(first) or (first == -np.inf and not own.coordinates.dim)):
         refuse_undefined(posterior)
-    options = Options(precision, rng, method, budget, progressbar=bool(progressbar), cores=int(cores))
     reduced = reduced_form(posterior, options)
     reduced.refuse_large()
     if method == "series":

@@ -60,7 +60,8 @@ class AtOneSize(CompiledPosterior):
         super().__init__(whole.coordinates, whole.terms[0], [problem.energy(n)])
         self.prior = whole.prior
         self.search_density = whole.search_density
-        self.joint = _Joint([whole.prior, *problem.fit_densities(whole)], problem.family.at(n))
+        self.target = problem.family.at(n)
+        self.joint = _Joint([whole.prior, *problem.fit_densities(whole)], self.target)
 
 
 class RazorProblem:

@@ -9,7 +9,8 @@ from pymc_razor.array_types import Array
 from pymc_razor.diagnostics import failed
 from pymc_razor.estimators.expansion import Expansion, Saddle, Terms, sum_saddles
 from pymc_razor.model.posterior.compiled import CompiledPosterior
-from pymc_razor.numerics.core.target import Budget, Target, normalised
+from pymc_razor.numerics.core.budget import Budget
+from pymc_razor.numerics.core.target import Target, normalised
 from pymc_razor.numerics.curves.family import weighted_sum
 from pymc_razor.numerics.search.modes import Search
 from pymc_razor.planning.curve import Curve, Value
@@ -50,7 +51,7 @@ class _RazorExpansion(Expansion):
         if self._plain and landscape.is_simple and len(landscape.family.fits) == 1:
             return self._rescale(*self._plain)
         massive, highest = landscape.massive(n), next(iter(landscape.shapes(n).values())).centre
-        found = dict(zip(massive or [0], self.saddles(Search(tuple(massive.values()), True, highest)), strict=False))
+        found = dict(zip(massive or [0], self.saddles(Search(tuple(massive.values()), highest)), strict=False))
         if not found:
             return self.leading_terms(highest), {}
         if len(peaks := landscape.peaks(n)) <= FEW_SADDLES:

@@ -25,7 +25,7 @@ AUDITS = {
     "density": [
         (compiled.CompiledPosterior, "gap"),
         (compiled.CompiledPosterior, "most_rewritten"),
-        (building, "signature"),
+        (building, "digest_of"),
         (checks, "judge_range"),
     ],
     "gradient": [(compiled, "gradient_holds")],

@@ -16,8 +16,9 @@ from pymc_razor.compiler.rules import elementwise
 from pymc_razor.model.posterior import compiled, constants
 from pymc_razor.model.posterior.building import posterior_of
 from pymc_razor.model.reading import model_graph
+from pymc_razor.numerics.core.budget import Budget
 from pymc_razor.numerics.core.proposals import SearchDensity
-from pymc_razor.numerics.core.target import Budget, Target
+from pymc_razor.numerics.core.target import Target
 from pymc_razor.numerics.integration import changes
 from pymc_razor.numerics.sampling import smc
 from pymc_razor.numerics.sampling.moves import Path

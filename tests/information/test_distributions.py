@@ -71,7 +71,7 @@ def test_a_closed_form_equals_the_general_rule(name, monkeypatch):
     make, point = (UNIVARIATE | CENSORED)[name]
     y = pm.draw(change_dist_size(at(make, point), 2), random_seed=1, mode="FAST_COMPILE")
     closed = information(make, point, y)
-    monkeypatch.setattr(likelihoods, "_closed", lambda *_: None)
+    monkeypatch.setattr(likelihoods, "_closed_terms", lambda *_: None)
     size = np.sqrt(np.outer(np.diag(closed), np.diag(closed)))
     np.testing.assert_allclose(information(make, point, y) / size, closed / size, atol=1e-6)
 

@@ -3,8 +3,9 @@
 import numpy as np
 from scipy import special, stats
 
+from pymc_razor.numerics.core.budget import Budget
 from pymc_razor.numerics.core.proposals import SearchDensity
-from pymc_razor.numerics.core.target import Budget, Target
+from pymc_razor.numerics.core.target import Target
 from pymc_razor.numerics.integration.integrator import Integrator
 from pymc_razor.numerics.integration.survey import Survey
 from pymc_razor.numerics.search.clues import Clues

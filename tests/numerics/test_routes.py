@@ -9,8 +9,9 @@ import pytest
 from scipy import stats
 
 from pymc_razor.diagnostics import failed
+from pymc_razor.numerics.core.budget import Budget
 from pymc_razor.numerics.core.proposals import SearchDensity
-from pymc_razor.numerics.core.target import Budget, Integral, Target
+from pymc_razor.numerics.core.target import Integral, Target
 from pymc_razor.numerics.integration import integrator
 from pymc_razor.numerics.integration.given_draws import OneStep
 from pymc_razor.numerics.integration.integrator import Integrator

@@ -1,17 +1,32 @@
 """Ops that an instruction carries whole, and that are computed by their own implementation."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
 
 from pymc_razor.array_types import Array
+from pymc_razor.compat import kind_names
 from pymc_razor.compiler.instructions import Block, Slot, Unbatchable
 from pymc_razor.compiler.interpreter import UNDEFINED, perform
 from pymc_razor.compiler.numpy_backend import Kernel, kernel
 from pymc_razor.compiler.tracing import Tracer, translation
+
+_is_raising = ContextVar("is_raising", default=False)
+
+
+@contextmanager
+def raising() -> Iterator[None]:
+    """A context in which a user's own Op that has no value at a point raises its exception, and does not give NaN."""
+    token = _is_raising.set(True)
+    try:
+        yield
+    finally:
+        _is_raising.reset(token)
 
 
 @translation("ARange", "Nonzero", "Unique", "Eye", "MakeSlice", "AllocEmpty", "Scan")
@@ -36,13 +51,17 @@ def _perform(inputs: Sequence[Slot], node: Any) -> Kernel:
     return lambda *arrays: perform(node, arrays)
 
 
-def _point_by_point(function: Callable[[list[Any]], Any], inputs: Sequence[Slot], shapes: list[Any]) -> Kernel:
+def _point_by_point(
+    function: Callable[[list[Any]], Any], inputs: Sequence[Slot], shapes: list[Any], is_users: bool = False
+) -> Kernel:
     """A kernel from a function of one point's inputs. Where it fails the outputs are NaN, of these shapes."""
 
     def at(point: int, arrays: Sequence[Array]) -> Any:
         try:
             return function([a[point, ...] if s.varies else s.example for a, s in zip(arrays, inputs, strict=True)])
         except UNDEFINED:
+            if is_users and _is_raising.get():
+                raise
             return [np.full(shape, np.nan) for shape in shapes]
 
     def run(*arrays: Array) -> list[Array]:
@@ -54,7 +73,8 @@ def _point_by_point(function: Callable[[list[Any]], Any], inputs: Sequence[Slot]
 
 @kernel("Pointwise")
 def _pointwise(inputs: Sequence[Slot], node: Any, shapes: list[Any]) -> Kernel:
-    return _point_by_point(functools.partial(perform, node), inputs, shapes)
+    is_users = kind_names(node.op)[:1] in ((), ("FromFunctionOp",))
+    return _point_by_point(functools.partial(perform, node), inputs, shapes, is_users)
 
 
 @kernel("WholeGraph")

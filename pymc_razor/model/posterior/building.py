@@ -19,7 +19,7 @@ from pymc_razor.model.posterior.renormalising import prior_mass
 from pymc_razor.model.posterior.sharing import shared_prior
 from pymc_razor.model.reading.constraints import constraints_of
 from pymc_razor.model.reading.model_graph import ModelGraph
-from pymc_razor.model.reading.pymc_terms import signature, written_terms
+from pymc_razor.model.reading.pymc_terms import digest_of, numbers_in, written_terms
 from pymc_razor.model.reading.refusals import refuse_unreadable
 from pymc_razor.model.swapping.jeffreys_rv import record_of
 from pymc_razor.model.swapping.staleness import refuse_infinite, refuse_stale
@@ -125,7 +125,7 @@ def posterior_of(
     ]
     state = (
         [(id(v), id(model.rvs_to_transforms.get(v)), id(model.rvs_to_initial_values.get(v))) for v in variables],
-        signature([*variables, *model.rvs_to_values.values(), *written, *bounds]),
+        digest_of(numbers_in([*variables, *model.rvs_to_values.values(), *written, *bounds])),
         tuple(prior_potentials),
         tuple(shared),
     )

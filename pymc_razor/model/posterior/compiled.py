@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -14,9 +14,13 @@ from pymc_razor.model.audits.density import TOLERANCE, comparable, density_gap, 
 from pymc_razor.model.coordinates.coordinates import Coordinates
 from pymc_razor.model.coordinates.density import CompiledDensity
 from pymc_razor.model.coordinates.prior_draws import PRIOR_DRAWS, PriorSampler, fit_search_density
+from pymc_razor.model.coordinates.symmetries import symmetries
+from pymc_razor.model.posterior.components import components
+from pymc_razor.model.posterior.failures import with_points_in_errors
 from pymc_razor.model.reading.refusals import has_own_formula, own_ops
+from pymc_razor.numerics.core.budget import Budget
 from pymc_razor.numerics.core.proposals import SearchDensity
-from pymc_razor.numerics.core.target import Budget, Target
+from pymc_razor.numerics.core.target import Target
 from pymc_razor.numerics.sampling.chains import is_moved
 from pymc_razor.numerics.search.clues import Clues
 from pymc_razor.numerics.search.far_peaks import data_peaks
@@ -155,7 +159,15 @@ class CompiledPosterior:
             lambda: self.likelihood.target(gradient=self.target.gradient is not None) if self.terms[1] else None,
             lambda: self.as_start() if self._is_drawable else None,
             lambda: coordinates.counts() if len(coordinates.discrete_axes) == coordinates.dim else None,
+            cache(self._components),
+            symmetries(coordinates),
+            max(self.target.cost, self.joint.program.work),
         )
+
+    def _components(self) -> list[Target]:
+        if self.target.gradient is None or self.target.cost or self._is_literal:
+            return []
+        return components(self.coordinates, self.prior_graph + self._likelihood_graph)
 
     @cached_property
     def starts(self) -> Array:
@@ -174,7 +186,11 @@ class CompiledPosterior:
         x = np.vstack([self.coordinates.initial, self.search_density.sample(15, rng)])
         with np.errstate(all="ignore"):
             holds = target.gradient is None or gradient_holds(target, x, self.search_density.scale, rng)
-        return replace(target if holds else self.joint.target(gradient=False), cost=self._cost)
+        target, program = target if holds else self.joint.target(gradient=False), self.joint.program
+        if not program.unbatched:
+            return replace(target, cost=self._cost)
+        target = with_points_in_errors(target, self.coordinates, self.search_density)
+        return replace(target, cost=max(self._cost, program.work))
 
     def as_start(self) -> "PriorStart | None":
         """The prior as a start for tempering, if PyMC's draws pass a test of following its density."""

@@ -10,7 +10,7 @@ from pymc_razor.model.coordinates.density import CompiledDensity
 from pymc_razor.model.coordinates.prior_draws import PriorSampler, prior_draws
 from pymc_razor.model.posterior.compiled import CompiledPosterior
 from pymc_razor.model.reading.model_graph import Free, ModelGraph
-from pymc_razor.numerics.core.target import Budget
+from pymc_razor.numerics.core.budget import Budget
 from pymc_razor.numerics.integration.normalise import PRECISION, Normaliser, Options, normalise
 from pymc_razor.numerics.sampling.bridge import bridge
 from pymc_razor.numerics.search.clues import Clues

@@ -12,6 +12,7 @@ from pymc_razor.errors import UnsupportedModelError
 from pymc_razor.model.coordinates.coordinates import Coordinates
 from pymc_razor.model.coordinates.recentring import recentring
 from pymc_razor.model.coordinates.straightening import straightening
+from pymc_razor.model.coordinates.wrapping import wrapping
 from pymc_razor.model.latent.op import IntegratedOut
 from pymc_razor.model.latent.part import Reduction
 from pymc_razor.model.posterior.compiled import CompiledPosterior
@@ -158,15 +159,19 @@ class Posterior:
 
     @cached_property
     def sampling(self) -> CompiledPosterior:
-        """The densities as samplers see them: with hierarchies recentred and bounds straightened."""
+        """The densities as samplers see them: with hierarchies recentred, bounds straightened and phases wrapped."""
 
         def high_point(transforms: Mapping[str, Any]) -> Mapping[str, Array]:
             compiled = self.compile(transforms)
             return compiled.coordinates.natural(compiled.high_point()[None])
 
+        def some_points() -> Array:
+            return self.own.search_density.sample(4, np.random.default_rng(0))
+
         own, chosen = self.own.coordinates, {}
         if self.transforms is None:
             chosen = recentring(own, self.terms, high_point) | straightening(own)
+            chosen |= wrapping(own, self.likelihood_terms, lambda x: self.own.likelihood.value(x), some_points)
         chosen |= pinning(own, self.point)
         return self.compile({**(self.transforms or {}), **chosen}) if chosen else self.own
 

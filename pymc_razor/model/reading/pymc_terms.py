@@ -1,7 +1,7 @@
 """A model's log density as PyMC writes it, before the library reads anything into it."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,8 @@ def written_terms(rvs: Sequence[Tensor], potentials: Sequence[Tensor]) -> list[T
     return [*substitute([logps[value] for value in values], dict(zip(values, rvs, strict=True))), *potentials]
 
 
-def _contents(graphs: Sequence[Tensor]) -> Iterator[Any]:
+def numbers_in(graphs: Sequence[Tensor]) -> Iterator[Any]:
+    """Every array that the graphs read, whether from a container, a constant or an inner graph."""
     for variable in ancestors(graphs):
         if isinstance(variable, Constant | SharedVariable):
             value = variable.data if isinstance(variable, Constant) else variable.get_value(borrow=True)
@@ -37,13 +38,13 @@ def _contents(graphs: Sequence[Tensor]) -> Iterator[Any]:
             elif isinstance(value, np.ndarray | np.generic):
                 yield value
         elif variable.owner and hasattr(variable.owner.op, "inner_outputs"):
-            yield from _contents(variable.owner.op.inner_outputs)
+            yield from numbers_in(variable.owner.op.inner_outputs)
 
 
-def signature(graphs: Sequence[Tensor]) -> str:
-    """A digest of every number that the graphs read, whether from a container, a constant or an inner graph."""
+def digest_of(arrays: Iterable[Any]) -> str:
+    """A digest of the shapes and the bytes of some arrays."""
     digest = hashlib.sha256()
-    for array in _contents(graphs):
+    for array in arrays:
         digest.update(repr(array.shape).encode())
         digest.update(np.ascontiguousarray(array))
     return digest.hexdigest()

@@ -11,6 +11,9 @@ from scipy import special, stats
 from pymc_razor.array_types import Array
 from pymc_razor.numerics.core.target import log_sum_exp
 
+# Numbers in the whitened copies of one batch of points, which should stay in the CPU's cache.
+LARGEST_BLOCK = 2**17
+
 
 class Proposal(Protocol):
     def sample(self, size: int, rng: np.random.Generator) -> Array: ...
@@ -80,12 +83,6 @@ class Student:
         constant = _student_constant(self.dof, dim) - self.log_det
         return constant - (self.dof + dim) / 2 * np.log1p(squared / self.dof)
 
-    def gradient(self, x: Array) -> tuple[Array, Array]:
-        z = self.whiten(x)
-        squared = np.einsum("ij,ij->i", z, z)
-        pull = (self.dof + len(self.centre)) / (self.dof + squared)
-        return self.at_distance(squared), -(z * pull[:, None]) @ self.inverse
-
 
 def log_shares(frames: Sequence[Student], x: Array) -> Array:
     """The log of each frame's share of each point. The shares are smooth, and sum to one over the frames."""
@@ -131,15 +128,31 @@ class Mixture:
         labels, dofs = self._choose(cube[:, 0])
         return self._place(labels, special.ndtri(cube[:, 2:]), 2 * special.gammaincinv(dofs / 2, cube[:, 1]))
 
+    @cached_property
+    def _stacked(self) -> tuple[Array, Array, Array, Array]:
+        """The parts' centres, transposed inverse factors, degrees of freedom and weighted log heights, stacked."""
+        tops = np.array([part.at_distance(np.zeros(1)) for part in self.parts]) + np.log(self.weights)[:, None]
+        centres, inverses = np.array([p.centre[None] for p in self.parts]), np.array([p.inverse.T for p in self.parts])
+        return centres, inverses, np.array([[part.dof] for part in self.parts]), tops
+
+    def _by_part(self, x: Array) -> tuple[Array, Array, Array]:
+        """Along a first axis of parts: the whitened points, 1 + their squares over the dof, and the log densities."""
+        centres, inverses, dofs, tops = self._stacked
+        z = (x - centres) @ inverses
+        spread = 1 + np.einsum("kij,kij->ki", z, z) / dofs
+        return z, spread, tops - (dofs + x.shape[1]) / 2 * np.log(spread)
+
     def value(self, x: Array) -> Array:
-        values = np.array([part.at_distance(part.squared_distance(x)) for part in self.parts])
-        return values[0] if len(values) == 1 else log_sum_exp(values + np.log(self.weights)[:, None], axis=0)
+        if len(x) > 1 and x.size * len(self.parts) > LARGEST_BLOCK:
+            return np.concatenate([self.value(half) for half in np.array_split(x, 2)])
+        values = self._by_part(x)[2]
+        return values[0] if len(values) == 1 else log_sum_exp(values, axis=0)
 
     def gradient(self, x: Array) -> tuple[Array, Array]:
-        values, gradients = map(np.array, zip(*(part.gradient(x) for part in self.parts), strict=True))
-        values += np.log(self.weights)[:, None]
+        (_, inverses, dofs, _), (z, spread, values) = self._stacked, self._by_part(x)
         total = log_sum_exp(values, axis=0)
-        return total, np.einsum("kn,knd->nd", np.exp(values - total), gradients)
+        pulls = np.exp(values - total) * (1 + x.shape[1] / dofs) / spread
+        return total, -np.einsum("ki,kij->ij", pulls, z @ inverses.swapaxes(1, 2))
 
     def typical_factor(self) -> Array:
         """A factor of the parts' mean scale matrix: the shape of a local move."""

@@ -1,8 +1,7 @@
-"""What the algorithms integrate, what they return, and the account of their work."""
+"""What the algorithms integrate, and what they return."""
 
-import contextlib
 import enum
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,8 +10,12 @@ import numpy as np
 from pymc_razor.array_types import Array
 from pymc_razor.diagnostics import Diagnostic
 
-# NaN points kept for a later look at their cause.
-NAN_POINTS_KEPT = 32
+
+def embedded(x: Array, axes: Array, point: Array) -> Array:
+    """Copies of `point` with the values `x` along some axes. The last axis of `x` runs over those."""
+    full = np.tile(point, (*x.shape[:-1], 1))
+    full[..., axes] = x
+    return full
 
 
 @dataclass(frozen=True)
@@ -34,20 +37,19 @@ class Target:
         """The density along some coordinates, with the others held at `point`."""
         full_gradient = self.gradient
 
-        def embed(x: Array) -> Array:
-            full = np.tile(point, (len(x), 1))
-            full[:, axes] = x
-            return full
-
         def gradient(x: Array) -> tuple[Array, Array]:
             assert full_gradient is not None
-            values, gradients = full_gradient(embed(x))
+            values, gradients = full_gradient(embedded(x, axes, point))
             return values, gradients[:, axes]
 
         discrete_axes = tuple(np.flatnonzero(np.isin(axes, self.discrete_axes)).tolist())
         is_smooth = full_gradient is not None and not 0 < len(discrete_axes) == len(axes)
         return Target(
-            len(axes), lambda x: self.value(embed(x)), gradient if is_smooth else None, discrete_axes, cost=self.cost
+            len(axes),
+            lambda x: self.value(embedded(x, axes, point)),
+            gradient if is_smooth else None,
+            discrete_axes,
+            cost=self.cost,
         )
 
     def within(self, low: Array, high: Array) -> "Target":
@@ -88,6 +90,8 @@ class Cause(enum.Enum):
     """The target's tails are heavier than the sampler's, so coordinates that shorten them may succeed."""
     UNDEFINED = enum.auto()
     """The density has no value somewhere that matters, so another way of computing it may succeed."""
+    UNRESOLVED = enum.auto()
+    """The peaks are too many for the search, which no other route would mend."""
     INFINITE = enum.auto()
     """The integral is infinite, so nothing will succeed."""
 
@@ -109,69 +113,14 @@ class Integral:
     terms: Mapping[str, float] = field(default_factory=dict)
     """The named terms that add up to `log_value`, if it comes from a series."""
     cause: Cause | None = None
+    peaks: Array | None = None
+    """The places of the target's peaks, as rows, the largest first."""
+    shares: Array | None = None
+    """The share of the integral that lies in each of those peaks."""
 
     def flagged(self, *diagnostics: Diagnostic, cause: Cause | None = None) -> "Integral":
         """The same estimate with further failed checks."""
         return replace(self, diagnostics=self.diagnostics + diagnostics, cause=cause or self.cause)
-
-
-class BudgetSpent(Exception):
-    """The next batch would take a run past its budget."""
-
-
-@dataclass
-class Budget:
-    """The account of a run's density evaluations, which stops the run when they reach `limit`."""
-
-    limit: float = np.inf
-    report: Callable[[str, float], None] = lambda stage, fraction: None
-    """A function to tell of the current stage, and of the fraction of it that is done."""
-    spent: int = 0
-    nan_points: list[Array] = field(default_factory=list)
-    """Some of the points at which the density was undefined."""
-
-    @property
-    def left(self) -> float:
-        return self.limit - self.spent
-
-    def _charge(self, x: Array) -> None:
-        if len(x) > self.left:
-            raise BudgetSpent
-        self.spent += len(x)
-
-    def _screen(self, x: Array, values: Array) -> Array:
-        undefined = ~(values < np.inf)
-        if not undefined.any():
-            return values
-        room = NAN_POINTS_KEPT - len(self.nan_points)
-        self.nan_points.extend(x[undefined & np.isfinite(x).all(axis=1)][: min(room, NAN_POINTS_KEPT // 4)])
-        return np.where(undefined, -np.inf, values)
-
-    @contextlib.contextmanager
-    def ignoring_undefined(self) -> Iterator[None]:
-        """A context in which the points where the density is undefined are not kept."""
-        kept = len(self.nan_points)
-        yield
-        del self.nan_points[kept:]
-
-    def metered(self, target: Target) -> Target:
-        """The target as samplers see it: counted, and zero where it is undefined.
-
-        Undefined points go to `nan_points`, and the caller must judge them.
-        """
-        raw_gradient = target.gradient
-
-        def value(x: Array) -> Array:
-            self._charge(x)
-            return self._screen(x, target.value(x))
-
-        def gradient(x: Array) -> tuple[Array, Array]:
-            assert raw_gradient is not None
-            self._charge(x)
-            values, gradients = raw_gradient(x)
-            return self._screen(x, values), np.nan_to_num(gradients, nan=0.0, posinf=0.0, neginf=0.0)
-
-        return replace(target, value=value, gradient=gradient if raw_gradient else None)
 
 
 def log_sum_exp(values: Array, axis: int | None = None) -> Array:

@@ -4,22 +4,21 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
-from scipy import special
 
 from pymc_razor.array_types import Array
+from pymc_razor.numerics.core.budget import Budget
 from pymc_razor.numerics.core.differences import quadratic_at
 from pymc_razor.numerics.core.proposals import SearchDensity, Student
-from pymc_razor.numerics.core.target import Budget, Target
+from pymc_razor.numerics.core.target import Target
 from pymc_razor.numerics.core.widths import corner
 from pymc_razor.numerics.curves.family import SampleSizeFamily, weighted_sum
 from pymc_razor.numerics.search.clues import Clues, SearchTask
-from pymc_razor.numerics.search.modes import Mode, Search, batched_bfgs, find_modes, newton_refine
+from pymc_razor.numerics.search.modes import Mode, batched_bfgs, newton_refine
 from pymc_razor.numerics.search.strategies import search as search_with
 
 # Global searches are at most this ratio of sample sizes apart, once there is more than one peak.
 SEARCH_RATIO = 30.0
 SCREENED = 2048
-SCANNED = 4096
 SCOUTS = 24
 SCOUTING_STEPS = 25
 # Within this squared distance, in standard deviations, a climb has reached a peak.
@@ -50,20 +49,6 @@ def _is_near_top(target: Target, point: Array, scale: Array) -> bool:
         return False
     values, vectors = np.linalg.eigh(local.curvature)
     return bool(values[0] > 0 and np.sum((local.gradient @ vectors) ** 2 / values) < 2)
-
-
-def _bumps(target: Target, search: Search, search_density: SearchDensity) -> Array:
-    """The highest unexplained tops on fine lines through the best point. A narrow peak has a basin to match."""
-    count = max(SCANNED // target.dim, 64)
-    offsets = special.logit((np.arange(count) + 0.5) / count)[:, None] / 1.5
-    steps = search_density.centre + search_density.scale * offsets
-    lines = np.where(np.eye(target.dim, dtype=bool)[:, None], steps, search.highest)
-    log_densities = target.value(lines.reshape(-1, target.dim)).reshape(target.dim, count)
-    middle = log_densities[:, 1:-1]
-    is_top = middle > np.maximum(log_densities[:, :-2], log_densities[:, 2:]) + 1e-9 * np.abs(middle)
-    for known in [search.highest, *(mode.shape.centre for mode in search.modes)]:
-        is_top &= ~((steps[:-2] < known) & (known < steps[2:])).T
-    return lines[:, 1:-1][is_top][np.argsort(-middle[is_top])[:SCOUTS]]
 
 
 class Landscape:
@@ -132,11 +117,8 @@ class Landscape:
         fit = weighted_sum(self.family.fits, list(self.family.loads(n)))
         clues = Clues(self._draws if len(self._draws) else None, likelihood=lambda: fit)
         search = search_with(SearchTask(target, self.search_density, hints, clues, Budget(), self.rng))
-        if not self._corners and len(bumps := _bumps(target, search, self.search_density)):
-            hints = np.vstack([hints, search.highest, *(mode.shape.centre for mode in search.modes), bumps])
-            search = find_modes(target, self.search_density, hints, Budget(), self.rng, clues.draws)
         self.is_complete &= search.complete
-        for mode in search.modes:
+        for mode in search.smooth_peaks:
             if not any(_same(mode, other) for other in self.peaks(n).values()):
                 self._tracks.append({n: mode})
         top = max((mode.log_density for mode in self.peaks(n).values()), default=-np.inf)

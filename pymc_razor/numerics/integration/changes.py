@@ -6,16 +6,19 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pymc_razor.array_types import Array
+from pymc_razor.numerics.core.bending import fit_bend
+from pymc_razor.numerics.core.budget import Budget
+from pymc_razor.numerics.core.proposals import Mixture
 from pymc_razor.numerics.core.stretching import CoordinateMap, Stretch
-from pymc_razor.numerics.core.target import Budget, Cause, Integral, Target
+from pymc_razor.numerics.core.target import Cause, Integral, Target, log_sum_exp
 from pymc_razor.numerics.integration.survey import Survey
-from pymc_razor.numerics.sampling.moves import pooled
+from pymc_razor.numerics.sampling.moves import Kernel, Path, last_states, pooled
 from pymc_razor.numerics.search.far_peaks import BEYOND
 from pymc_razor.numerics.search.long_tails import long_tails
 from pymc_razor.numerics.search.modes import Search, newton_refine
-from pymc_razor.numerics.search.probing import Trail
 from pymc_razor.numerics.search.ridges import peak_misfit
 from pymc_razor.numerics.search.scans import heavy_tails, seen_tails, widths
+from pymc_razor.numerics.search.trail import Trail
 
 # A ridge is straightened if its slices are this many times nearer to normal than its peak is. It takes the second
 # if they are still far from normal, for the map then slows each step of a sampler that will need very many.
@@ -23,6 +26,10 @@ LEAST_GAIN, GREAT_GAIN = 2.0, 10.0
 # Nats for each root of the dimension. Slices that are further from normal than this are bent themselves.
 LARGEST_MISFIT = 3.0
 MOST_STRAIGHTENINGS = 3
+# The products of two coordinates are too many to fit beyond this dimension.
+MOST_BENT = 50
+# A ridge is straightened too if its slices hold this many nats more than Laplace's method gives its peaks.
+FAR_MASS = 0.25
 
 
 @dataclass(frozen=True)
@@ -31,6 +38,8 @@ class Change:
 
     maps: tuple[CoordinateMap, ...]
     survey: Survey
+    purpose: str
+    """What the new coordinates do, for the result's account of its route."""
 
 
 def _mapped(survey: Survey, coordinates: CoordinateMap, *hints: Array, lumpy: Sequence[int] = ()) -> Survey:
@@ -51,10 +60,14 @@ def _mapped(survey: Survey, coordinates: CoordinateMap, *hints: Array, lumpy: Se
 def _change(survey: Survey, stretch: Stretch | None, *hints: Array, is_lumpy: bool = False) -> Change | None:
     if stretch is None:
         return None
-    return Change((stretch,), _mapped(survey, stretch, *hints, lumpy=stretch.axes.tolist() * is_lumpy))
+    return Change(
+        (stretch,),
+        _mapped(survey, stretch, *hints, lumpy=stretch.axes.tolist() * is_lumpy),
+        "widen spikes" if is_lumpy else "shorten heavy tails",
+    )
 
 
-def _change_keeping_peaks(survey: Survey, maps: Sequence[CoordinateMap]) -> Change:
+def _change_keeping_peaks(survey: Survey, maps: Sequence[CoordinateMap], purpose: str) -> Change:
     """A change that takes over a complete search. Each peak is found again from where it was."""
     changed, dim, old = survey, survey.target.dim, survey.peaks.modes
     # Short steps along each peak's own axes show its shape in the new coordinates.
@@ -74,10 +87,10 @@ def _change_keeping_peaks(survey: Survey, maps: Sequence[CoordinateMap]) -> Chan
     modes.sort(key=lambda mode: -mode.log_mass)
     tops = np.array([mode.shape.centre for mode in modes])
     if len(modes) < len(old) or any((mode.shape.squared_distance(tops) < 0.1).sum() > 1 for mode in modes):
-        return Change(tuple(maps), replace(changed, hints=np.vstack([changed.hints, frames[:, 0]])))
-    changed = replace(changed, known_peaks=Search(tuple(modes), True, tops[0]))
+        return Change(tuple(maps), replace(changed, hints=np.vstack([changed.hints, frames[:, 0]])), purpose)
+    changed = replace(changed, known_peaks=Search(tuple(modes), tops[0], max(mode.log_density for mode in modes)))
     changed.trail.keep(points[is_kept := np.isfinite(log_densities)], log_densities[is_kept])
-    return Change(tuple(maps), changed)
+    return Change(tuple(maps), changed, purpose)
 
 
 def _smooth_axes(survey: Survey) -> Array:
@@ -128,19 +141,62 @@ def for_heavy_tails(survey: Survey) -> Change | None:
 
 def for_scales(survey: Survey) -> Change | None:
     """The first stretch that spikes, far peaks or heavy tails call for."""
-    return for_spikes(survey) or for_far_peaks(survey) or for_heavy_tails(survey)
+    if change := for_spikes(survey):
+        return change
+    # Along a rugged axis, the peaks beyond the first would pass for a heavy tail.
+    return None if survey.peaks.rugged_axes else for_far_peaks(survey) or for_heavy_tails(survey)
 
 
 def for_funnels(survey: Survey) -> Change | None:
     """Open out the one funnel down which the search climbed, unless its mass is infinite."""
-    if survey.draws is not None or survey.peaks.complete:
+    if survey.draws is not None or survey.peaks.complete or survey.is_rugged:
         return None
     funnels = survey.funnels_near(survey.plan_from_afar.chains.x)
     if len(funnels) != 1 or funnels[0].is_endless:
         return None
     ridge = funnels[0].ridge
     middle = ridge.slices[np.argmax(ridge.shares)].point
-    return Change((ridge.straightening,), _mapped(survey, ridge.straightening, middle, _centres(survey)))
+    return Change(
+        (ridge.straightening,), _mapped(survey, ridge.straightening, middle, _centres(survey)), "open a funnel"
+    )
+
+
+def _rough_draws(survey: Survey) -> Array:
+    """States of short chains from the largest peak, enough of them to fit a quadratic in every coordinate."""
+    shape, dim, rng = survey.peaks.modes[0].shape, survey.target.dim, survey.rng
+    path = Path(start := Mixture((shape,), np.ones(1)), survey.target)
+    seeds = path.at(shape.centre + 0.05 * rng.standard_normal((max(128, 8 * dim), dim)) @ shape.factor.T)
+    kernel = Kernel(1.0, start, shape.factor, np.ones(dim), 0.1, 1, np.empty((0, 0)), is_local_only=True)
+    for _ in range(4):
+        kernel, seeds = kernel.adapted(path, seeds, rng)
+        seeds = last_states(kernel.run(path, seeds, 3, rng))
+    return pooled(kernel.run(path, seeds, max(8, dim // 2), rng, thin=2)).x
+
+
+def for_bends(survey: Survey) -> Change | None:
+    """Straighten a lone peak that bends in several directions, by quadratics that are fitted to rough draws."""
+    peaks, target, rng = survey.peaks, survey.target, survey.rng
+    is_suited = target.gradient and not target.cost and 2 < target.dim <= MOST_BENT and len(peaks.modes) == 1
+    if survey.draws is not None or not is_suited or not survey.ridges:
+        return None
+    with survey.budget.ignoring_undefined():
+        misfit = min(ridge.misfit(target, rng) for ridge in survey.ridges)
+        if misfit < LARGEST_MISFIT * np.sqrt(target.dim):
+            return None
+        best, first = None, misfit
+        for _ in range(MOST_STRAIGHTENINGS):
+            # Chains go further once the density is nearly straight, and a fit to all their states is then sharper.
+            x = _rough_draws(survey) if best is None else best.maps[0].backward(_rough_draws(best.survey))
+            if (bend := fit_bend(x)) is None:
+                break
+            change = _change_keeping_peaks(survey, [bend], "straighten parabolas")
+            known = change.survey.known_peaks
+            if not known or not (new := peak_misfit(change.survey.target, known.modes[0], rng)) < misfit / LEAST_GAIN:
+                break
+            best, misfit = change, new
+            if misfit < np.sqrt(target.dim):
+                break
+    return best if misfit < first / GREAT_GAIN else None
 
 
 def for_ridges(survey: Survey, turns: int = MOST_STRAIGHTENINGS) -> Change | None:
@@ -154,11 +210,12 @@ def for_ridges(survey: Survey, turns: int = MOST_STRAIGHTENINGS) -> Change | Non
         ridge, misfit = min(fits, key=lambda fit: fit[1] * (1 if fit[0].is_whole else GREAT_GAIN))
         is_nearly_normal = misfit < LARGEST_MISFIT * np.sqrt(target.dim)
         gain = peak_misfit(target, survey.peaks.modes[0], rng) / max(misfit, 1e-9)
-        if is_nearly_normal and gain < LEAST_GAIN:
+        laplace = log_sum_exp(np.array([mode.log_mass for mode in survey.peaks.modes]))
+        if is_nearly_normal and gain < LEAST_GAIN and ridge.weighed(target, rng).log_mass < laplace + FAR_MASS:
             return None
-        change = _change_keeping_peaks(survey, [ridge.straightening])
+        change = _change_keeping_peaks(survey, [ridge.straightening], "straighten a ridge")
     if not is_nearly_normal and (further := for_ridges(change.survey, turns - 1)):
-        return Change(change.maps + further.maps, further.survey)
+        return Change(change.maps + further.maps, further.survey, change.purpose)
     return change if is_nearly_normal or gain > GREAT_GAIN else None
 
 
@@ -169,18 +226,22 @@ def for_long_tails(survey: Survey) -> Change | None:
     with survey.budget.ignoring_undefined():
         if (found := long_tails(survey.target, survey.peaks.modes[0])) is None:
             return None
-        change = _change_keeping_peaks(survey, [found.shear, found.stretch])
+        change = _change_keeping_peaks(survey, [found.shear, found.stretch], "shorten long tails")
     target = change.survey.target.within(*found.stretch.forward(found.ends))
     return replace(change, survey=replace(change.survey, target=target))
 
 
 def for_seen_tails(survey: Survey, result: Integral) -> Change | None:
     """Shorten the tails that the draws or the weights of an estimate show to be heavy."""
+    # The lesser of several known peaks would pass for a tail.
+    has_peaks = survey.is_rugged or (survey.peaks.complete and len(survey.peaks.modes) > 1)
+    if has_peaks and result.cause is not Cause.HEAVY_WEIGHTS:
+        return None
     stretch = seen_tails(result.draws, survey.target.discrete_axes, result.cause is Cause.HEAVY_WEIGHTS)
     return _change(survey, stretch)
 
 
-BEFORE_SAMPLING = [for_scales, for_funnels, for_ridges, for_long_tails]
+BEFORE_SAMPLING = [for_scales, for_funnels, for_bends, for_ridges, for_long_tails]
 """Each of these may give a change, from the coordinates that the earlier ones have left.
 
 Someone else's chains are not straightened or shortened, for that would only hide what they have missed.

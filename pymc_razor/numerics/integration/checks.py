@@ -7,14 +7,15 @@ import numpy as np
 
 from pymc_razor.diagnostics import failed
 from pymc_razor.numerics.core.fitting import fit_mixture
+from pymc_razor.numerics.core.proposals import Mixture
 from pymc_razor.numerics.core.target import Cause, Integral, log_sum_exp
 from pymc_razor.numerics.integration.given_draws import FromGivenDraws
 from pymc_razor.numerics.integration.route import Attempt
 from pymc_razor.numerics.integration.survey import Survey
 from pymc_razor.numerics.sampling.moves import pooled
 from pymc_razor.numerics.sampling.smc import SmcState, drift
+from pymc_razor.numerics.search.coverage import missed_mass
 from pymc_razor.numerics.search.funnels import CLOSING
-from pymc_razor.numerics.search.modes import missed_mass
 
 # Missed mass below this share, or below half the error, does not matter.
 MISSED_MASS = 0.003
@@ -50,22 +51,33 @@ def check_ridges(survey: Survey, attempt: Attempt) -> Integral:
     if result.diagnostics or not survey.ridges:
         return result
     assert result.draws is not None
-    missed = max(sum(r.mass_beyond(result.draws, sign, RIDGE_END)[0] for sign in (-1, 1)) for r in survey.ridges)
+    ridges = [ridge.weighed(survey.target, survey.rng) for ridge in survey.ridges]
+    missed = max(sum(ridge.mass_beyond(result.draws, sign, RIDGE_END)[0] for sign in (-1, 1)) for ridge in ridges)
     return _unless_missed(result, missed, BEYOND_RIDGE_ENDS, "It lies along a thin, bent ridge.")
 
 
 def check_unfound_peaks(survey: Survey, attempt: Attempt) -> Integral:
-    """Flag a bridge if peaks that the search met only once hold mass, because more like them are then unfound."""
-    result, rare = attempt.result, [mode.log_mass for mode in survey.peaks.modes if mode.hits == 1]
-    if result.method != "bridge" or survey.peaks.complete or not rare or result.diagnostics:
+    """Flag an estimate if peaks that the search met only once hold mass, because more like them are then unfound.
+
+    That is Good and Turing's rule. It does not apply where the sampler itself has been everywhere: from afar, or over
+    a background that a scan has resolved.
+    """
+    result, peaks, state = attempt.result, survey.peaks, attempt.state
+    is_from_afar = isinstance(state, SmcState) and not isinstance(state.plan.start, Mixture)
+    is_covered = is_from_afar or peaks.has_background or (result.method != "bridge" and len(peaks.modes) < 2)
+    rare = [mode.log_mass for mode in peaks.modes if mode.hits <= 1]
+    if (is_covered and peaks.is_resolved) or not rare or result.diagnostics:
         return result
-    return _unless_missed(result, float(np.exp(log_sum_exp(np.array(rare)) - result.log_value)), MISSED_MASS)
+    if not (share := float(np.exp(log_sum_exp(np.array(rare)) - result.log_value))) > MISSED_MASS:
+        return result
+    cause = Cause.MISSED_MASS if peaks.is_resolved else Cause.UNRESOLVED
+    return result.flagged(failed("unfound_peaks", min(share, 1), MISSED_MASS), cause=cause)
 
 
 def check_against_pilot(survey: Survey, attempt: Attempt) -> Integral:
     """Flag given draws if a pilot run goes elsewhere. It stands in where there are no smooth peaks to look at."""
     result, target = attempt.result, survey.target
-    has_peaks = survey.peaks.modes and not target.discrete_axes and not target.lumpy
+    has_peaks = survey.peaks.smooth_peaks and not target.discrete_axes and not target.lumpy
     if not isinstance(attempt.route, FromGivenDraws) or has_peaks or result.diagnostics:
         return result
     assert result.draws is not None
@@ -80,7 +92,7 @@ def check_drift(survey: Survey, attempt: Attempt) -> Integral:
     result, state = attempt.result, attempt.state
     if not isinstance(state, SmcState) or survey.peaks.complete or result.diagnostics:
         return result
-    return result.flagged(*drift(survey.path(state.plan), state.plan, result, survey.budget, survey.rng))
+    return result.flagged(*drift(survey.path_from(state.plan.start), state.plan, result, survey.budget, survey.rng))
 
 
 CHECKS: list[Callable[[Survey, Attempt], Integral]] = [

@@ -55,11 +55,9 @@ class ContinuingGivenDraws:
         path, dim, rng = Path(survey.search_density, survey.target), survey.target.dim, survey.rng
         population = path.at(survey.draws.reshape(-1, dim))
         weights = np.full(len(population.x), 1 / len(population.x))
-        stage, chains = tune(
-            path, 1.0, population, weights, chains=2 * CHAINS, stride=dim**-0.25, modes=survey.peaks.modes, rng=rng
-        )
+        stage, chains = tune(path, 1.0, population, weights, chains=2 * CHAINS, modes=survey.peaks.modes, rng=rng)
         plan = Plan(path.start, (stage,), np.nan, 1, np.nan, chains)
         return start_bridge(path, plan, pooled(chains), precision, survey.budget, rng)
 
     def step(self, survey: Survey, state: BridgeState) -> tuple[BridgeState, Integral]:
-        return step_bridge(survey.path(state.plan), state, survey.budget, survey.rng)
+        return step_bridge(survey.path_from(state.plan.start), state, survey.budget, survey.rng)

@@ -6,12 +6,14 @@ from typing import TypeAlias
 
 import numpy as np
 
-from pymc_razor.diagnostics import failed
-from pymc_razor.numerics.core.target import BudgetSpent, Cause, Integral, log_mean_exp
+from pymc_razor.errors import quoted
+from pymc_razor.numerics.core.budget import BudgetSpent
+from pymc_razor.numerics.core.target import Cause, Integral, log_mean_exp
 from pymc_razor.numerics.integration.changes import AFTER_SAMPLING, BEFORE_SAMPLING, Change
 from pymc_razor.numerics.integration.checks import CHECKS
-from pymc_razor.numerics.integration.route import Attempt, Route
+from pymc_razor.numerics.integration.route import Attempt, Route, State
 from pymc_razor.numerics.integration.survey import Survey
+from pymc_razor.numerics.search.coverage import peak_shares
 
 Routes: TypeAlias = Sequence[Route] | Callable[[Survey], Sequence[Route]]
 """Routes in the order in which they are to be tried, or a function that chooses them from the survey."""
@@ -33,37 +35,66 @@ class Integrator:
         return self._changes[-1].survey if self._changes else self.survey
 
     def _in_first_coordinates(self, result: Integral) -> Integral:
-        if (draws := result.draws) is None:
-            return result
+        draws, peaks = result.draws, result.peaks
         for coordinates in reversed([each for change in self._changes for each in change.maps]):
-            draws = coordinates.backward(draws)
-        return replace(result, draws=draws)
+            draws, peaks = (None if x is None else coordinates.backward(x) for x in (draws, peaks))
+        return replace(result, draws=draws, peaks=peaks)
+
+    def _keep(self, result: Integral) -> None:
+        """Hold on to an estimate, for the progress bar and in case the run is stopped."""
+        self._latest = self._in_first_coordinates(result)
+        self.survey.budget.journal.estimate = result.log_value, result.error
+
+    def _attempt(self, route: Route, first: State) -> Attempt:
+        """Take a route's steps from its first state to its last, and check its estimate."""
+        survey = self._changed_survey
+
+        def step(before: tuple[State, Integral] | None) -> tuple[State, Integral]:
+            return route.step(survey, before[0] if before else first)
+
+        for state, result in survey.budget.steps(route.name, survey.rng, step, lambda last: last[0].is_finished):  # noqa: B007
+            self._keep(result)
+        for check in CHECKS:
+            result = check(survey, Attempt(route, state, result))
+        if survey.peaks.modes and result.draws is not None:
+            peaks, shares = peak_shares(survey.peaks.modes, result.draws)
+            result = replace(result, peaks=peaks, shares=shares)
+        self._keep(result)
+        return Attempt(route, state, result)
 
     def _follow(self, routes: Routes, precision: float) -> Integral:
         """The estimate of the last route that was needed, with its draws in the latest coordinates."""
-        survey = self._changed_survey
+        survey, log = self._changed_survey, self.survey.budget.journal.route
         attempts: list[Attempt] = []
         for route in routes(survey) if callable(routes) else routes:
-            if not route.applies(survey, attempts) or (state := route.start(survey, precision)) is None:
+            if not route.applies(survey, attempts):
                 continue
-            while not state.is_finished:
-                state, result = route.step(survey, state)
-                self._latest = self._in_first_coordinates(result)
-            for check in CHECKS:
-                result = check(survey, Attempt(route, state, result))
-            attempts.append(Attempt(route, state, result))
-            self._latest = self._in_first_coordinates(result)
-            if result.cause is Cause.INFINITE or (not result.diagnostics and result.error <= precision):
+            log.append(route.name)
+            if (state := route.start(survey, precision)) is None:
+                log[-1] += ": left, as a trial showed that it does not suit"
+                continue
+            attempts.append(self._attempt(route, state))
+            result = attempts[-1].result
+            if not result.diagnostics and result.error <= precision:
+                break
+            log[-1] += f": failed {quoted([flag.name for flag in result.diagnostics] or ['precision'])}"
+            if result.cause in (Cause.INFINITE, Cause.UNRESOLVED):
                 break
         return attempts[-1].result
+
+    def _change(self, change: Change | None) -> None:
+        if change:
+            self._changes.append(change)
+            self.survey.budget.journal.route.append(f"new coordinates that {change.purpose}")
 
     def estimate(self, routes: Routes, precision: float) -> Integral:
         """The first estimate that is sound and as precise as is asked, or else the last one, which is flagged."""
         while self._before:
-            self._changes += filter(None, [self._before.pop(0)(self._changed_survey)])
+            self._change(self._before.pop(0)(self._changed_survey))
         result = self._follow(routes, precision)
         if change := next(filter(None, (choose(self._changed_survey, result) for choose in self._after)), None):
-            self._changes, self._after = [*self._changes, change], []
+            self._change(change)
+            self._after = []
             self._follow(routes, precision)
         assert self._latest is not None
         return self._latest
@@ -78,7 +109,7 @@ class Integrator:
                 glance = Integral(log_mean_exp(survey.target.value(x) - survey.search_density.value(x)), np.inf, "")
                 return work()
         except BudgetSpent:
-            return self.best(glance).flagged(failed("budget", budget.spent, budget.limit))
+            return self.best(glance).flagged(budget.why_spent)
 
     def best(self, default: Integral) -> Integral:
         """The latest estimate of any route, or else the roughest that the survey allows, or else `default`."""

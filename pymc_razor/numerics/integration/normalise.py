@@ -7,9 +7,10 @@ import numpy as np
 from scipy import special
 
 from pymc_razor.array_types import Array
+from pymc_razor.numerics.core.budget import Budget
 from pymc_razor.numerics.core.fitting import tail_dof
 from pymc_razor.numerics.core.proposals import SearchDensity, Student
-from pymc_razor.numerics.core.target import Budget, Integral, Target
+from pymc_razor.numerics.core.target import Integral, Target
 from pymc_razor.numerics.integration.checks import check_coverage
 from pymc_razor.numerics.integration.integrator import Integrator
 from pymc_razor.numerics.integration.routes import BY_BRIDGE, BY_SMC

@@ -9,6 +9,10 @@ from pymc_razor.numerics.integration.route import Attempt, Route
 from pymc_razor.numerics.integration.sampled import ByBridge, ByPilotAlone, BySmc
 from pymc_razor.numerics.integration.survey import Survey
 from pymc_razor.numerics.integration.weighting import ByEnumeration, ByImportance
+from pymc_razor.numerics.sampling.smc import agree
+
+# Runs from afar that would take more steps than this give way to runs from a start that is fitted to their pilot.
+MOST_STEPS_FROM_AFAR = 1e6
 
 
 def _peaks_are_known(survey: Survey, earlier: Sequence[Attempt]) -> bool:
@@ -20,9 +24,16 @@ def _has_endless_funnel(survey: Survey, earlier: Sequence[Attempt]) -> bool:
 
 
 def _may_hide_mass(survey: Survey, earlier: Sequence[Attempt]) -> bool:
-    """From a fitted start, a peak that both searches missed is lost. From afar it is not."""
-    is_simple = len(survey.peaks.modes) < 2 and not survey.target.discrete_axes
-    return not survey.peaks.complete and not (is_simple and survey.plan_from_afar.stages[-1].fits_well)
+    """From a fitted start, a peak that both searches missed is lost. From afar it is not, if that can be afforded."""
+    peaks = survey.peaks
+    if peaks.complete or survey.is_rugged:
+        return False
+    plan, is_countless = survey.plan_from_afar, bool(survey.target.discrete_axes or survey.target.lumpy)
+    if is_countless or peaks.has_rare_peaks:
+        return is_countless or len(peaks.modes) > 1 or not plan.stages[-1].fits_well
+    if len(peaks.modes) < 2 and plan.stages[-1].fits_well:
+        return False
+    return plan.steps_needed(0.05) < MOST_STEPS_FROM_AFAR or not agree(plan, survey.plan_from_near)
 
 
 def _suits_smc_from_near(survey: Survey, earlier: Sequence[Attempt]) -> bool:
@@ -30,18 +41,19 @@ def _suits_smc_from_near(survey: Survey, earlier: Sequence[Attempt]) -> bool:
 
 
 def _has_at_most_one_peak(survey: Survey, earlier: Sequence[Attempt]) -> bool:
-    return len(survey.peaks.modes) < 2
+    return len(survey.peaks.modes) < 2 and not survey.is_rugged
 
 
 def _suits_bridge_from_near(survey: Survey, earlier: Sequence[Attempt]) -> bool:
     count = len(survey.peaks.modes)
-    return count > 1 or (count == 1 and earlier[-1].result.cause is Cause.MISSED_MASS)
+    return count > 1 or survey.is_rugged or (count == 1 and earlier[-1].result.cause is Cause.MISSED_MASS)
 
 
 BY_WEIGHTING: list[Route] = [ByEnumeration(), ByImportance()]
 BY_SMC: list[Route] = [
     *BY_WEIGHTING,
     BySmc("SMC from the peaks", _peaks_are_known, lambda survey: plans.from_peaks(survey, largest_step=0.5)),
+    BySmc("SMC from what the scans found", lambda survey, _: survey.is_rugged, lambda survey: survey.plan_from_afar),
     ByPilotAlone("a pilot run down an endless funnel", _has_endless_funnel, lambda survey: survey.plan_from_afar),
     BySmc("SMC from afar", _may_hide_mass, lambda survey: survey.plan_from_afar),
     BySmc("SMC from a fitted start", _suits_smc_from_near, lambda survey: survey.plan_from_near),

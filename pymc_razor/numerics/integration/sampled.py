@@ -9,7 +9,7 @@ from pymc_razor.numerics.core.target import Integral
 from pymc_razor.numerics.integration.route import Attempt
 from pymc_razor.numerics.integration.survey import Survey
 from pymc_razor.numerics.sampling.bridge import BridgeState, start_bridge, step_bridge
-from pymc_razor.numerics.sampling.moves import Particles
+from pymc_razor.numerics.sampling.moves import last_states
 from pymc_razor.numerics.sampling.smc import Plan, SmcState, start_smc, step_smc
 
 
@@ -33,7 +33,7 @@ class BySmc(_Planned):
         return None if plan is None else start_smc(plan, precision, survey.budget)
 
     def step(self, survey: Survey, state: SmcState) -> tuple[SmcState, Integral]:
-        return step_smc(survey.path(state.plan), state, survey.budget, survey.rng)
+        return step_smc(survey.path_from(state.plan.start), state, survey.budget, survey.rng)
 
 
 class ByBridge(_Planned):
@@ -42,11 +42,11 @@ class ByBridge(_Planned):
     def start(self, survey: Survey, precision: float) -> BridgeState | None:
         if (plan := self.plan(survey)) is None:
             return None
-        seeds = Particles(*(field[:, -1] for field in plan.chains))
-        return start_bridge(survey.path(plan), plan, seeds, precision, survey.budget, survey.rng)
+        seeds = last_states(plan.chains)
+        return start_bridge(survey.path_from(plan.start), plan, seeds, precision, survey.budget, survey.rng)
 
     def step(self, survey: Survey, state: BridgeState) -> tuple[BridgeState, Integral]:
-        return step_bridge(survey.path(state.plan), state, survey.budget, survey.rng)
+        return step_bridge(survey.path_from(state.plan.start), state, survey.budget, survey.rng)
 
 
 class ByPilotAlone(BySmc):

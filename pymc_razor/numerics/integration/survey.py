@@ -1,7 +1,8 @@
 """What is known about a target before its integral is estimated: its peaks, its funnels and the ways to them."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -12,13 +13,17 @@ from pymc_razor.numerics.sampling.moves import Path
 from pymc_razor.numerics.sampling.smc import NoMass, Plan, TooSlow, pilot
 from pymc_razor.numerics.search.clues import SearchTask
 from pymc_razor.numerics.search.funnels import Funnel, funnels
-from pymc_razor.numerics.search.modes import Search
-from pymc_razor.numerics.search.probing import Trail
+from pymc_razor.numerics.search.modes import NEGLIGIBLE, Kind, Search
+from pymc_razor.numerics.search.probing import probes
 from pymc_razor.numerics.search.ridges import Ridge, ridges
 from pymc_razor.numerics.search.strategies import search
 
 # Evaluations for each dimension that a pilot may take to confirm a complete search for modes.
 PATIENCE = 25_000
+# The peaks along rugged axes that have a part of their own in the start of a run.
+MOST_PEAKS = 64
+# In widths of such a peak: as far as it is probed.
+NEAR = 8.0
 
 
 @dataclass(frozen=True)
@@ -32,13 +37,11 @@ class Survey(SearchTask):
     """Someone else's chains from the target, with shape (chain, draw, dim)."""
     known_peaks: Search | None = None
     """What a search in other coordinates found, if that makes another needless."""
-    trail: Trail = field(default_factory=Trail)
-    """The points that the search for peaks has visited."""
 
     @cached_property
     def peaks(self) -> Search:
         """What the search strategies found."""
-        return self.known_peaks or search(replace(self, target=self.trail.following(self.target)))
+        return self.known_peaks or search(self)
 
     @cached_property
     def peak_mixture(self) -> Mixture:
@@ -53,31 +56,74 @@ class Survey(SearchTask):
         with self.budget.ignoring_undefined():
             return ridges(self.target, self.peaks.modes, self.rng) if self.peaks.complete else []
 
+    def probes(self) -> tuple[Array, Array]:
+        """Points at which to look for mass that a fitted density leaves out, and the log density at each."""
+        modes, axes = self.peaks.modes, list(self.peaks.rugged_axes)
+        points, log_densities = probes(self.target, modes, self.search_density, self.trail, self.rng)
+        # A point so low that the whole of the prior's range at its height would hold no mass shows nothing.
+        matters = log_densities - self.search_density.value(points) > self.peaks.top_mass - NEGLIGIBLE
+        # Nor does one far along a rugged axis, where the scans have weighed what there is.
+        reach = [NEAR * np.linalg.norm(mode.shape.factor[axes], axis=1) for mode in modes]
+        gaps = (np.abs(points[:, axes] - mode.shape.centre[axes]) for mode in modes)
+        matters &= np.any([(gap < most).all(axis=1) for gap, most in zip(gaps, reach, strict=True)], axis=0)
+        return points[matters], log_densities[matters]
+
     @cached_property
     def _prior(self) -> Proposal | None:
         return self.clues.prior()
 
-    def path(self, plan: Plan) -> Path:
-        """The densities along which a plan tempers."""
-        start = plan.start or self._prior
+    @property
+    def is_rugged(self) -> bool:
+        """Whether scans along rugged axes have found the mass, so that a run from afar could only lose it."""
+        return bool(self.peaks.rugged_axes) and self.peaks.is_smooth and not self.peaks.is_lumpy
+
+    def path_from(self, start: Proposal | None) -> Path:
+        """The densities from `start`, or else from the prior, to the target."""
+        start, target = start or self._prior, self.target
         assert start is not None
-        return Path(start, self.target)
+        # A gradient only leads to the nearest of countless peaks, so such axes are moved by jumps.
+        jumping = self.peaks.rugged_axes if self.peaks.has_background else ()
+        return Path(start, replace(target, discrete_axes=(*target.discrete_axes, *jumping)))
+
+    def pilot(self, start: Proposal | None, **options: Any) -> Plan:
+        """A pilot run from `start`, or else from the prior."""
+
+        def run() -> Plan:
+            plan = pilot(self.path_from(start), self.budget, self.rng, modes=self.peaks.modes, **options)
+            return replace(plan, start=None)
+
+        return replace(self.budget.once("pilot", self.rng, run), start=start)
 
     def _plan_from(self, fitted: Mixture) -> Plan:
-        path = Path(fitted.defended(), self.target)
-        return pilot(path, self.budget, self.rng, modes=self.peaks.modes, share=0.7, largest_step=0.5)
+        return self.pilot(fitted.defended(), share=0.7, largest_step=0.5)
+
+    def _plan_from_scans(self) -> Plan:
+        """From the largest peaks, and from the backgrounds that hold all the smaller ones."""
+        modes, weights = self.peaks.modes, self.peak_mixture.weights
+        is_broad = np.array([mode.kind is Kind.BACKGROUND for mode in modes])
+
+        def mixture(rows: Array) -> Mixture:
+            return Mixture(
+                tuple(modes[i].shape for i in rows), 0.8 * weights[rows] / weights[rows].sum() + 0.2 / len(rows)
+            )
+
+        peaks, share = mixture(np.flatnonzero(~is_broad)[:MOST_PEAKS]), np.clip(weights @ is_broad, 0.2, 0.7)
+        if not is_broad.any():
+            return self._plan_from(peaks)
+        start = Mixture.blend([peaks, mixture(np.flatnonzero(is_broad)).defended()], [1 - share, share])
+        return self.pilot(start, share=0.7, largest_step=0.5)
 
     @cached_property
     def plan_from_afar(self) -> Plan:
         """A pilot run from the prior or the search density. It is a second global search, without gradients."""
+        if self.is_rugged:
+            return self._plan_from_scans()
         broad, peaks = self.search_density, self.peaks
         prior = None if peaks.complete else self._prior
         patience = PATIENCE * (10 + self.target.dim) if peaks.complete else np.inf
         while True:
             try:
-                path = Path(prior or broad, self.target)
-                plan = pilot(path, self.budget, self.rng, modes=peaks.modes, patience=patience)
-                return replace(plan, start=None) if prior else plan
+                return self.pilot(None if prior else broad, patience=patience)
             except TooSlow:
                 # The way in is a thin, curved ridge. The climbs have been along it, and agree on where it leads.
                 return self._plan_from(self.peak_mixture)
@@ -104,7 +150,12 @@ class Survey(SearchTask):
 
     def rough_estimate(self) -> Integral | None:
         """The best guess at the integral that the findings so far allow, with no further evaluation."""
+        if plan := vars(self).get("plan_from_near"):
+            return Integral(plan.log_value, np.inf, "", draws=plan.chains.x)
+        guesses = []
         if (peaks := vars(self).get("peaks")) and peaks.modes:
-            return Integral(float(log_sum_exp(np.array([mode.log_mass for mode in peaks.modes]))), np.inf, "")
-        plan = vars(self).get("plan_from_afar")
-        return plan and Integral(plan.log_value, np.inf, "", draws=plan.chains.x)
+            guesses.append(Integral(float(log_sum_exp(np.array([mode.log_mass for mode in peaks.modes]))), np.inf, ""))
+        if plan := vars(self).get("plan_from_afar"):
+            guesses.append(Integral(plan.log_value, np.inf, "", draws=plan.chains.x))
+        # Each errs by leaving mass out.
+        return max(guesses, key=lambda guess: guess.log_value, default=None)

@@ -24,7 +24,8 @@ from pymc_razor.numerics.integration.given_draws import OneStep
 from pymc_razor.numerics.integration.route import Attempt
 from pymc_razor.numerics.integration.survey import Survey
 from pymc_razor.numerics.sampling.smc import RUNS, NoMass
-from pymc_razor.numerics.search.probing import probes, uncovered
+from pymc_razor.numerics.search.modes import claims
+from pymc_razor.numerics.search.probing import uncovered
 
 # A proposal is refitted until this share of its points count, and is of no use below the second.
 GOOD_SHARE, LEAST_SHARE = 0.6, 0.1
@@ -57,7 +58,7 @@ def _with_tails(survey: Survey, proposal: Mixture, log_value: float, draws: Arra
     The posterior of a spread, for one, has a long and narrow tail towards zero.
     """
     modes = survey.peaks.modes
-    points, log_densities = probes(survey.target, modes, survey.search_density, survey.trail, survey.rng)
+    points, log_densities = survey.probes()
     for _ in range(MOST_TAILS):
         if not (is_out := uncovered(proposal, draws, points, log_densities - log_value)).any():
             return proposal
@@ -105,7 +106,7 @@ class ByImportance:
             log_weights = log_densities - Mixture.blend(used, [1.0] * len(used)).value(x)
             if share > GOOD_SHARE or not _effective(log_weights) > 2 * target.dim:
                 break
-            labels = np.argmin([mode.shape.squared_distance(x) for mode in modes], axis=0)
+            labels = np.argmax(claims(modes, x), axis=0)
             fitted = fit_mixture(x, normalised(log_weights), rng, most=2 + len(modes), labels=labels)
             proposal = Mixture.blend([fitted, survey.peak_mixture], [0.8, 0.2]).defended()
         if not share > LEAST_SHARE:

@@ -7,12 +7,13 @@ from scipy import optimize, special
 
 from pymc_razor.array_types import Array
 from pymc_razor.diagnostics import failed
+from pymc_razor.numerics.core.budget import Budget
 from pymc_razor.numerics.core.fitting import covariance_factor, sharpened_factor
 from pymc_razor.numerics.core.proposals import Student
 from pymc_razor.numerics.core.statistics import effective_size
-from pymc_razor.numerics.core.target import Budget, Integral, Target
+from pymc_razor.numerics.core.target import Integral, Target
 from pymc_razor.numerics.sampling.chains import convergence
-from pymc_razor.numerics.sampling.moves import Particles, Path
+from pymc_razor.numerics.sampling.moves import Particles, Path, last_states
 from pymc_razor.numerics.sampling.smc import Plan
 
 # Each third of the draws is judged by a warp fitted to the next. With two halves that swap roles
@@ -134,7 +135,7 @@ def step_bridge(
     pieces = [state.chains]
     for done in range(0, state.length, 32):
         budget.report("sampling", done / state.length)
-        seeds = Particles(*(field[:, -1] for field in pieces[-1]))
+        seeds = last_states(pieces[-1])
         pieces.append(state.plan.stages[-1].kernel.run(path, seeds, min(32, state.length - done), rng, state.thin))
     draws, _, log_densities = (np.concatenate(field, axis=1) for field in zip(*pieces[1:], strict=True))
     state, cost = replace(state, chains=pieces[-1]), budget.spent

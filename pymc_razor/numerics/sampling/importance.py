@@ -8,10 +8,11 @@ from collections.abc import Callable
 import numpy as np
 
 from pymc_razor.array_types import Array
+from pymc_razor.numerics.core.budget import Budget
 from pymc_razor.numerics.core.fitting import fit_mixture, fit_shells, shells
 from pymc_razor.numerics.core.proposals import Mixture, Student
 from pymc_razor.numerics.core.statistics import PARETO_K, tail_shape
-from pymc_razor.numerics.core.target import Budget, Integral, Target, log_mean_exp, normalised, resample
+from pymc_razor.numerics.core.target import Integral, Target, log_mean_exp, normalised, resample
 
 BATCH = 2**11
 FEWEST_BATCHES, ENOUGH_BATCHES, MOST_BATCHES = 16, 256, 1024

@@ -1,5 +1,6 @@
 """Markov moves of many chains at once, on the geometric path from a start density to a target."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -88,6 +89,15 @@ class Kernel:
     local_every: int
     margins: Array
     """Evenly spaced quantiles of each lumpy coordinate, as rows, from which it can be proposed afresh."""
+    is_local_only: bool = False
+    """Whether the independence moves are left out, as they would hardly ever be accepted."""
+    trajectory: float = TRAJECTORY
+    """The length of a Hamiltonian move. A ridge that is longer than `factor` shows needs a long one."""
+
+    def leapfrogs(self, target: Target) -> int:
+        """The number of steps in a Hamiltonian move."""
+        most = FEW_LEAPFROGS if target.lumpy else MOST_LEAPFROGS * min(self.trajectory / TRAJECTORY, 3)
+        return int(min(np.ceil(self.trajectory / self.stride), most))
 
     def _weight(self, particles: Particles) -> Array:
         return particles.level(self.beta) - self.proposal.value(particles.x)
@@ -117,12 +127,11 @@ class Kernel:
         momentum = rng.standard_normal((len(old.x), self.factor.shape[1]))
         energy = (momentum**2).sum(axis=1) / 2 - old.level(self.beta)
         new, force = path.gradient(old.x, self.beta)
-        for _ in range(
-            min(int(np.ceil(TRAJECTORY / self.stride)), FEW_LEAPFROGS if path.target.lumpy else MOST_LEAPFROGS)
-        ):
-            momentum = momentum + strides / 2 * (force @ self.factor)
+        kick = strides / 2 * (force @ self.factor)
+        for _ in range(self.leapfrogs(path.target)):
+            momentum += kick
             new, force = path.gradient(new.x + strides * (momentum @ self.factor.T), self.beta)
-            momentum = momentum + strides / 2 * (force @ self.factor)
+            momentum += (kick := strides / 2 * (force @ self.factor))
         return _choose(old, new, energy - (momentum**2).sum(axis=1) / 2 + new.level(self.beta), rng)
 
     def _walk(self, path: Path, old: Particles, rng: np.random.Generator) -> tuple[Particles, float]:
@@ -173,19 +182,30 @@ class Kernel:
                 break
         return kernel, seeds
 
-    def run(self, path: Path, seeds: Particles, length: int, rng: np.random.Generator, thin: int = 1) -> Particles:
-        """Chains of `length` states from `seeds`, as arrays whose axes are (chain, state, ...)."""
-        states = []
+    def _steps(self, path: Path, seeds: Particles, count: int, rng: np.random.Generator) -> Iterator[Particles]:
+        if self.is_local_only:
+            for _ in range(count):
+                yield (seeds := self.local(path, seeds, rng)[0])
+            return
         weight = self._weight(seeds)
-        for step, (new, new_weight) in enumerate(self._proposals(path, len(seeds.x), length * thin, rng)):
+        for step, (new, new_weight) in enumerate(self._proposals(path, len(seeds.x), count, rng)):
             accept = -rng.standard_exponential(len(weight)) < new_weight - weight
             seeds, weight = _where(accept, new, seeds), np.where(accept, new_weight, weight)
             if step % self.local_every == 0:
                 seeds, _ = self.local(path, seeds, rng)
                 weight = self._weight(seeds)
-            if (step + 1) % thin == 0:
-                states.append(seeds)
+            yield seeds
+
+    def run(self, path: Path, seeds: Particles, length: int, rng: np.random.Generator, thin: int = 1) -> Particles:
+        """Chains of `length` states from `seeds`, as arrays whose axes are (chain, state, ...)."""
+        steps = self._steps(path, seeds, length * thin, rng)
+        states = list(itertools.islice(steps, thin - 1, None, thin))
         return Particles(*(np.stack(field, axis=1) for field in zip(*states, strict=True)))
+
+
+def last_states(chains: Particles) -> Particles:
+    """The state at which each chain has ended."""
+    return Particles(*(field[:, -1] for field in chains))
 
 
 def pooled(chains: Particles) -> Particles:

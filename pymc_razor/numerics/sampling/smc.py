@@ -12,15 +12,16 @@ from scipy import optimize
 
 from pymc_razor.array_types import Array
 from pymc_razor.diagnostics import Diagnostic, failed
+from pymc_razor.numerics.core.budget import Budget
 from pymc_razor.numerics.core.proposals import Proposal
 from pymc_razor.numerics.core.statistics import PARETO_K, pareto_k
-from pymc_razor.numerics.core.target import Budget, Cause, Integral, log_mean_exp, normalised, resample
+from pymc_razor.numerics.core.target import Cause, Integral, log_mean_exp, normalised, resample
 from pymc_razor.numerics.sampling.moves import Particles, Path, pooled
 from pymc_razor.numerics.sampling.tuning import SHORTEST_CHAIN, Stage, tune
 from pymc_razor.numerics.search.modes import Mode
 
 RUNS = 8
-FEWEST_CHAINS = 128
+FEWEST_CHAINS, ENOUGH_CHAINS = 128, 1024
 # Chains this many autocorrelation times long forget their seeds, as the within-run error assumes.
 CHAIN_MEMORIES = 6
 LONGEST_CHAIN = 256
@@ -57,6 +58,16 @@ class Plan:
     """A rough and slightly biased estimate of the integral."""
     chains: Particles
     """States at the target, with axes (chain, state, ...)."""
+
+    def steps_needed(self, precision: float) -> float:
+        """About how many Markov steps, of all the chains together, runs by this plan take to reach a precision."""
+        return self.variance * sum(map(_length, self.stages)) / (CHAIN_MEMORIES * precision**2)
+
+
+def agree(first: Plan, second: Plan) -> bool:
+    """Whether the second pilot has found no less mass than the first, as far as their rough estimates show."""
+    doubt = np.sqrt(sum(plan.variance / len(plan.chains.x) for plan in (first, second)))
+    return bool(second.log_value > first.log_value - 3 * doubt)
 
 
 def _next_step(ratio: Array, room: float, share: float) -> float:
@@ -96,7 +107,7 @@ def pilot(
     deadline = budget.spent + patience
     chains = max(int(np.clip(budget.left / 2000, 32, most_chains)), 3 * path.target.dim)
     population, oversampling = _first_population(path, chains * SHORTEST_CHAIN, rng)
-    beta, log_value, variance, stride = 0.0, 0.0, 0.0, path.target.dim**-0.25
+    beta, log_value, variance = 0.0, 0.0, 0.0
     stages: list[Stage] = []
     while beta < 1:
         budget.report("tempering", beta**0.2)
@@ -109,9 +120,10 @@ def pilot(
         weights = normalised(step * population.ratio)
         log_value += log_mean_exp(step * population.ratio)
         variance += (len(weights) * (weights @ weights) - 1) / (1 if stages else oversampling)
-        stage, states = tune(path, beta, population, weights, chains=chains, stride=stride, modes=modes, rng=rng)
+        before = stages[-1] if stages else None
+        stage, states = tune(path, beta, population, weights, chains=chains, modes=modes, rng=rng, before=before)
         stages.append(stage)
-        population, stride = pooled(states), stage.kernel.stride
+        population = pooled(states)
     return Plan(path.start, tuple(stages), variance, oversampling, log_value, states)
 
 
@@ -178,6 +190,8 @@ def start_smc(plan: Plan, precision: float, budget: Budget) -> SmcState:
     """The state before the first run."""
     # Sized so that the first RUNS runs usually suffice: stopping on a lucky error would bias it.
     wanted = plan.variance / (CHAIN_MEMORIES * RUNS * min(0.6 * precision, 0.1) ** 2)
+    # A long job is cut into many runs, so that it has an answer early, and work to keep in a checkpoint.
+    wanted = min(wanted, max(ENOUGH_CHAINS, plan.variance / (CHAIN_MEMORIES * RUNS * 0.03**2)))
     # Each chain costs at least two evaluations for each state.
     affordable = budget.left / (2 * RUNS * (SHORTEST_CHAIN + sum(map(_length, plan.stages))))
     return SmcState(plan, precision, int(max(min(max(wanted, FEWEST_CHAINS), _most_chains(plan), affordable), 16)))

@@ -9,13 +9,17 @@ from pymc_razor.array_types import Array
 from pymc_razor.numerics.core.fitting import fit_mixture, sharpened_factor, tail_dof
 from pymc_razor.numerics.core.proposals import Mixture, Student
 from pymc_razor.numerics.core.target import resample
-from pymc_razor.numerics.sampling.moves import Kernel, Particles, Path
-from pymc_razor.numerics.search.modes import Mode
+from pymc_razor.numerics.sampling.moves import Kernel, Particles, Path, last_states
+from pymc_razor.numerics.search.modes import Kind, Mode, claims
 
 # Independence moves that are accepted this often need no better proposal...
 GOOD_ACCEPTANCE = 0.6
 # ...and ones accepted this often can carry the chain, with a local move only now and then.
 FAIR_ACCEPTANCE = 0.4
+# Below this they are not worth their cost, unless they are the only way between lumps.
+USELESS_ACCEPTANCE = 0.03
+# Chains whose autocorrelation time is longer than the first are tried with trajectories that are longer by the second.
+SLOW, LENGTHENING = 8.0, 3.0
 SHORTEST_CHAIN = 8
 LONGEST_PILOT_CHAIN = 64
 # Below this dimension the points alone fix a covariance well enough.
@@ -31,6 +35,8 @@ class Stage:
     kernel: Kernel
     autocorrelation_time: float
     """The autocorrelation time, in steps."""
+    time_at_trial: float = 0.0
+    """What that time was when a longer trajectory was last tried in vain."""
 
     @property
     def fits_well(self) -> bool:
@@ -69,6 +75,23 @@ def autocorrelation_time(series: Array) -> float:
     return (1 + slowest) / (1 - slowest)
 
 
+def _measure(
+    path: Path, kernel: Kernel, seeds: Particles, expected: float, rng: np.random.Generator
+) -> tuple[float, Particles]:
+    """The autocorrelation time of some moves, and chains that are long enough to show it, thinned to a few states."""
+    thin = 1
+    while expected > thin * SHORTEST_CHAIN * 0.8 and 2 * thin * SHORTEST_CHAIN < LONGEST_PILOT_CHAIN:
+        thin *= 2
+    while True:
+        states = kernel.run(path, seeds, SHORTEST_CHAIN, rng, thin)
+        # Coordinates that never mix, as between mirror images, matter only so far as the weights feel them.
+        of_weights = thin * autocorrelation_time(states.ratio[..., None])
+        time = max(of_weights, min(thin * autocorrelation_time(states.x), 3 * of_weights))
+        if time <= 0.6 * thin * SHORTEST_CHAIN or thin * SHORTEST_CHAIN >= LONGEST_PILOT_CHAIN:
+            return time, states
+        seeds, thin = last_states(states), 2 * thin
+
+
 def tune(
     path: Path,
     beta: float,
@@ -76,15 +99,19 @@ def tune(
     weights: Array,
     *,
     chains: int,
-    stride: float,
     modes: Sequence[Mode],
     rng: np.random.Generator,
+    before: Stage | None = None,
 ) -> tuple[Stage, Particles]:
     """Fit moves to a weighted population, and run them until its copies have parted.
 
+    `before` is the stage at the last temperature, whose moves are the first guess.
     Returns the stage and its chains, thinned to `SHORTEST_CHAIN` states.
     """
-    x = population.x
+    x, stride = population.x, before.kernel.stride if before else path.target.dim**-0.25
+    # The many small peaks above a background have too few particles to be fitted, and the start has their shapes.
+    kept = path.start if isinstance(path.start, Mixture) and any(m.kind is Kind.BACKGROUND for m in modes) else None
+    modes = [mode for i, mode in enumerate(modes) if not kept or i < MOST_LUMPS_FITTED or mode.kind is Kind.BACKGROUND]
     # Jumps get between many lumps at far less cost than a proposal with a part for each.
     modes = () if path.target.lumpy and len(modes) > MOST_LUMPS_FITTED else modes
     spread = np.sqrt(weights @ (x - weights @ x) ** 2)
@@ -98,27 +125,38 @@ def tune(
         margins += 1e-3 * spread[lumpy, None] * (levels - 0.5)
 
     def trial(proposal: Mixture, seeds: Particles) -> tuple[float, Kernel, Particles]:
-        kernel = Kernel(beta, proposal, _local_factor(proposal, path.target.discrete_axes), spread, stride, 1, margins)
+        factor = _local_factor(proposal, path.target.discrete_axes)
+        proposal = Mixture.blend([proposal, kept], [0.6, 0.4]) if kept else proposal
+        kernel = Kernel(beta, proposal, factor, spread, stride, 1, margins)
         seeds, accepted = kernel.independent(path, seeds, rng)
         return accepted, kernel, seeds
 
     seeds = population.take(resample(weights, chains, rng))
     accepted, kernel, seeds = trial(_normal_like(path, beta, x, weights, rng), seeds)
     if accepted < GOOD_ACCEPTANCE or len(modes) > 1:
-        nearest = np.argmin([mode.shape.squared_distance(x) for mode in modes], axis=0) if modes else None
+        nearest = np.argmax(claims(modes, x), axis=0) if modes else None
         richer = fit_mixture(x, weights, rng, most=max(8, 2 * len(modes)), labels=nearest)
-        if len(richer.parts) > 1:
-            better, other, seeds = trial(richer, seeds)
+        # A start that was made of the peaks has even those that too few particles lie in to be fitted.
+        from_peaks = [path.start] if isinstance(path.start, Mixture) and len(modes) > 1 and not kept else []
+        for proposal in [richer] * (len(richer.parts) > 1) + from_peaks:
+            better, other, seeds = trial(proposal, seeds)
             accepted, kernel = (better, other) if better >= accepted else (accepted, kernel)
     local_every = 8 if accepted > GOOD_ACCEPTANCE else 4 if accepted > FAIR_ACCEPTANCE else 1
-    kernel, seeds = replace(kernel, local_every=local_every).adapted(path, seeds, rng)
+    is_local_only = (
+        accepted < USELESS_ACCEPTANCE and path.target.dim >= SHARPEN_FROM and len(kernel.proposal.parts) == 1
+    )
+    kernel, seeds = replace(kernel, local_every=local_every, is_local_only=is_local_only).adapted(path, seeds, rng)
 
-    thin = 1
-    while True:
-        states = kernel.run(path, seeds, SHORTEST_CHAIN, rng, thin)
-        # Coordinates that never mix, as between mirror images, matter only so far as the weights feel them.
-        of_weights = thin * autocorrelation_time(states.ratio[..., None])
-        time = max(of_weights, min(thin * autocorrelation_time(states.x), 3 * of_weights))
-        if time <= 0.6 * thin * SHORTEST_CHAIN or thin * SHORTEST_CHAIN >= LONGEST_PILOT_CHAIN:
-            return Stage(kernel, time), states
-        seeds, thin = Particles(*(field[:, -1] for field in states)), 2 * thin
+    kernel = replace(kernel, trajectory=before.kernel.trajectory) if before and local_every == 1 else kernel
+    time, states = _measure(path, kernel, seeds, before.autocorrelation_time if before else 1.0, rng)
+    stage = Stage(kernel, time, before.time_at_trial if before else 0.0)
+    is_hamiltonian = path.target.gradient and local_every == 1 and not path.target.discrete_axes
+    while is_hamiltonian and stage.autocorrelation_time > max(SLOW, 2 * stage.time_at_trial):
+        kernel, time = stage.kernel, stage.autocorrelation_time
+        longer = replace(kernel, trajectory=LENGTHENING * kernel.trajectory)
+        cost = (longer.leapfrogs(path.target) + 1) / (kernel.leapfrogs(path.target) + 1)
+        if cost < 1.2:
+            break
+        new_time, states = _measure(path, longer, last_states(states), time / cost, rng)
+        stage = Stage(longer, new_time) if new_time * cost < time else replace(stage, time_at_trial=time)
+    return stage, states

@@ -1,14 +1,16 @@
 """What a search is given to work with."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from pymc_razor.array_types import Array
+from pymc_razor.numerics.core.budget import Budget
 from pymc_razor.numerics.core.proposals import Proposal, SearchDensity
 from pymc_razor.numerics.core.stretching import CoordinateMap, Stretch
-from pymc_razor.numerics.core.target import Budget, Target
+from pymc_razor.numerics.core.target import Target, embedded
+from pymc_razor.numerics.search.trail import Trail
 
 
 @dataclass(frozen=True)
@@ -24,22 +26,42 @@ class Clues:
     """The prior as a start for tempering, which has the posterior's own funnels and spikes."""
     counts: Callable[[], Array | None] = lambda: None
     """How many values each coordinate has, if all are discrete with fixed and finite ranges."""
+    components: Callable[[], Sequence[Target]] = tuple
+    """The density with one component of a mixture in place of the whole mixture, for each that the graph shows."""
+    symmetries: Sequence[Callable[[Array], Array]] = ()
+    """Maps of points, as rows, that may leave the density unchanged, such as a swap of two planets."""
+    work: int = 1000
+    """Roughly the operations on array entries that the density takes for one point."""
 
     def restricted(self, axes: Array, point: Array) -> "Clues":
         """For the density along some coordinates, with the others held at `point`."""
+
+        def within(move: Callable[[Array], Array]) -> Callable[[Array], Array]:
+            return lambda x: move(embedded(x, axes, point))[:, axes]
+
         return Clues(
             None if self.draws is None else self.draws[:, axes],
             self.spikes and self.spikes.restricted(axes),
             lambda: (whole := self.likelihood()) and whole.restricted(axes, point),
+            components=lambda: [component.restricted(axes, point) for component in self.components()],
+            symmetries=[within(move) for move in self.symmetries],
+            work=self.work,
         )
 
     def mapped(self, coordinates: CoordinateMap, dim: int) -> "Clues":
         """For the same density in other coordinates."""
+
+        def through(move: Callable[[Array], Array]) -> Callable[[Array], Array]:
+            return lambda z: coordinates.forward(move(coordinates.backward(z)))
+
         return Clues(
             None if self.draws is None else coordinates.forward(self.draws),
             None,
             lambda: (plain := self.likelihood()) and coordinates.target(plain, jacobian=False),
             lambda: (plain := self.prior()) and coordinates.proposal(plain, dim),
+            components=lambda: [coordinates.target(component) for component in self.components()],
+            symmetries=[through(move) for move in self.symmetries],
+            work=self.work,
         )
 
 
@@ -54,3 +76,11 @@ class SearchTask:
     clues: Clues
     budget: Budget
     rng: np.random.Generator
+    effort: float = 1.0
+    """It multiplies the number of starts and of scanned points."""
+    trail: Trail = field(default_factory=Trail)
+    """The points that the climbs from afar have visited."""
+
+    def aside(self, target: Target) -> Target:
+        """Another density, whose evaluations count. Where it is undefined is no concern of the target's."""
+        return replace(self.budget, nan_points=[]).metered(target)

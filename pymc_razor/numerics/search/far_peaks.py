@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from pymc_razor.array_types import Array
-from pymc_razor.numerics.core.proposals import SearchDensity, Student
+from pymc_razor.numerics.core.proposals import SearchDensity
 from pymc_razor.numerics.core.target import Target
 from pymc_razor.numerics.search.clues import SearchTask
-from pymc_razor.numerics.search.modes import NEGLIGIBLE, Mode, Search, batched_bfgs, find_modes
+from pymc_razor.numerics.search.modes import NEGLIGIBLE, Search, batched_bfgs, find_modes
 from pymc_razor.numerics.search.scans import widths
 
 # A peak this wide, as a share of the prior, was made by the prior, which may be holding it away from the data.
@@ -62,33 +62,12 @@ def data_peaks(target: Target, likelihood: Target, point: Array, search_density:
     return ends[np.argsort(-target.value(ends))] if len(ends) else ends
 
 
-def _with_discrete_held(task: SearchTask, likelihood: Target) -> tuple[Mode, ...]:
-    """The data's far peaks, each at the discrete values of one point and spread over all the others."""
-    target, whole, draws = task.target, task.search_density, task.clues.draws
-    points = np.vstack([task.hints[:1], whole.sample(3, task.rng) if draws is None else draws[:3]])
-    smooth, modes = np.setdiff1d(np.arange(target.dim), target.discrete_axes), []
-    part = SearchDensity(whole.centre[smooth], whole.scale[smooth])
-    for point in points[np.isfinite(target.value(points))]:
-        held = target.restricted(smooth, point)
-        ends = data_peaks(held, likelihood.restricted(smooth, point), point[smooth], part)
-        for mode in find_modes(held, part, ends, task.budget, task.rng).modes if len(ends) else ():
-            centre, factor = point.copy(), np.diag(whole.scale)
-            centre[smooth], factor[np.ix_(smooth, smooth)] = mode.shape.centre, mode.shape.factor
-            modes.append(replace(mode, shape=Student(centre, factor, mode.shape.dof)))
-    return tuple(sorted(modes, key=lambda mode: -mode.log_mass))
-
-
 def follow_the_data(task: SearchTask, found: Search) -> Search:
     """Add the peaks that climbs reach from the likelihood's own top, where the prior may hide them."""
-    target, search_density, rng = task.target, task.search_density, task.rng
-    if len(target.discrete_axes) == target.dim or not may_hide_peaks(target, found, search_density):
+    target, search_density, rng = task.trail.following(task.target), task.search_density, task.rng
+    if not may_hide_peaks(target, found, search_density) or (likelihood := task.clues.likelihood()) is None:
         return found
-    if (likelihood := task.clues.likelihood()) is None:
-        return found
-    # Where the likelihood alone is undefined is no concern of the posterior's.
-    likelihood = replace(task.budget, nan_points=[]).metered(likelihood)
-    if target.discrete_axes:
-        return replace(found, modes=_with_discrete_held(task, likelihood))
+    likelihood = task.aside(likelihood)
     ends = data_peaks(target, likelihood, found.modes[0].shape.centre if found.modes else task.hints[0], search_density)
     for mode in found.modes:
         ends = ends[mode.shape.squared_distance(ends) > 1]
@@ -98,4 +77,4 @@ def follow_the_data(task: SearchTask, found: Search) -> Search:
         return found
     follows = rng.random((256, target.dim)) < rng.random((256, 1))
     crossed = np.where(follows, ends[rng.integers(len(ends), size=256)], search_density.sample(256, rng))
-    return find_modes(target, search_density, np.vstack([task.hints, ends]), task.budget, rng, crossed)
+    return find_modes(replace(task, hints=np.vstack([task.hints, ends])), found, crossed)

@@ -1,39 +1,58 @@
-"""A global search for the peaks of a density."""
+"""The peaks of a density, and the climbs that find them."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import enum
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import stats
 
 from pymc_razor.array_types import Array
 from pymc_razor.numerics.core.differences import quadratic_at, slope
 from pymc_razor.numerics.core.fitting import tail_dof
-from pymc_razor.numerics.core.proposals import SearchDensity, Student
-from pymc_razor.numerics.core.target import Budget, Target
+from pymc_razor.numerics.core.proposals import Student
+from pymc_razor.numerics.core.target import Target
+from pymc_razor.numerics.core.widths import corner
+from pymc_razor.numerics.search.clues import SearchTask
 
 STARTS = 48
 # A costly target gets as many starts as this much work for each step of the climbs allows, and at least the second.
 SEARCH_WORK, FEWEST_COSTLY_STARTS = 2e6, 6
+# Entries in the inverse Hessians of all the climbs together.
+DENSE_ENTRIES = 1.5e5
 MOST_ROUNDS = 8
 MOST_MODES = 128
 MOST_SCREENED = 50_000
-# A peak with e^-10 of the best one's mass cannot move an estimate.
-NEGLIGIBLE = 10.0
+# A peak with e^-10 of the best one's mass cannot move an estimate. Along a rugged axis, hundreds of them could.
+NEGLIGIBLE, NEGLIGIBLE_AMONG_MANY = 10.0, 15.0
 # The search is complete when each peak that matters was reached from this many starts.
 ENOUGH_HITS = 3
 MOST_FAILURES = 3
 HESSIAN_STEP = 1e-3
 
 
-@dataclass
-class Mode:
+class Kind(enum.Enum):
+    """What sort of lump of mass a `Mode` is."""
+
+    PEAK = enum.auto()
     """A smooth local maximum."""
+    SHOULDER = enum.auto()
+    """The smooth peak of one component of a mixture, which the other components may cover."""
+    CORNER = enum.auto()
+    """A top on a kink, a wall or a discrete value, whose shape and mass are rough."""
+    BACKGROUND = enum.auto()
+    """Countless small peaks along some axes, taken together."""
+
+
+@dataclass(frozen=True)
+class Mode:
+    """A lump of a density's mass, which as a rule is a smooth peak."""
 
     shape: Student
     """Centred on the peak, with the inverse Hessian as its scale matrix."""
     log_density: float
     hits: int = 0
+    """The number of independent climbs that reached it. One that was not found by chance has `ENOUGH_HITS`."""
+    kind: Kind = Kind.PEAK
 
     @property
     def log_mass(self) -> float:
@@ -43,12 +62,66 @@ class Mode:
 
 @dataclass(frozen=True)
 class Search:
+    """What is known of the peaks of a density."""
+
     modes: tuple[Mode, ...]
     """Those that matter, the most massive first."""
-    complete: bool
-    """Whether the highest point is a smooth peak, and more starts are unlikely to find another."""
     highest: Array
     """The highest point seen, whether or not it is a smooth peak."""
+    top: float = -np.inf
+    """The log density there."""
+    is_lumpy: bool = False
+    """Whether the density is known to have more lumps than can be listed."""
+    rugged_axes: tuple[int, ...] = ()
+    """The coordinates along which it has very many peaks, as along a period."""
+    is_resolved: bool = True
+    """False if those peaks were too many for a scan to see them all."""
+
+    @property
+    def smooth_peaks(self) -> tuple[Mode, ...]:
+        return tuple(mode for mode in self.modes if mode.kind is Kind.PEAK)
+
+    @property
+    def top_mass(self) -> float:
+        """The log mass of the largest mode."""
+        return self.modes[0].log_mass if self.modes else -np.inf
+
+    @property
+    def has_rare_peaks(self) -> bool:
+        return any(mode.hits < ENOUGH_HITS for mode in self.modes)
+
+    @property
+    def has_background(self) -> bool:
+        return any(mode.kind is Kind.BACKGROUND for mode in self.modes)
+
+    @property
+    def is_smooth(self) -> bool:
+        """Whether the highest point is a smooth peak, and not in a funnel, on a kink or at a wall."""
+        return any(self.top < mode.log_density + 0.1 for mode in self.smooth_peaks)
+
+    @property
+    def complete(self) -> bool:
+        """Whether the mass is all in smooth peaks, and more starts are unlikely to find another."""
+        is_listed = len(self.modes) < MOST_MODES and all(m.kind in (Kind.PEAK, Kind.SHOULDER) for m in self.modes)
+        return is_listed and self.is_smooth and not self.has_rare_peaks and not self.is_lumpy
+
+    def with_modes(self, modes: Iterable[Mode]) -> "Search":
+        """With those of `modes` that matter, in place of its own."""
+        ordered = sorted(modes, key=lambda mode: -mode.log_mass)
+        depth = NEGLIGIBLE_AMONG_MANY if self.rugged_axes else NEGLIGIBLE
+        kept = [mode for mode in ordered if mode.log_mass > ordered[0].log_mass - depth]
+        return replace(self, modes=tuple(m for i, m in enumerate(kept) if i < MOST_MODES or m.kind is Kind.BACKGROUND))
+
+    def with_points(self, points: Array, log_densities: Array) -> "Search":
+        """With the highest of some points, if it is higher than all before."""
+        if not log_densities.max(initial=-np.inf) > self.top:
+            return self
+        return replace(self, highest=points[np.argmax(log_densities)], top=float(log_densities.max()))
+
+
+def hopeless_below(peak: float, dim: int) -> float:
+    """The height under which no top matters beside `peak`. A lower one can hold more mass if it is broader."""
+    return peak - 3 * NEGLIGIBLE - 3 * dim
 
 
 def batched_bfgs(
@@ -125,101 +198,88 @@ def newton_refine(target: Target, x: Array, factor: Array) -> Mode | None:
     return None
 
 
-def _factor(inverse: Array, scale: Array) -> Array:
+def factor_from(inverse: Array, scale: Array) -> Array:
+    """The shape of a peak, as the inverse Hessian of a climb in units of `scale` has it."""
     values, vectors = np.linalg.eigh(np.nan_to_num(inverse, posinf=0.0, neginf=0.0))
     values = np.abs(values)
     return scale[:, None] * vectors * np.sqrt(np.maximum(values, 1e-16 * values.max() + 1e-300))
 
 
-def _significant(modes: Sequence[Mode]) -> tuple[Mode, ...]:
-    ordered = sorted(modes, key=lambda mode: -mode.log_mass)
-    return tuple(mode for mode in ordered if mode.log_mass > ordered[0].log_mass - NEGLIGIBLE)
+def corner_near(target: Target, point: Array) -> Mode:
+    """The top that a search along the axes finds from `point`, for where there is no smooth one."""
+    shape = corner(target, point)
+    return Mode(shape, float(target.value(shape.centre[None])[0]), ENOUGH_HITS, Kind.CORNER)
 
 
-def find_modes(
-    target: Target,
-    search_density: SearchDensity,
-    hints: Array,
-    budget: Budget,
-    rng: np.random.Generator,
-    pool: Array | None = None,
+def claims(modes: Sequence[Mode], x: Array) -> Array:
+    """The log density that each mode alone would give each point, with a row for each mode."""
+    return np.array([mode.log_mass + mode.shape.at_distance(mode.shape.squared_distance(x)) for mode in modes])
+
+
+def is_at(mode: Mode, points: Array) -> Array:
+    """Which of the points are at the top of this mode, if it is a smooth peak."""
+    return (mode.shape.squared_distance(points) < 0.1) & (mode.kind is Kind.PEAK)
+
+
+def with_peaks_near(
+    target: Target, found: Search, points: Array, log_densities: Array, factor: Callable[[int], Array], hits: Array
 ) -> Search:
-    """Climb from `hints`, `pool` and draws of `search_density`, in rounds until no peak that matters is rare."""
-    dim = target.dim
-    if target.discrete_axes:
-        return Search((), False, search_density.centre)
-    cost = 1 if target.gradient else 2 * dim + 1
-    affordable = max(SEARCH_WORK / (cost * max(target.cost, 1)), FEWEST_COSTLY_STARTS)
-    count = int(np.clip(min(budget.left / (1000 * cost), 1.5e5 / dim**2, affordable), 4, STARTS))
-    modes: list[Mode] = []
-    failures, highest, top, peak = 0, search_density.centre, -np.inf, -np.inf
+    """Add the smooth peaks that lie at or near some points, each of which counts for its number of `hits`.
 
-    def home(point: Array) -> Mode | None:
-        return next((mode for mode in modes if mode.shape.squared_distance(point[None])[0] < 0.1), None)
+    `factor` takes the index of a point, and gives a guess at the shape of its peak.
+    """
+    modes, homes, failures = list(found.modes), np.full(len(points), -1), 0
+    for k, mode in enumerate(modes):
+        homes[is_at(mode, points)] = k
+    peak = max((mode.log_density for mode in modes), default=-np.inf)
+    for i in np.argsort(-log_densities):
+        if failures >= MOST_FAILURES + len(modes) or len(modes) >= len(found.modes) + MOST_MODES:
+            break
+        if homes[i] >= 0 or not log_densities[i] > hopeless_below(peak, target.dim):
+            continue
+        if (new := newton_refine(target, points[i], factor(i))) is None:
+            failures += 1
+            continue
+        homes[i] = next((k for k, mode in enumerate(modes) if is_at(mode, new.shape.centre[None])[0]), len(modes))
+        if homes[i] == len(modes):
+            homes[(homes < 0) & is_at(new, points)] = len(modes)
+            modes, peak = [*modes, new], max(peak, new.log_density)
+    counted = [replace(mode, hits=mode.hits + int(hits[homes == k].sum())) for k, mode in enumerate(modes)]
+    return found.with_modes(counted).with_points(points, log_densities)
 
+
+def with_climbs(target: Target, found: Search, starts: Array, scale: Array, hits: Array | int) -> Search:
+    """Add the smooth peaks that climbs from `starts` reach, with first steps of the size of `scale`."""
+    points, log_densities, inverses = batched_bfgs(target, starts, scale, gain=1e-4 if target.cost else 1e-7)
+    hits = np.broadcast_to(hits, len(starts))
+    return with_peaks_near(target, found, points, log_densities, lambda i: factor_from(inverses[i], scale), hits)
+
+
+def affordable_starts(task: SearchTask, wanted: float) -> float:
+    """The `wanted` number of starts times the effort, or as many as the target's cost and the budget allow."""
+    target = task.target
+    calls = 1 if target.gradient else 2 * target.dim + 1
+    affordable = max(SEARCH_WORK / (calls * max(target.cost, 1)), FEWEST_COSTLY_STARTS) * wanted / STARTS
+    return min(task.effort * min(wanted, affordable), task.budget.left / (1000 * calls))
+
+
+def find_modes(task: SearchTask, found: Search, pool: Array | None = None) -> Search:
+    """Climb from the hints, from `pool` and from the search density, in rounds until no peak that matters is rare."""
+    target, search_density, budget, rng = task.trail.following(task.target), task.search_density, task.budget, task.rng
+    count = int(max(min(affordable_starts(task, STARTS), task.effort * DENSE_ENTRIES / target.dim**2), 4))
     for round_ in range(MOST_ROUNDS):
         budget.report("searching for modes", round_ / MOST_ROUNDS)
         # The best of many draws reach narrow basins; the others keep the search broad.
-        draws = search_density.sample(
-            int(min(16 * count * 4**round_, MOST_SCREENED / dim, max(budget.left / 8, 2 * count))), rng
-        )
+        screened = min(16 * count * 4**round_, task.effort * MOST_SCREENED / target.dim, budget.left / 8)
+        draws = search_density.sample(int(max(screened, 2 * count)), rng)
         if pool is not None and len(pool):
             draws[: 2 * len(pool) : 2] = rng.permutation(pool)[: len(draws[::2])]
         best = draws[np.argsort(-target.value(draws))[: count // 2]]
-        starts = np.vstack([hints[: 0 if round_ else None], best, draws[: count - len(best)]])
-        points, log_densities, inverses = batched_bfgs(
-            target, starts, search_density.scale, gain=1e-4 if target.cost else 1e-7
-        )
-        if log_densities.max() > top:
-            highest, top = points[np.argmax(log_densities)], log_densities.max()
-        for i in np.argsort(-log_densities):
-            known = home(points[i])
-            # A lower peak can still hold more mass if it is broader, by a few nats per dimension.
-            hopeless = not log_densities[i] > peak - 3 * NEGLIGIBLE - 3 * dim
-            if known is None and not hopeless and failures < MOST_FAILURES + len(modes) and len(modes) < MOST_MODES:
-                found = newton_refine(target, points[i], _factor(inverses[i], search_density.scale))
-                failures += found is None
-                known = found and home(found.shape.centre)
-                if found is not None and known is None:
-                    modes.append(found)
-                    known, peak = found, max(peak, found.log_density)
-            if known is not None:
-                # A peak that was pointed out says nothing about how many others are still unfound.
-                known.hits += ENOUGH_HITS if round_ == 0 and 0 < i < len(hints) else 1
-        modes[:] = _significant(modes)
-        complete = all(mode.hits >= ENOUGH_HITS for mode in modes)
-        if complete or len(modes) >= MOST_MODES or budget.spent > budget.left:
+        hints = task.hints[: 0 if round_ else None]
+        starts = np.vstack([hints, best, draws[: count - len(best)]])
+        # A peak that was pointed out says nothing about how many others are still unfound.
+        hits = np.where((np.arange(len(starts)) > 0) & (np.arange(len(starts)) < len(hints)), ENOUGH_HITS, 1)
+        found = with_climbs(target, found, starts, search_density.scale, hits)
+        if not found.has_rare_peaks or len(found.modes) >= MOST_MODES or budget.spent > budget.left:
             break
-    # A climb that went higher than every smooth peak has found a funnel, a kink or a wall.
-    smooth = top < peak + 0.1
-    return Search(tuple(modes), complete and smooth and not target.lumpy, highest)
-
-
-def missed_mass(
-    target: Target,
-    modes: Sequence[Mode],
-    draws: Array,
-    log_value: float,
-    error: float,
-    rng: np.random.Generator,
-) -> float:
-    """The mass near the peaks that `draws` lack, beyond doubt, as a share of their integral.
-
-    Importance sampling measures the mass in an ellipsoid about each peak. Draws from the whole
-    target must fall there in that proportion.
-    """
-    count, missed = 128 if target.cost else 512, 0.0
-    radius = stats.chi2.ppf(0.9, target.dim)
-    for mode in modes:
-        z = rng.standard_normal((count, target.dim))
-        squared = (z * z).sum(axis=1)
-        log_densities = target.value(mode.shape.centre + z @ mode.shape.factor.T)
-        log_weights = log_densities - mode.log_density + squared / 2 + mode.log_mass - log_value
-        shares = np.exp(np.minimum(log_weights, 300)) * (squared < radius)
-        inside = mode.shape.squared_distance(draws.reshape(-1, target.dim)).reshape(draws.shape[:2]) < radius
-        batches = [part.mean() for chain in inside for part in np.array_split(chain, 1 + 8 // len(inside))]
-        noise = max(np.var(batches, ddof=1) / len(batches), 4 * inside.var() / inside.size)
-        doubt = np.sqrt(shares.var() / count + noise + (min(error, 0.1) * shares.mean()) ** 2)
-        if shares.mean() - inside.mean() > 4.5 * doubt or (shares.mean() > 1 and not inside.any()):
-            missed += shares.mean() - inside.mean()
-    return float(missed)
+    return found

@@ -1,7 +1,6 @@
 """A cheap look for mass that a density fitted near the peaks leaves out."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -9,37 +8,12 @@ from pymc_razor.array_types import Array
 from pymc_razor.numerics.core.proposals import Mixture, SearchDensity
 from pymc_razor.numerics.core.target import Target
 from pymc_razor.numerics.search.modes import Mode
+from pymc_razor.numerics.search.trail import Trail
 
-# Numbers in a trail: 32 MB.
-LONGEST_TRAIL = 4 * 10**6
 RANDOM_RAYS = 16
 # Beyond its draws the normalised target may exceed the fitted density by this factor. A shoulder, a slab or a
 # funnel that holds 0.1% of the mass exceeds it by far more, unless it is near enough to be sampled anyway.
 LARGEST_EXCESS = 10.0
-
-
-class Trail:
-    """The points at which a target has been evaluated. Climbs from afar leave theirs along every ridge."""
-
-    def __init__(self) -> None:
-        self.points: list[Array] = []
-        self.log_densities: list[Array] = []
-        self._room = LONGEST_TRAIL
-
-    def keep(self, x: Array, log_densities: Array) -> Array:
-        self._room -= x.size
-        if self._room > 0:
-            self.points.append(x.copy())
-            self.log_densities.append(log_densities.copy())
-        return log_densities
-
-    def following(self, target: Target) -> Target:
-        def gradient(x: Array) -> tuple[Array, Array]:
-            assert target.gradient is not None
-            log_densities, gradients = target.gradient(x)
-            return self.keep(x, log_densities), gradients
-
-        return replace(target, value=lambda x: self.keep(x, target.value(x)), gradient=target.gradient and gradient)
 
 
 def _rays(mode: Mode, search_density: SearchDensity, rng: np.random.Generator) -> Array:

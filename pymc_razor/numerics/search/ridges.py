@@ -4,7 +4,7 @@ Across such a ridge the density has one smooth peak, so Laplace's method gives t
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from pymc_razor.array_types import Array
 from pymc_razor.numerics.core.differences import slope
 from pymc_razor.numerics.core.straightening import Straightening
-from pymc_razor.numerics.core.target import Target, normalised
+from pymc_razor.numerics.core.target import Target, log_mean_exp, normalised
 from pymc_razor.numerics.search.modes import Mode, newton_refine
 
 # Slices are followed until their mass has fallen by this many nats.
@@ -33,7 +33,7 @@ LARGEST_MISS = 0.3
 MOST_HALVINGS = 5
 # In widths of a slice: the step over which the change in the gradient measures the curvature.
 SHORT_STEP = 0.01
-TRIAL_DRAWS = 128
+TRIAL_DRAWS, WEIGHING_DRAWS = 128, 32
 
 
 @dataclass(frozen=True)
@@ -58,12 +58,20 @@ class Ridge:
         return np.array([cut.point[self.axis] for cut in self.slices])
 
     @cached_property
-    def shares(self) -> Array:
-        """The share of the ridge's mass for which each slice stands."""
+    def _log_masses(self) -> Array:
         gaps = np.diff(self.knots)
         # The shorter gap, because the longer may be the void between two peaks.
         lengths = np.minimum(np.gradient(self.knots), 2 * np.minimum(np.r_[gaps, np.inf], np.r_[np.inf, gaps]))
-        return normalised(np.array([cut.peak.log_mass for cut in self.slices]) + np.log(lengths))
+        return np.array([cut.peak.log_mass for cut in self.slices]) + np.log(lengths)
+
+    @cached_property
+    def shares(self) -> Array:
+        """The share of the ridge's mass for which each slice stands."""
+        return normalised(self._log_masses)
+
+    @property
+    def log_mass(self) -> float:
+        return float(np.logaddexp.reduce(self._log_masses))
 
     @property
     def is_whole(self) -> bool:
@@ -80,6 +88,16 @@ class Ridge:
         depths, weights = sign * self.knots[::sign], self.shares[::sign]
         beyond = np.cumsum(weights[::-1])[::-1] - weights / 2
         return np.interp(np.quantile(sign * draws[..., self.axis], 1 - shares), depths, beyond, right=0)
+
+    def weighed(self, target: Target, rng: np.random.Generator) -> "Ridge":
+        """The ridge with each slice's mass lowered to what importance sampling finds, as for one with a flat top."""
+        z = rng.standard_normal((len(self.slices), WEIGHING_DRAWS, len(self.free)))
+        x = np.repeat([[cut.point] for cut in self.slices], WEIGHING_DRAWS, axis=1)
+        x[..., self.free] += z @ np.array([cut.peak.shape.factor.T for cut in self.slices])
+        heights = target.value(x.reshape(-1, target.dim)).reshape(z.shape[:2]) + (z * z).sum(axis=2) / 2
+        pairs = zip(self.slices, map(log_mean_exp, heights), strict=True)
+        lowered = [replace(cut.peak, log_density=max(min(h, cut.peak.log_density), -1e300)) for cut, h in pairs]
+        return replace(self, slices=tuple(map(Slice, (cut.point for cut in self.slices), lowered)))
 
     def misfit(self, target: Target, rng: np.random.Generator) -> float:
         """The typical gap between the log density and its normal approximation within the slices."""

@@ -14,7 +14,7 @@ from pymc_razor.model.coordinates.density import CompiledDensity
 from pymc_razor.model.coordinates.prior_draws import prior_draws
 from pymc_razor.model.reading.model_graph import ModelGraph
 from pymc_razor.model.swapping.support import Support
-from pymc_razor.numerics.core.target import Budget
+from pymc_razor.numerics.core.budget import Budget
 from pymc_razor.numerics.integration.normalise import probes
 from pymc_razor.numerics.search.modes import batched_bfgs
 
