@@ -8,15 +8,16 @@ import numpy as np
 from pymc_razor.array_types import Array
 from pymc_razor.numerics.core.bending import fit_bend
 from pymc_razor.numerics.core.budget import Budget
+from pymc_razor.numerics.core.fitting import fit_mixture
 from pymc_razor.numerics.core.proposals import Mixture
 from pymc_razor.numerics.core.stretching import CoordinateMap, Stretch
-from pymc_razor.numerics.core.target import Cause, Integral, Target, log_sum_exp
+from pymc_razor.numerics.core.target import Cause, Integral, Target, normalised
 from pymc_razor.numerics.integration.survey import Survey
 from pymc_razor.numerics.sampling.moves import Kernel, Path, last_states, pooled
 from pymc_razor.numerics.search.far_peaks import BEYOND
 from pymc_razor.numerics.search.long_tails import long_tails
 from pymc_razor.numerics.search.modes import Search, newton_refine
-from pymc_razor.numerics.search.ridges import peak_misfit
+from pymc_razor.numerics.search.ridges import FLATTENING, Ridge, peak_misfit, ridge_along
 from pymc_razor.numerics.search.scans import heavy_tails, seen_tails, widths
 from pymc_razor.numerics.search.trail import Trail
 
@@ -30,6 +31,10 @@ MOST_STRAIGHTENINGS = 3
 MOST_BENT = 50
 # A ridge is straightened too if its slices hold this many nats more than Laplace's method gives its peaks.
 FAR_MASS = 0.25
+# Slices aslant to the axes are preferred if this share of their mass lies where the others do not lead.
+LEFT_OUT = 0.003
+# The ridges through peaks off the main one that a start follows too, and the draws from each to which it is fitted.
+MOST_BRANCHES, RIDGE_DRAWS = 3, 4096
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,7 @@ def _mapped(survey: Survey, coordinates: CoordinateMap, *hints: Array, lumpy: Se
         clues=survey.clues.mapped(coordinates, target.dim),
         draws=None if survey.draws is None else coordinates.forward(survey.draws),
         known_peaks=None,
+        along_ridge=None,
         trail=Trail(),
     )
 
@@ -199,6 +205,33 @@ def for_bends(survey: Survey) -> Change | None:
     return best if misfit < first / GREAT_GAIN else None
 
 
+def _sliced_aslant(survey: Survey, ridge: Ridge) -> tuple[Change, Ridge] | None:
+    """Coordinates in which slices follow the ridge further than these do, if there are any, and those slices."""
+    if (shear := ridge.aslant()) is None:
+        return None
+    change = _change_keeping_peaks(survey, [shear], "")
+    peaks = change.survey.known_peaks
+    if not peaks or not (new := ridge_along(change.survey.target, peaks.modes, ridge.axis, survey.rng)):
+        return None
+    gained, lost = (
+        new.shares @ ~ridge.passes(shear.backward(new.points)),
+        ridge.shares @ ~new.passes(shear.forward(ridge.points)),
+    )
+    return (change, new) if gained > lost + LEFT_OUT else None
+
+
+def _along(survey: Survey, ridge: Ridge, straightened: Survey) -> Mixture | None:
+    """A density for the `straightened` survey that follows the ridge and its branches, if its peaks fall short."""
+    peaks, target, rng = straightened.known_peaks, survey.target, survey.rng
+    if not peaks or target.dim > MOST_BENT or ridge.log_mass < peaks.log_mass + FAR_MASS / 2:
+        return None
+    aside = [mode for mode, is_on in zip(survey.peaks.modes, ridge.passes(_centres(survey)), strict=True) if not is_on]
+    found = [ridge, *filter(None, (ridge_along(target, [mode], ridge.axis, rng) for mode in aside[:MOST_BRANCHES]))]
+    draws = (ridge.straightening.forward(each.sample(RIDGE_DRAWS, rng)) for each in found)
+    fitted = [fit_mixture(z, np.full(len(z), 1 / len(z)), rng) for z in draws]
+    return Mixture.blend(fitted, list(normalised(FLATTENING * np.array([each.log_mass for each in found]))))
+
+
 def for_ridges(survey: Survey, turns: int = MOST_STRAIGHTENINGS) -> Change | None:
     """Straighten the ridge through the peaks, across one axis after another, if that leaves it nearly normal."""
     if survey.draws is not None or not turns or not survey.ridges:
@@ -210,10 +243,16 @@ def for_ridges(survey: Survey, turns: int = MOST_STRAIGHTENINGS) -> Change | Non
         ridge, misfit = min(fits, key=lambda fit: fit[1] * (1 if fit[0].is_whole else GREAT_GAIN))
         is_nearly_normal = misfit < LARGEST_MISFIT * np.sqrt(target.dim)
         gain = peak_misfit(target, survey.peaks.modes[0], rng) / max(misfit, 1e-9)
-        laplace = log_sum_exp(np.array([mode.log_mass for mode in survey.peaks.modes]))
-        if is_nearly_normal and gain < LEAST_GAIN and ridge.weighed(target, rng).log_mass < laplace + FAR_MASS:
+        if (
+            is_nearly_normal
+            and gain < LEAST_GAIN
+            and ridge.weighed(target, rng).log_mass < survey.peaks.log_mass + FAR_MASS
+        ):
             return None
-        change = _change_keeping_peaks(survey, [ridge.straightening], "straighten a ridge")
+        first, ridge = _sliced_aslant(survey, ridge) or (Change((), survey, ""), ridge)
+        change = _change_keeping_peaks(first.survey, [ridge.straightening], "straighten a ridge")
+        change = replace(change, maps=first.maps + change.maps)
+        change = replace(change, survey=replace(change.survey, along_ridge=_along(first.survey, ridge, change.survey)))
     if not is_nearly_normal and (further := for_ridges(change.survey, turns - 1)):
         return Change(change.maps + further.maps, further.survey, change.purpose)
     return change if is_nearly_normal or gain > GREAT_GAIN else None
@@ -221,7 +260,7 @@ def for_ridges(survey: Survey, turns: int = MOST_STRAIGHTENINGS) -> Change | Non
 
 def for_long_tails(survey: Survey) -> Change | None:
     """Shorten the tails of a lone peak that reach much further than its curvature says, as a log scale's does."""
-    if survey.draws is not None or not survey.peaks.complete or len(survey.peaks.modes) > 1:
+    if survey.draws is not None or survey.along_ridge or not survey.peaks.complete or len(survey.peaks.modes) > 1:
         return None
     with survey.budget.ignoring_undefined():
         if (found := long_tails(survey.target, survey.peaks.modes[0])) is None:

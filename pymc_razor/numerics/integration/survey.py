@@ -8,7 +8,7 @@ import numpy as np
 
 from pymc_razor.array_types import Array
 from pymc_razor.numerics.core.proposals import Mixture, Proposal, SearchDensity
-from pymc_razor.numerics.core.target import Integral, log_sum_exp, normalised
+from pymc_razor.numerics.core.target import Integral, normalised
 from pymc_razor.numerics.sampling.moves import Path
 from pymc_razor.numerics.sampling.smc import NoMass, Plan, TooSlow, pilot
 from pymc_razor.numerics.search.clues import SearchTask
@@ -37,6 +37,8 @@ class Survey(SearchTask):
     """Someone else's chains from the target, with shape (chain, draw, dim)."""
     known_peaks: Search | None = None
     """What a search in other coordinates found, if that makes another needless."""
+    along_ridge: Mixture | None = None
+    """A density that follows a ridge which these coordinates have straightened, if it reaches far from its peaks."""
 
     @cached_property
     def peaks(self) -> Search:
@@ -45,9 +47,10 @@ class Survey(SearchTask):
 
     @cached_property
     def peak_mixture(self) -> Mixture:
-        """A t density about each peak, weighted by Laplace's approximation of its mass."""
+        """A t density about each peak, weighted by Laplace's approximation of its mass, and any `along_ridge`."""
         modes = self.peaks.modes
-        return Mixture(tuple(mode.shape for mode in modes), normalised(np.array([mode.log_mass for mode in modes])))
+        peaks = Mixture(tuple(mode.shape for mode in modes), normalised(np.array([mode.log_mass for mode in modes])))
+        return Mixture.blend([peaks, self.along_ridge], [0.3, 0.7]) if self.along_ridge else peaks
 
     @cached_property
     def ridges(self) -> list[Ridge]:
@@ -154,7 +157,7 @@ class Survey(SearchTask):
             return Integral(plan.log_value, np.inf, "", draws=plan.chains.x)
         guesses = []
         if (peaks := vars(self).get("peaks")) and peaks.modes:
-            guesses.append(Integral(float(log_sum_exp(np.array([mode.log_mass for mode in peaks.modes]))), np.inf, ""))
+            guesses.append(Integral(peaks.log_mass, np.inf, ""))
         if plan := vars(self).get("plan_from_afar"):
             guesses.append(Integral(plan.log_value, np.inf, "", draws=plan.chains.x))
         # Each errs by leaving mass out.

@@ -87,6 +87,11 @@ class Search:
         return self.modes[0].log_mass if self.modes else -np.inf
 
     @property
+    def log_mass(self) -> float:
+        """Laplace's approximation of all the modes together."""
+        return float(np.logaddexp.reduce([mode.log_mass for mode in self.modes]))
+
+    @property
     def has_rare_peaks(self) -> bool:
         return any(mode.hits < ENOUGH_HITS for mode in self.modes)
 

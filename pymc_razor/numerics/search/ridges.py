@@ -12,7 +12,8 @@ import numpy as np
 from pymc_razor.array_types import Array
 from pymc_razor.numerics.core.differences import slope
 from pymc_razor.numerics.core.straightening import Straightening
-from pymc_razor.numerics.core.target import Target, log_mean_exp, normalised
+from pymc_razor.numerics.core.stretching import Shear
+from pymc_razor.numerics.core.target import Target, log_mean_exp, normalised, resample
 from pymc_razor.numerics.search.modes import Mode, newton_refine
 
 # Slices are followed until their mass has fallen by this many nats.
@@ -34,6 +35,8 @@ MOST_HALVINGS = 5
 # In widths of a slice: the step over which the change in the gradient measures the curvature.
 SHORT_STEP = 0.01
 TRIAL_DRAWS, WEIGHING_DRAWS = 128, 32
+# The power to which the masses of the slices are raised, for draws that reach well into the tails.
+FLATTENING = 0.7
 
 
 @dataclass(frozen=True)
@@ -54,8 +57,13 @@ class Ridge:
     slices: tuple[Slice, ...]
 
     @cached_property
+    def points(self) -> Array:
+        """The top of each slice, as rows."""
+        return np.array([cut.point for cut in self.slices])
+
+    @property
     def knots(self) -> Array:
-        return np.array([cut.point[self.axis] for cut in self.slices])
+        return self.points[:, self.axis]
 
     @cached_property
     def _log_masses(self) -> Array:
@@ -83,6 +91,31 @@ class Ridge:
     def straightening(self) -> Straightening:
         return Straightening.through(self.axis, self.free, self.knots, [cut.peak.shape for cut in self.slices])
 
+    def aslant(self) -> Shear | None:
+        """Coordinates whose `axis` is a sum of all those that rise or fall along the ridge. None if no other does.
+
+        A ridge that turns from one coordinate into the next is followed further by their sum than by any one.
+        """
+        widths = np.median([np.linalg.norm(cut.peak.shape.factor, axis=1) for cut in self.slices], axis=0)
+        chord, reach = self.points[-1] - self.points[0], np.ptp(self.points, axis=0)
+        if not np.any(np.abs(chord[self.free]) > SHARP_BEND * widths):
+            return None
+        weights = chord[self.free] / (reach[self.free] ** 2 + (SHARP_BEND * widths) ** 2)
+        basis = np.eye(len(chord))
+        basis[self.axis, self.free] = -weights * chord[self.axis]
+        return Shear(self.points[np.argmax(self.shares)], basis)
+
+    def passes(self, x: Array) -> Array:
+        """Which of the points lie on the ridge, or on the straight lines that continue it."""
+        return np.abs(self.straightening.forward(x)[:, self.free]).max(axis=1) < SHARP_BEND
+
+    def sample(self, count: int, rng: np.random.Generator) -> Array:
+        """Points from the slices' normal densities, spread somewhat further along the ridge than its mass is."""
+        rows = resample(normalised(FLATTENING * self._log_masses), count, rng) + rng.uniform(-0.5, 0.5, count)
+        z = rng.standard_normal((count, len(self.free) + 1))
+        z[:, self.axis] = np.interp(rows, np.arange(len(self.slices)), self.knots)
+        return self.straightening.backward(z)
+
     def mass_beyond(self, draws: Array, sign: int, shares: Array) -> Array:
         """The ridge's mass past the points that `shares` of the draws pass, towards the end that `sign` gives."""
         depths, weights = sign * self.knots[::sign], self.shares[::sign]
@@ -92,7 +125,7 @@ class Ridge:
     def weighed(self, target: Target, rng: np.random.Generator) -> "Ridge":
         """The ridge with each slice's mass lowered to what importance sampling finds, as for one with a flat top."""
         z = rng.standard_normal((len(self.slices), WEIGHING_DRAWS, len(self.free)))
-        x = np.repeat([[cut.point] for cut in self.slices], WEIGHING_DRAWS, axis=1)
+        x = np.repeat(self.points[:, None], WEIGHING_DRAWS, axis=1)
         x[..., self.free] += z @ np.array([cut.peak.shape.factor.T for cut in self.slices])
         heights = target.value(x.reshape(-1, target.dim)).reshape(z.shape[:2]) + (z * z).sum(axis=2) / 2
         pairs = zip(self.slices, map(log_mean_exp, heights), strict=True)
@@ -152,8 +185,7 @@ def walk(target: Target, x: Array, free: Array, factor: Array, stride: Array, *,
 def _with_slices_between(target: Target, ridge: Ridge, rng: np.random.Generator) -> Ridge:
     """The ridge with further slices where splines through the present ones stray from it."""
     for _ in range(MOST_HALVINGS):
-        z = np.array([cut.point for cut in ridge.slices])
-        z = (z[1:] + z[:-1]) / 2
+        z = (ridge.points[1:] + ridge.points[:-1]) / 2
         z[:, ridge.free] = 0
         aside = np.zeros(z.shape)
         aside[:, ridge.free] = SHORT_STEP * rng.choice([-1, 1], (len(z), len(ridge.free)))
@@ -171,7 +203,7 @@ def _with_slices_between(target: Target, ridge: Ridge, rng: np.random.Generator)
     return ridge
 
 
-def _ridge_along(target: Target, modes: Sequence[Mode], axis: int, rng: np.random.Generator) -> Ridge | None:
+def ridge_along(target: Target, modes: Sequence[Mode], axis: int, rng: np.random.Generator) -> Ridge | None:
     """The slices about each peak, as far as they do not overlap those of a larger one."""
     free, slices = np.delete(np.arange(target.dim), axis), []
     spans: list[tuple[float, float]] = []
@@ -229,4 +261,4 @@ def ridges(target: Target, modes: Sequence[Mode], rng: np.random.Generator) -> l
     if not np.any(_bends(target, modes[0], rng) > SHARP_BEND):
         return []
     axes = np.argsort(_misfits_by_axis(target, modes[0], rng))[:MOST_AXES]
-    return [ridge for axis in axes if (ridge := _ridge_along(target, modes, int(axis), rng))]
+    return [ridge for axis in axes if (ridge := ridge_along(target, modes, int(axis), rng))]
