@@ -78,7 +78,8 @@ class Survey(SearchTask):
     @property
     def is_rugged(self) -> bool:
         """Whether scans along rugged axes have found the mass, so that a run from afar could only lose it."""
-        return bool(self.peaks.rugged_axes) and self.peaks.is_smooth and not self.peaks.is_lumpy
+        peaks = self.peaks
+        return bool(peaks.rugged_axes and (self.target.discrete_axes or (peaks.is_smooth and not peaks.is_lumpy)))
 
     def path_from(self, start: Proposal | None) -> Path:
         """The densities from `start`, or else from the prior, to the target."""

@@ -1,6 +1,7 @@
 """The search of a density with discrete coordinates, which are held at several values in turn."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -64,8 +65,14 @@ def with_discrete_held(task: SearchTask, search: Callable[[SearchTask], Search])
                 for m in modes
             )
             kind = Kind.BACKGROUND if mode.kind is Kind.BACKGROUND else Kind.CORNER
-            modes += [Mode(shape, mode.log_density, ENOUGH_HITS, kind)] * (not is_known)
-        return found.with_modes(modes).with_points(highest, target.value(highest))
+            modes += [Mode(shape, mode.log_density, ENOUGH_HITS if inner.is_resolved else mode.hits, kind)] * (
+                not is_known
+            )
+        rugged = smooth[list(inner.rugged_axes)].tolist() if inner.is_smooth and not inner.is_lumpy else []
+        both = replace(
+            found, rugged_axes=tuple({*found.rugged_axes, *rugged}), is_resolved=found.is_resolved and inner.is_resolved
+        )
+        return both.with_modes(modes).with_points(highest, target.value(highest))
 
     with task.budget.ignoring_undefined():
         for point in _far_apart(task, discrete, int(np.ceil(task.effort * HELD_VALUES))):
