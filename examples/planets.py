@@ -9,8 +9,12 @@ import pytensor.tensor as pt
 
 import pymc_razor as pmr
 
+Value = float | pt.TensorVariable
 
-def keplerian(days, period, amplitude, eccentricity, periastron, phase):
+
+def keplerian(
+    days: np.ndarray, period: Value, amplitude: Value, eccentricity: Value, periastron: Value, phase: Value
+) -> pt.TensorVariable:
     """The star's velocity on each day that one planet causes."""
     mean_anomaly = 2 * np.pi * days / period + phase
     # Newton's method for Kepler's equation. From this start it converges at any eccentricity.
@@ -22,7 +26,7 @@ def keplerian(days, period, amplitude, eccentricity, periastron, phase):
     return amplitude * (cosine + eccentricity * pt.cos(periastron))
 
 
-def velocity(days: np.ndarray, planets: int):
+def velocity(days: np.ndarray, planets: int) -> pt.TensorVariable:
     """The mean velocity, whose parameters are added to the model in context."""
     total = pm.Uniform("offset", -1000, 1000)
     for label in "bcd"[:planets]:

@@ -41,6 +41,7 @@ __all__ = [
     "plot_cross_check",
     "plot_diagnostics",
     "plot_implied_prior",
+    "plot_modes",
     "plot_razor",
     "plot_sensitivity",
     "plot_terms",

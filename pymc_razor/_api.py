@@ -25,7 +25,7 @@ from pymc_razor.planning.cells import count_distinguishable, indistinguishable_v
 from pymc_razor.planning.crossover import crossover
 from pymc_razor.planning.razor import razor
 from pymc_razor.plots.cells import plot_cells
-from pymc_razor.plots.estimators import plot_diagnostics
+from pymc_razor.plots.estimators import plot_diagnostics, plot_modes
 from pymc_razor.plots.implied import plot_implied_prior
 from pymc_razor.plots.razors import plot_razor
 from pymc_razor.plots.tables import plot_compare, plot_cross_check, plot_sensitivity, plot_terms

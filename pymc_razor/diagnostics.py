@@ -52,7 +52,7 @@ REMEDIES = {
     "overlap": 'The posterior is too far from normal for a bridge, so the error is withheld. Use method="smc".',
     "missed_mass": "A separate search found posterior mass that the draws do not cover. Use "
     'method="smc", with the modes that you know of in `starts`.',
-    "unfound_peaks": "Peaks that the search met only once hold this share of the mass, so others like them, or larger "
+    "unfound_peaks": "Peaks that the search met by chance hold this share of the mass, so others like them, or larger "
     "ones, may be unfound. Raise `search`, narrow the priors, or name the peaks in `starts`. If the model has a "
     "period, measure time from the middle of the data.",
     "run_spread": "Independent runs disagree by too much to be averaged. Reparametrise the model, or name its "

@@ -1,12 +1,16 @@
-"""`plot_diagnostics`: how an estimate came about."""
+"""`plot_diagnostics` and `plot_modes`: how an estimate came about, and where its mass lies."""
 
 import numpy as np
 import xarray as xr
 
 from pymc_razor.array_types import ArvizData
 from pymc_razor.compat import arviz_groups
-from pymc_razor.plots.canvas import Axes, canvas
+from pymc_razor.errors import RazorError, quoted
+from pymc_razor.plots.canvas import Axes, canvas, escape
 from pymc_razor.results import TRACE_GROUP, Evidence, with_error
+
+# Shares are measured by a few thousand draws, so smaller ones than this are all drawn at the foot of the axis.
+SMALLEST_SHARE = 1e-4
 
 
 def _draw_runs(ax: Axes, trace: xr.Dataset) -> None:
@@ -81,4 +85,48 @@ def plot_diagnostics(result: Evidence | ArvizData, *, ax: Axes | None = None) ->
         ax.text(0.5, 0.5, "no samples to show", ha="center", transform=ax.transAxes)
     flags = "" if result.reliable else "\nflagged: " + ", ".join(diagnostic.name for diagnostic in result.diagnostics)
     ax.set_title(f"{result.method}: ln Z = {with_error(result.log_evidence, result.error).replace('+/-', '±')}{flags}")
+    return ax
+
+
+def plot_modes(result: Evidence | ArvizData, var_name: str | None = None, *, ax: Axes | None = None) -> Axes:
+    """Draw the peaks that the search found, each as a stem as high as its share of the posterior.
+
+    Parameters
+    ----------
+    result : Evidence, xarray.DataTree or arviz.InferenceData
+        An `Evidence`, or ArviZ data that hold one.
+    var_name : str, optional
+        The column of ``result.modes`` along which to place the peaks, such as ``"period"`` or ``"mu[0]"``.
+        By default they stand in the order of their shares.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default, those of a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> with pm.Model() as root:
+    ...     _ = pm.Normal("square", pm.Normal("x", 0.2) ** 2, 0.1, observed=4)
+    >>> plot_modes(evidence(root, random_seed=1), "x").get_title()
+    '2 peaks, with 100% of the posterior'
+    """
+    modes = (result if isinstance(result, Evidence) else Evidence.from_idata(result)).modes
+    if modes.empty:
+        raise RazorError(
+            "This result lists no peaks. Its posterior has none, or it was stored by an earlier release, in which "
+            "case `evidence` must be called again."
+        )
+    if var_name is not None and var_name not in modes.columns[:-1]:
+        raise RazorError(f"`var_name` must be one of {quoted(list(modes.columns[:-1]))}, and not {var_name!r}.")
+    places = np.arange(1, len(modes) + 1) if var_name is None else modes[var_name]
+    shares, ax = np.maximum(modes["share"], SMALLEST_SHARE), canvas(ax, figsize=(7, 4))
+    ax.vlines(places, SMALLEST_SHARE / 2, shares, color="C0", linewidth=1)
+    ax.plot(places, shares, "o", color="C0")
+    ax.set(yscale="log", ylim=(SMALLEST_SHARE / 2, 1.5), ylabel="share of the posterior")
+    ax.set_xlabel("peak, from the largest" if var_name is None else escape(var_name))
+    ax.locator_params(axis="x", integer=var_name is None)
+    ax.set_title(f"{len(modes)} peak{'s' * (len(modes) > 1)}, with {modes['share'].sum():.0%} of the posterior")
     return ax

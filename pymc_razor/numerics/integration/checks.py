@@ -8,7 +8,7 @@ import numpy as np
 from pymc_razor.diagnostics import failed
 from pymc_razor.numerics.core.fitting import fit_mixture
 from pymc_razor.numerics.core.proposals import Mixture
-from pymc_razor.numerics.core.target import Cause, Integral, log_sum_exp
+from pymc_razor.numerics.core.target import Cause, Integral, normalised
 from pymc_razor.numerics.integration.given_draws import FromGivenDraws
 from pymc_razor.numerics.integration.route import Attempt
 from pymc_razor.numerics.integration.survey import Survey
@@ -16,6 +16,7 @@ from pymc_razor.numerics.sampling.moves import pooled
 from pymc_razor.numerics.sampling.smc import SmcState, drift
 from pymc_razor.numerics.search.coverage import missed_mass
 from pymc_razor.numerics.search.funnels import CLOSING
+from pymc_razor.numerics.search.modes import Kind
 
 # Missed mass below this share, or below half the error, does not matter.
 MISSED_MASS = 0.003
@@ -57,18 +58,22 @@ def check_ridges(survey: Survey, attempt: Attempt) -> Integral:
 
 
 def check_unfound_peaks(survey: Survey, attempt: Attempt) -> Integral:
-    """Flag an estimate if peaks that the search met only once hold mass, because more like them are then unfound.
+    """Flag an estimate if peaks that the search met by chance hold mass, because more like them are then unfound.
 
-    That is Good and Turing's rule. It does not apply where the sampler itself has been everywhere: from afar, or over
-    a background that a scan has resolved.
+    Those are the ones that it met only once, by Good and Turing's rule, unless the sampler itself has been everywhere:
+    from afar, or over a background. Where a scan could not resolve the peaks, they are all but those in the hints.
     """
     result, peaks, state = attempt.result, survey.peaks, attempt.state
-    is_from_afar = isinstance(state, SmcState) and not isinstance(state.plan.start, Mixture)
-    is_covered = is_from_afar or peaks.has_background or (result.method != "bridge" and len(peaks.modes) < 2)
-    rare = [mode.log_mass for mode in peaks.modes if mode.hits <= 1]
-    if (is_covered and peaks.is_resolved) or not rare or result.diagnostics:
-        return result
-    if not (share := float(np.exp(log_sum_exp(np.array(rare)) - result.log_value))) > MISSED_MASS:
+    if peaks.is_resolved:
+        is_from_afar = isinstance(state, SmcState) and not isinstance(state.plan.start, Mixture)
+        is_covered = is_from_afar or peaks.has_background or (result.method != "bridge" and len(peaks.modes) < 2)
+        rare = [mode.log_mass for mode in peaks.modes if mode.hits <= 1 and not is_covered]
+        share = float(np.exp(np.logaddexp.reduce(rare) - result.log_value))
+    else:
+        shares = normalised(np.array([mode.log_mass for mode in peaks.modes]))
+        is_named = [survey.is_near(mode, survey.hints[1:]).any() for mode in peaks.modes]
+        share = 1 - float(shares @ np.logical_and(is_named, [m.kind is not Kind.BACKGROUND for m in peaks.modes]))
+    if not share > MISSED_MASS or (result.diagnostics and peaks.is_resolved):
         return result
     cause = Cause.MISSED_MASS if peaks.is_resolved else Cause.UNRESOLVED
     return result.flagged(failed("unfound_peaks", min(share, 1), MISSED_MASS), cause=cause)

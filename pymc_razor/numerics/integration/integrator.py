@@ -53,7 +53,7 @@ class Integrator:
             return route.step(survey, before[0] if before else first)
 
         for state, result in survey.budget.steps(route.name, survey.rng, step, lambda last: last[0].is_finished):  # noqa: B007
-            self._keep(result)
+            self._keep(survey.with_rough_peaks(result))
         for check in CHECKS:
             result = check(survey, Attempt(route, state, result))
         if survey.peaks.modes and result.draws is not None:
@@ -113,5 +113,8 @@ class Integrator:
 
     def best(self, default: Integral) -> Integral:
         """The latest estimate of any route, or else the roughest that the survey allows, or else `default`."""
-        rough = self._changed_survey.rough_estimate()
-        return self._latest or (rough and self._in_first_coordinates(rough)) or self.survey.rough_estimate() or default
+        if self._latest:
+            return self._latest
+        if rough := self._changed_survey.rough_estimate():
+            return self._in_first_coordinates(self._changed_survey.with_rough_peaks(rough))
+        return self.survey.with_rough_peaks(self.survey.rough_estimate() or default)

@@ -13,7 +13,7 @@ from pymc_razor.numerics.sampling.moves import Path
 from pymc_razor.numerics.sampling.smc import NoMass, Plan, TooSlow, pilot
 from pymc_razor.numerics.search.clues import SearchTask
 from pymc_razor.numerics.search.funnels import Funnel, funnels
-from pymc_razor.numerics.search.modes import NEGLIGIBLE, Kind, Search
+from pymc_razor.numerics.search.modes import NEGLIGIBLE, Kind, Mode, Search
 from pymc_razor.numerics.search.probing import probes
 from pymc_razor.numerics.search.ridges import Ridge, ridges
 from pymc_razor.numerics.search.strategies import search
@@ -59,16 +59,20 @@ class Survey(SearchTask):
         with self.budget.ignoring_undefined():
             return ridges(self.target, self.peaks.modes, self.rng) if self.peaks.complete else []
 
+    def is_near(self, mode: Mode, points: Array) -> Array:
+        """Which of the points lie within the same peak as a mode along every rugged axis."""
+        axes = list(self.peaks.rugged_axes)
+        reach = NEAR * np.linalg.norm(mode.shape.factor[axes], axis=1)
+        return (np.abs(points[:, axes] - mode.shape.centre[axes]) < reach).all(axis=1)
+
     def probes(self) -> tuple[Array, Array]:
         """Points at which to look for mass that a fitted density leaves out, and the log density at each."""
-        modes, axes = self.peaks.modes, list(self.peaks.rugged_axes)
+        modes = self.peaks.modes
         points, log_densities = probes(self.target, modes, self.search_density, self.trail, self.rng)
         # A point so low that the whole of the prior's range at its height would hold no mass shows nothing.
         matters = log_densities - self.search_density.value(points) > self.peaks.top_mass - NEGLIGIBLE
         # Nor does one far along a rugged axis, where the scans have weighed what there is.
-        reach = [NEAR * np.linalg.norm(mode.shape.factor[axes], axis=1) for mode in modes]
-        gaps = (np.abs(points[:, axes] - mode.shape.centre[axes]) for mode in modes)
-        matters &= np.any([(gap < most).all(axis=1) for gap, most in zip(gaps, reach, strict=True)], axis=0)
+        matters &= np.any([self.is_near(mode, points) for mode in modes], axis=0)
         return points[matters], log_densities[matters]
 
     @cached_property
@@ -151,6 +155,14 @@ class Survey(SearchTask):
         if "_funnels" not in vars(self) and not self.peaks.complete:
             vars(self)["_funnels"] = funnels(self.target, self.peaks.highest, draws, self.search_density.scale)
         return vars(self).get("_funnels", [])
+
+    def with_rough_peaks(self, result: Integral) -> Integral:
+        """An estimate with the peaks that have been found so far, and Laplace's approximation of their shares."""
+        if not (peaks := vars(self).get("peaks")) or not peaks.modes:
+            return result
+        listed = [mode for mode in peaks.modes if mode.kind is not Kind.BACKGROUND]
+        places = np.array([mode.shape.centre for mode in listed]).reshape(-1, self.target.dim)
+        return replace(result, peaks=places, shares=np.exp([mode.log_mass - peaks.log_mass for mode in listed]))
 
     def rough_estimate(self) -> Integral | None:
         """The best guess at the integral that the findings so far allow, with no further evaluation."""

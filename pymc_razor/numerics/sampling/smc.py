@@ -206,7 +206,7 @@ def _average(state: SmcState) -> Integral:
         # If the start is the target, nothing is left but rounding.
         error = max(float(np.sqrt(variance / len(values))), 1e-14 * (1 + abs(log_value)))
     trace = {
-        "beta": (("stage",), [stage.kernel.beta for stage in state.plan.stages]),
+        "beta": (("stage",), np.array([stage.kernel.beta for stage in state.plan.stages])),
         "log_integral": (("run", "stage"), np.array(state.courses)),
     }
     return Integral(log_value, error, "smc", draws=np.array(state.draws), trace=trace)

@@ -153,7 +153,7 @@ def scan_coordinates(task: SearchTask, found: Search) -> Search:
                 return replace(found, is_lumpy=True)
             refined = [refine(task, base, line) if len(line.tops) > 1 else (line, True) for line in lines]
             found = _from_bumps(task, found, base, [line for line, _ in refined if not line.is_rugged])
-            found = replace(found, is_resolved=all(is_resolved for _, is_resolved in refined))
+            found = replace(found, is_resolved=all(is_resolved for line, is_resolved in refined if line.is_rugged))
             for line, is_resolved in (pair for pair in refined if pair[0].is_rugged):
                 rugged[line.axis] = line
                 found = replace(found, rugged_axes=tuple(rugged))

@@ -1,0 +1,110 @@
+"""Hidden peaks and bent shapes are found and weighed, and a result says what was found."""
+
+import arviz as az
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+
+import pymc_razor as pmr
+from tests import search_cases
+from tests.judging import QUIET, assert_right, flags
+from tests.latent_cases import norm
+from tests.search_cases import midpoints
+
+
+def two_roots():
+    """The peaks at 2 and -2 have the ratio of the prior's densities there."""
+    with pm.Model() as model:
+        pm.Normal("square", pm.Normal("x", 0.2) ** 2, 0.1, observed=4)
+    return model
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("case", [*search_cases.KINDS, search_cases.dated], ids=lambda case: case.__name__)
+def test_a_hidden_peak_is_found(case, seed):
+    model, exact = case(seed)
+    assert_right(pmr.evidence(model, **QUIET), exact())
+
+
+@pytest.mark.slow
+def test_a_ridge_that_turns_through_every_coordinate():
+    with pm.Model() as model:
+        x = pm.Uniform("x", -4, 4, shape=7)
+        pm.Potential("chain", -(80 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2).sum())
+    grid = midpoints(-4, 4, 1200)
+    link = np.exp(-80 * (grid - grid[:, None] ** 2) ** 2 - (1 - grid[:, None]) ** 2) / 1200
+    assert_right(pmr.evidence(model, **QUIET), np.log((np.linalg.matrix_power(link, 6) @ np.ones(1200)).mean()))
+
+
+@pytest.mark.slow
+def test_a_second_peak_among_hundreds_of_coordinates():
+    """The mirror image of the peak at the initial point holds most of the mass."""
+    y = np.random.default_rng(0).normal(size=200)
+    with pm.Model() as model:
+        s, x = pm.Normal("s", -0.5, initval=2.0), pm.StudentT("x", 1e6, shape=200)
+        pm.Normal("square", s**2, 0.1, observed=4)
+        pm.Normal("y", pt.cumsum(x) - pt.concatenate([[0], pt.cumsum(x)[:-1]]) + 0 * s, 1, observed=y)
+    grid = midpoints(-3, 3, 6000)
+    exact = search_cases.log_mean(norm(grid, -0.5) + norm(4, grid**2, 0.1)) + np.log(6) + norm(y, 0, 2**0.5).sum()
+    assert_right(pmr.evidence(model, **QUIET), exact)
+
+
+def test_a_phase_whose_peak_straddles_the_ends_has_one_peak():
+    with pm.Model() as model:
+        pm.Potential("pull", 30 * pt.cos(pm.Uniform("phase", 0, 2 * np.pi)))
+    result = pmr.evidence(model, **QUIET)
+    assert_right(result, np.log(np.i0(30)))
+    phases = result.idata["posterior"]["phase"].values
+    assert 0 <= phases.min() < phases.max() <= 2 * np.pi
+    assert (phases > np.pi).mean() == pytest.approx(0.5, abs=0.06)
+    assert result.modes["share"].iloc[0] > 0.99
+
+
+def test_the_peaks_and_the_route_are_reported_and_stored(tmp_path):
+    result = pmr.evidence(two_roots(), **QUIET)
+    assert result.modes["x"].tolist() == pytest.approx([2, -2], abs=0.01)
+    assert result.modes["share"].iloc[0] == pytest.approx(1 / (1 + np.exp(-0.8)), abs=0.04)
+    assert result.evaluations > 1000
+    assert "SMC" in result.route[-1]
+    assert "x ~ Normal(0.2, 1)" in result.provenance["priors"]
+    result.save(tmp_path / "roots.nc")
+    back = pmr.Evidence.from_idata(az.from_netcdf(tmp_path / "roots.nc"))
+    assert back.modes.equals(result.modes)
+    assert (back.route, back.evaluations, back.provenance) == (result.route, result.evaluations, result.provenance)
+
+
+def test_the_plot_places_each_peak():
+    result = pmr.evidence(two_roots(), **QUIET)
+    assert pmr.plot_modes(result, "x").lines[0].get_xdata() == pytest.approx([2, -2], abs=0.01)
+    assert list(pmr.plot_modes(result).lines[0].get_xdata()) == [1, 2]
+    with pytest.raises(pmr.RazorError, match="one of 'x'"):
+        pmr.plot_modes(result, "y")
+
+
+@pytest.mark.slow
+def test_more_search_finds_a_narrower_needle():
+    model, exact = search_cases.needle(0, 2e-5, dim=1)
+    assert_right(pmr.evidence(model, search=16, **QUIET), exact())
+
+
+@pytest.mark.slow
+def test_peaks_too_many_to_scan_are_flagged():
+    rng = np.random.default_rng(0)
+    t = rng.uniform(-1e7, 1e7, 60)
+    y = rng.normal(2 * np.sin(3.3 * t), 0.5)
+    with pm.Model() as model:
+        pm.Normal("y", 2 * pt.sin(pm.Uniform("rate", 0, 10) * t), 0.5, observed=y)
+    with pytest.warns(pmr.ReliabilityWarning):
+        assert "unfound_peaks" in flags(pmr.evidence(model, **QUIET))
+    # No other peak comes within 15 nats of the true one, so its own neighbourhood gives the integral.
+    rates = 3.3 + midpoints(-1e-7, 1e-7, 2000)
+    exact = search_cases.log_mean(norm(y, 2 * np.sin(np.outer(rates, t)), 0.5).sum(axis=1)) + np.log(2e-8)
+    assert_right(pmr.evidence(model, starts=[{"rate": 3.3}], **QUIET), exact)
+
+
+@pytest.mark.parametrize("options", [{"search": 0}, {"time_limit": -1}, {"search": np.nan}])
+def test_bad_options_are_refused(options):
+    with pytest.raises(pmr.RazorError, match=next(iter(options))):
+        pmr.evidence(two_roots(), **options)
