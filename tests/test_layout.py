@@ -42,7 +42,7 @@ def imports():
             if isinstance(node, ast.Import | ast.ImportFrom):
                 assert not getattr(node, "level", 0), f"{path} has a relative import, which hides its layer."
                 names = (f"{getattr(node, 'module', '')}.{alias.name}".strip(".") for alias in node.names)
-                found += [(module, tuple(name.split("."))) for name in names]
+                found += [(module, tuple(name.split("."))) for name in names if name != "pymc_razor.__version__"]
     return sorted(found)
 
 

@@ -22,6 +22,8 @@ MOST_COPIES = 32
 AUDITED, REFINED = 3, 16
 # The most times that each draw is weighted afresh, where the weights are noisy.
 MOST_ROUNDS = 16
+# Weights are even enough if their effective sample size is this share of their number.
+EVEN_SHARE = 0.85
 
 
 @dataclass(frozen=True)
@@ -80,8 +82,15 @@ def restore(reduction: Reduction, values: dict[str, Array], precision: float, rn
     values = _spread(values, available, count)
     latent, log_weights = _draw(reduction, values, count, rng)
     rounds = [log_weights]
-    while (found := _mean_weight(np.array(rounds)))[1] > precision and len(rounds) < MOST_ROUNDS:
-        rounds.append(_draw(reduction, values, count, rng)[1])
+    # Uneven weights would leave many copies among the returned draws. Those of two rounds together are more even.
+    fewest = 1 + (count * (normalised(log_weights) ** 2).sum() > 1 / EVEN_SHARE)
+    while len(rounds) < (MOST_ROUNDS if (found := _mean_weight(np.array(rounds)))[1] > precision else fewest):
+        new, new_weights = _draw(reduction, values, count, rng)
+        rounds.append(new_weights)
+        log_weights = np.logaddexp(log_weights, new_weights)
+        is_taken = new_weights - log_weights > -rng.standard_exponential(count)
+        for name, array in latent.items():
+            array[is_taken] = new[name][is_taken]
     gaps = reduction.error(part.given_at(_spread(values, count, REFINED), REFINED), REFINED)
     error = float(np.linalg.norm([found[1], gaps.mean(), gaps.std() / np.sqrt(REFINED)]))
     flags = []

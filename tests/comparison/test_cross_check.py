@@ -26,9 +26,9 @@ def test_a_series_that_fails_or_does_not_exist_does_not_agree(case, all_sampled)
 
 
 def test_a_wrong_estimate_that_passes_its_own_checks_is_caught(monkeypatch):
-    def biased(job, label):
-        outcome = run_request(job, label)
-        value = outcome.evidence.log_evidence + (label == "bridge")
+    def biased(request):
+        outcome = run_request(request)
+        value = outcome.evidence.log_evidence + (request.options.label == "bridge")
         return dataclasses.replace(outcome, evidence=dataclasses.replace(outcome.evidence, log_evidence=value))
 
     monkeypatch.setattr(cross_check, "run_request", biased)

@@ -14,8 +14,9 @@ from pymc_razor.numerics.integration.normalise import Options, normalise
 from pymc_razor.numerics.laplace.saddle import correction
 from pymc_razor.numerics.sampling import smc
 from pymc_razor.numerics.sampling.moves import Kernel, Path
+from pymc_razor.numerics.search.clues import Clues, SearchTask
 from pymc_razor.numerics.search.factors import groups
-from pymc_razor.numerics.search.modes import find_modes, newton_refine
+from pymc_razor.numerics.search.modes import Search, find_modes, newton_refine
 from tests.judging import flags, run_smc
 
 
@@ -73,7 +74,8 @@ def test_the_search_finds_modes_of_very_different_widths():
         return special.logsumexp(stats.norm.logpdf(x[:, None], centres, widths).sum(axis=2), axis=1)
 
     search_density, rng = SearchDensity(np.zeros(2), np.full(2, 3.0)), np.random.default_rng(0)
-    modes = find_modes(Target(2, value), search_density, np.array([[2.01, 2.0]]), Budget(), rng).modes
+    task = SearchTask(Target(2, value), search_density, np.array([[2.01, 2.0]]), Clues(), Budget(), rng)
+    modes = find_modes(task, Search((), np.zeros(2))).modes
     np.testing.assert_allclose(sorted(mode.shape.centre.tolist() for mode in modes), centres, atol=1e-3)
     np.testing.assert_allclose([mode.log_mass for mode in modes], 0, atol=1e-3)
 

@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
+from pymc_razor.numerics.laplace.groups import Frames, GroupQuadrature, hermite_rule
 from pymc_razor.numerics.quadrature.laws import ScalarLaw, ScalarQuadrature
 from pymc_razor.numerics.quadrature.line import quadrature
 from pymc_razor.numerics.quadrature.maps import Interval
 from pymc_razor.numerics.quadrature.rules import gauss_legendre, lobatto_nodes, sinh_rule, subdivide, tensor_grid
+from tests.judging import log_integral
 
 LOWER, UPPER = np.array([-np.inf, 2.0, -np.inf, -1.0]), np.array([np.inf, np.inf, 3.0, 4.0])
 
@@ -60,3 +62,19 @@ def test_a_truth_s_rule_has_its_entropy_without_a_good_guess(truth):
         rule, _ = ScalarQuadrature(law).rules(lambda y: 0 * y[None], np.empty((1, 0, 1)), np.array([1e-11]))
     assert rule.weights.sum() == pytest.approx(1, abs=1e-9)
     assert rule.entropy == pytest.approx(truth.entropy(), abs=1e-9)
+
+
+@pytest.mark.parametrize("spread", [1.4, 3.0, 8.0])
+def test_a_group_is_found_beside_the_wall_of_an_exponential(spread):
+    """The rule starts many times too wide, so that some of its nodes have rates of millions."""
+    time, counts = np.array([-1.0, 0, 1, 2]), np.array([0, 4, 3, 9])
+
+    def log_density(level, slope):
+        score = 1 + level[..., None] / 2 + spread * slope[..., None] * time
+        return score @ counts - np.exp(score).sum(axis=-1) - (level**2 + slope**2) / 2
+
+    anchor = Frames(np.full((1, 1, 2), 0.5), np.eye(2)[None, None])
+    quadrature = GroupQuadrature(lambda _, x: log_density(x[..., 0], x[..., 1]), hermite_rule(7, 2), anchor)
+    with np.errstate(all="ignore"):
+        found = special.logsumexp(quadrature.terms({}, 1)[1])
+    assert found == pytest.approx(log_integral(log_density, (-6, 6), (-3 / spread, 3 / spread)), abs=1e-3)

@@ -22,6 +22,6 @@ def test_no_proposal_collapses_on_the_copies_of_a_stuck_particle(seed, monkeypat
     x[:, 0] += rng.choice(centres.ravel(), len(x))
     x[:200] = [4.3, 3.1, -2.7, 2.9]
     path, weights = Path(SearchDensity(np.zeros(4), np.full(4, 3.0)), Target(4, two_peaks)), np.full(len(x), 1 / len(x))
-    stage, _ = tuning.tune(path, 1.0, path.at(x), weights, chains=256, stride=1.0, modes=(), rng=rng)
+    stage, _ = tuning.tune(path, 1.0, path.at(x), weights, chains=256, modes=(), rng=rng)
     parts = stage.kernel.proposal.parts
     assert len(parts) > 1 and min(np.linalg.svd(part.factor)[1].min() for part in parts) > 0.01

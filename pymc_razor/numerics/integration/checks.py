@@ -23,7 +23,7 @@ MISSED_MASS = 0.003
 # The share of a pilot's draws that may lie where given draws are all but absent.
 ELSEWHERE = 0.03
 # Past the last 0.5% of the draws at both ends of a ridge, its slices may hold five times as much, as they are rough.
-RIDGE_END, BEYOND_RIDGE_ENDS = np.array([0.005]), 0.05
+RIDGE_END, BEYOND_RIDGE_ENDS = 0.005, 0.05
 
 
 def _unless_missed(result: Integral, share: float, limit: float, detail: str = "") -> Integral:
@@ -53,7 +53,7 @@ def check_ridges(survey: Survey, attempt: Attempt) -> Integral:
         return result
     assert result.draws is not None
     ridges = [ridge.weighed(survey.target, survey.rng) for ridge in survey.ridges]
-    missed = max(sum(ridge.mass_beyond(result.draws, sign, RIDGE_END)[0] for sign in (-1, 1)) for ridge in ridges)
+    missed = max(ridge.mass_outside(result.draws, RIDGE_END) for ridge in ridges)
     return _unless_missed(result, missed, BEYOND_RIDGE_ENDS, "It lies along a thin, bent ridge.")
 
 

@@ -21,6 +21,8 @@ SLACK = 0.3
 ADAPTING_STEPS = 60
 # The first limit on a step of the centre, in standard deviations.
 FIRST_REACH = 4.0
+# Nats. The centre of a skewed density's frame lies somewhat below its top, but not this far.
+FAR_DOWNHILL = 3.0
 METROPOLIS_STEPS = 4
 PROPOSAL_DOF = 6.0
 
@@ -115,9 +117,14 @@ class GroupQuadrature:
         frames, small = self._anchored(count), hermite_rule(3, self.rule.nodes.shape[1])
         centre, factor = frames.centre, frames.factor
         active, reach, last = np.arange(count), np.full(centre.shape[:2], FIRST_REACH), np.zeros(centre.shape)
+        heights = np.full(reach.shape, -np.inf)
         for done in range(ADAPTING_STEPS):
             values = self.values(take(given, active), Frames(centre[active], factor[active]).place(small.nodes))
-            slope, curvatures, axes = _quadratic(small, values)
+            # A steep wall at one node misleads the fit. A step that went far downhill is undone, and the rule shrinks.
+            has_fallen = ~(values[:, len(small.nodes) // 2] >= heights[active] - FAR_DOWNHILL)
+            heights[active] = np.fmax(heights[active], values[:, len(small.nodes) // 2])
+            centre[active] -= last[active] * has_fallen[..., None]
+            slope, curvatures, axes = _quadratic(small, np.where(has_fallen[:, None], np.nan, values))
             # A rule widens slowly, and each step that turns back halves the longest step allowed.
             scales = np.clip(curvatures, 1 / 9, 1e4) ** -0.5
             turned = axes * scales[..., None, :]

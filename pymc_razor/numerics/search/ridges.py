@@ -122,6 +122,11 @@ class Ridge:
         beyond = np.cumsum(weights[::-1])[::-1] - weights / 2
         return np.interp(np.quantile(sign * draws[..., self.axis], 1 - shares), depths, beyond, right=0)
 
+    def mass_outside(self, draws: Array, share: float) -> float:
+        """The mass of the slices that lie wholly beyond all but a `share` of the draws, at the two ends together."""
+        low, high = np.quantile(draws[..., self.axis], [share, 1 - share])
+        return float(self.shares[:-1] @ (self.knots[1:] < low) + self.shares[1:] @ (self.knots[:-1] > high))
+
     def weighed(self, target: Target, rng: np.random.Generator) -> "Ridge":
         """The ridge with each slice's mass lowered to what importance sampling finds, as for one with a flat top."""
         z = rng.standard_normal((len(self.slices), WEIGHING_DRAWS, len(self.free)))

@@ -18,6 +18,7 @@ from pymc_razor.compat import (
 )
 from pymc_razor.errors import RazorError
 from pymc_razor.information.terms import Term, closed_form
+from pymc_razor.priors.maxent import stepping  # noqa: F401 (importing it offers its step method to PyMC)
 from pymc_razor.priors.maxent.canonical import Canonical, family_of
 from pymc_razor.priors.maxent.family import Family, Parameter
 from pymc_razor.priors.maxent.ops import Lookup, RowOp

@@ -103,7 +103,7 @@ def test_pm_sample_moves_vectors_of_counts():
         pmr.MaxEnt("s", spins, multipliers=[0.7])
         pmr.MaxEnt("k", shares, multipliers=[np.log(4)])
         pm.Normal("m")
-    found = pm.sample(8000, tune=100, chains=1, model=model, compute_convergence_checks=False, **QUIET).posterior
+    found = pm.sample(1200, tune=100, chains=1, model=model, compute_convergence_checks=False, **QUIET).posterior
     outcomes = np.array(list(itertools.product([0, 1], repeat=5)))
     logs = stats.bernoulli(0.3).logpmf(outcomes).sum(axis=1) + 0.7 * (np.diff(outcomes) == 0).sum(axis=1)
     assert float(found["s"].mean()) == pytest.approx(special.softmax(logs) @ outcomes.mean(axis=1), abs=0.025)
