@@ -1,6 +1,7 @@
 """How many planets? Rank Keplerian models of a star's radial velocities, with a broad prior on each period.
 
-The priors follow those of the EPRV3 evidence challenge (Nelson et al. 2020, AJ 159, 73).
+The priors follow those of the EPRV3 evidence challenge (Nelson et al. 2020, AJ 159, 73), whose periods go on to 10,000
+days. Here they end at half of the time that the data span.
 """
 
 import numpy as np
@@ -26,13 +27,13 @@ def keplerian(
     return amplitude * (cosine + eccentricity * pt.cos(periastron))
 
 
-def velocity(days: np.ndarray, planets: int) -> pt.TensorVariable:
+def velocity(days: np.ndarray, planets: int, longest_period: float) -> pt.TensorVariable:
     """The mean velocity, whose parameters are added to the model in context."""
     total = pm.Uniform("offset", -1000, 1000)
     for label in "bcd"[:planets]:
         total += keplerian(
             days,
-            pt.exp(pm.Uniform(f"log_period_{label}", np.log(1.25), np.log(1e4))),
+            pt.exp(pm.Uniform(f"log_period_{label}", np.log(1.25), np.log(longest_period))),
             pt.expm1(pm.Uniform(f"log1p_amplitude_{label}", 0, np.log(1000))),
             pm.Truncated(f"eccentricity_{label}", pm.Weibull.dist(2, 0.2 * 2**0.5), upper=1),
             pm.Uniform(f"periastron_{label}", 0, 2 * np.pi),
@@ -44,7 +45,9 @@ def velocity(days: np.ndarray, planets: int) -> pt.TensorVariable:
 def star(days: np.ndarray, observed: np.ndarray, errors: np.ndarray, planets: int) -> pm.Model:
     with pm.Model() as model:
         jitter = pt.expm1(pm.Uniform("log1p_jitter", 0, np.log(100)))
-        pm.Normal("velocity", velocity(days, planets), pt.sqrt(errors**2 + jitter**2), observed=observed)
+        pm.Normal(
+            "velocity", velocity(days, planets, np.ptp(days) / 2), pt.sqrt(errors**2 + jitter**2), observed=observed
+        )
     return model
 
 

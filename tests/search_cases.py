@@ -1,4 +1,4 @@
-"""Models whose mass hides in a peak at a random place, each with a function that derives its log evidence.
+"""Models whose mass hides in a narrow peak or a bent shape, each with a function that derives its log evidence.
 
 Linear parameters are integrated in closed form, and the others on a grid.
 """
@@ -6,7 +6,8 @@ Linear parameters are integrated in closed form, and the others on a grid.
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from scipy import special, stats
+from pytensor.graph.op import Op
+from scipy import linalg, special, stats
 
 from tests.latent_cases import norm
 
@@ -149,6 +150,56 @@ def needle(seed, width, dim=2):
         x = pm.Normal("x", shape=dim)
         pm.Potential("likelihood", pt.softplus(height - ((x - place) ** 2).sum() / width**2 / 2))
     return model, lambda: np.log(2)
+
+
+def in_a_box(log_likelihood, dim, half):
+    with pm.Model() as model:
+        pm.Potential("likelihood", log_likelihood(pm.Uniform("x", -half, half, shape=dim)))
+    return model
+
+
+def rosenbrock(dim=10, half=5, stiffness=100):
+    """A ridge that turns through every coordinate. Each is tied to the next alone, so the integral is a product."""
+    grid = midpoints(-half, half, 1500)
+    link = np.exp(-stiffness * (grid - grid[:, None] ** 2) ** 2 - (1 - grid[:, None]) ** 2) / len(grid)
+    model = in_a_box(lambda x: -(stiffness * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2).sum(), dim, half)
+    return model, lambda: np.log(np.linalg.multi_dot([*[link] * (dim - 1), np.ones(len(grid))]).mean())
+
+
+def shells(dim=30):
+    """Two thin spheres (Feroz, Hobson and Bridges 2009)."""
+    centre, radii = 3.5 * np.eye(dim)[0], midpoints(1, 3, 4000)
+    model = in_a_box(
+        lambda x: pt.logaddexp(*(norm(((x + c) ** 2).sum() ** 0.5, 2, 0.1) for c in (centre, -centre))), dim, 6
+    )
+    log_areas = stats.chi(dim).logpdf(radii) + radii**2 / 2 + dim * np.log(2 * np.pi) / 2
+    return model, lambda: log_mean(log_areas + norm(radii, 2, 0.1)) + np.log(4) - dim * np.log(12)
+
+
+def spike(dim=20):
+    """A narrow normal at the centre of a broad one (Skilling 2006), which holds 100 times its mass."""
+    model = in_a_box(lambda x: pt.logaddexp(np.log(100) + norm(x, 0, 0.01).sum(), norm(x, 0, 0.1).sum()), dim, 0.5)
+    return model, lambda: np.log(101)
+
+
+class Simulator(Op):
+    """A function of a vector that has no gradient, and counts its calls."""
+
+    itypes, otypes = (pt.dvector,), (pt.dscalar,)
+
+    def __init__(self, function):
+        self.calls, self.function = 0, function
+
+    def perform(self, node, inputs, outputs):
+        self.calls += 1
+        outputs[0][0] = np.asarray(self.function(inputs[0]))
+
+
+def black_box(dim=6):
+    """A simulator whose likelihood is a bent and correlated normal density."""
+    normal = stats.multivariate_normal(np.full(dim, 0.5), 0.04 * linalg.toeplitz(0.8 ** np.arange(dim)))
+    model = in_a_box(Simulator(lambda x: normal.logpdf(x - np.eye(dim)[1] * (x[0] - 0.5) ** 2)), dim, 5)
+    return model, lambda: -dim * np.log(10)
 
 
 KINDS = [phase_and_amplitude, transit, echo, precise_instrument, harmonic, two_lines]

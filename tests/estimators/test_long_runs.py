@@ -2,32 +2,18 @@
 
 import numpy as np
 import pymc as pm
-import pytensor.tensor as pt
 import pytest
-from pytensor.graph.op import Op
 
 import pymc_razor as pmr
 from tests.judging import QUIET, assert_right, flags
 from tests.latent_cases import norm
-
-
-class Simulator(Op):
-    """A normal log likelihood without a gradient, which counts its calls and can be made to fail."""
-
-    itypes, otypes = (pt.dvector,), (pt.dscalar,)
-
-    def __init__(self, fail):
-        self.calls, self.fail = 0, fail
-
-    def perform(self, node, inputs, outputs):
-        self.calls += 1
-        self.fail(self.calls, inputs[0])
-        outputs[0][0] = np.asarray(norm(inputs[0], 0.5, 0.2).sum())
+from tests.search_cases import Simulator
 
 
 def simulated(fail=lambda calls, x: None):
+    simulator = Simulator(lambda x: fail(simulator.calls, x) or norm(x, 0.5, 0.2).sum())
     with pm.Model() as model:
-        pm.Potential("likelihood", (simulator := Simulator(fail))(pm.Normal("x", shape=3)))
+        pm.Potential("likelihood", simulator(pm.Normal("x", shape=3)))
     return model, simulator
 
 

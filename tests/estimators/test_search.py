@@ -29,23 +29,22 @@ def test_a_hidden_peak_is_found(case, seed):
 
 
 @pytest.mark.slow
-def test_a_ridge_that_turns_through_every_coordinate():
-    with pm.Model() as model:
-        x = pm.Uniform("x", -4, 4, shape=7)
-        pm.Potential("chain", -(80 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2).sum())
-    grid = midpoints(-4, 4, 1200)
-    link = np.exp(-80 * (grid - grid[:, None] ** 2) ** 2 - (1 - grid[:, None]) ** 2) / 1200
-    assert_right(pmr.evidence(model, **QUIET), np.log((np.linalg.matrix_power(link, 6) @ np.ones(1200)).mean()))
+@pytest.mark.parametrize(
+    ("case", "shape"), [("rosenbrock", (7, 4, 80)), ("shells", (12,)), ("spike", (9,)), ("black_box", (4,))]
+)
+def test_bent_and_nested_shapes(case, shape):
+    model, exact = getattr(search_cases, case)(*shape)
+    assert_right(pmr.evidence(model, **QUIET), exact())
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("all_sampled")
 def test_a_second_peak_among_hundreds_of_coordinates():
     """The mirror image of the peak at the initial point holds most of the mass."""
     y = np.random.default_rng(0).normal(size=200)
     with pm.Model() as model:
-        s, x = pm.Normal("s", -0.5, initval=2.0), pm.StudentT("x", 1e6, shape=200)
-        pm.Normal("square", s**2, 0.1, observed=4)
-        pm.Normal("y", pt.cumsum(x) - pt.concatenate([[0], pt.cumsum(x)[:-1]]) + 0 * s, 1, observed=y)
+        pm.Normal("square", pm.Normal("s", -0.5, initval=2.0) ** 2, 0.1, observed=4)
+        pm.Normal("y", pm.Normal("x", shape=200), 1, observed=y)
     grid = midpoints(-3, 3, 6000)
     exact = search_cases.log_mean(norm(grid, -0.5) + norm(4, grid**2, 0.1)) + np.log(6) + norm(y, 0, 2**0.5).sum()
     assert_right(pmr.evidence(model, **QUIET), exact)
