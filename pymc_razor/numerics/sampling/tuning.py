@@ -16,7 +16,10 @@ from pymc_razor.numerics.search.modes import Kind, Mode, claims
 GOOD_ACCEPTANCE = 0.6
 # ...and ones accepted this often can carry the chain, with a local move only now and then.
 FAIR_ACCEPTANCE = 0.4
-# Below this they are not worth their cost, unless they are the only way between lumps.
+# Among many peaks of unlike widths a Hamiltonian move is costly and stays in its peak. So if independence moves are
+# accepted this often, it gets so many leapfrogs, once in so many steps.
+POOR_ACCEPTANCE, LEAPFROGS_AMONG_PEAKS, STEPS_AMONG_PEAKS = 0.1, 8, 12
+# Below this, independence moves are not worth their cost, unless they are the only way between lumps.
 USELESS_ACCEPTANCE = 0.03
 # Chains whose autocorrelation time is longer than the first are tried with trajectories that are longer by the second.
 SLOW, LENGTHENING = 8.0, 3.0
@@ -146,6 +149,9 @@ def tune(
         accepted < USELESS_ACCEPTANCE and path.target.dim >= SHARPEN_FROM and len(kernel.proposal.parts) == 1
     )
     kernel, seeds = replace(kernel, local_every=local_every, is_local_only=is_local_only).adapted(path, seeds, rng)
+    if kept and accepted > POOR_ACCEPTANCE:
+        short = min(kernel.trajectory, LEAPFROGS_AMONG_PEAKS * kernel.stride)
+        kernel = replace(kernel, local_every=(local_every := STEPS_AMONG_PEAKS), trajectory=short)
 
     kernel = replace(kernel, trajectory=before.kernel.trajectory) if before and local_every == 1 else kernel
     time, states = _measure(path, kernel, seeds, before.autocorrelation_time if before else 1.0, rng)
