@@ -1,7 +1,8 @@
 """How many planets? Rank Keplerian models of a star's radial velocities, with a broad prior on each period.
 
 The priors follow those of the EPRV3 evidence challenge (Nelson et al. 2020, AJ 159, 73), whose periods go on to 10,000
-days. Here they end at half of the time that the data span.
+days. Here they end at half of the time that the data span. The script takes about three minutes, most of them for the
+second planet, whose mass is spread over thousands of small peaks.
 """
 
 import numpy as np
@@ -58,7 +59,6 @@ errors = rng.uniform(0.8, 1.3, 50)
 observed = keplerian(days, 17.3, 4.0, 0.25, 1.0, 2.0).eval() + rng.normal(0, np.hypot(errors, 0.6))
 
 if __name__ == "__main__":
-    results = {f"{n} planets": pmr.evidence(star(days, observed, errors, n), random_seed=1) for n in range(3)}
-    print(pmr.compare(results).to_string(float_format="{:.3f}".format))
-    peaks = results["1 planets"].modes
-    print(f"The largest peak has a period of {np.exp(peaks['log_period_b'].iloc[0]):.2f} days.")
+    results = {n: pmr.evidence(star(days, observed, errors, n), random_seed=1) for n in range(3)}
+    print(pmr.compare(results).rename_axis("planets").to_string(float_format="{:.3f}".format))
+    print(f"With one planet, the largest peak is at {np.exp(results[1].modes['log_period_b'].iloc[0]):.2f} days.")

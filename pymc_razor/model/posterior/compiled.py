@@ -8,6 +8,7 @@ import numpy as np
 
 from pymc_razor.array_types import Array, Tensor
 from pymc_razor.compat import MIXTURE_RV, is_kind
+from pymc_razor.compiler.rewrites.covariances import diagonalised
 from pymc_razor.compiler.rewrites.logarithms import in_logarithms
 from pymc_razor.compiler.surgery import freeze_data, stabilise, total
 from pymc_razor.model.audits.density import TOLERANCE, comparable, density_gap, gradient_holds
@@ -93,7 +94,9 @@ class CompiledPosterior:
     def _stable(self) -> list[Tensor]:
         if self._is_literal:
             return freeze_data(self._written)
-        return stabilise(in_logarithms([self.prior_graph, self._likelihood_graph], self.coordinates.examples))
+        examples = self.coordinates.examples
+        graphs = [diagonalised(graph, examples) for graph in (self.prior_graph, self._likelihood_graph)]
+        return stabilise(in_logarithms(graphs, examples))
 
     def _compiled(self, graph: Tensor) -> CompiledDensity:
         return CompiledDensity(self.coordinates, graph, rewrite=False, batched=not self._is_literal)
