@@ -8,9 +8,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 
+import pymc_razor as pmr
 from pymc_razor.model.posterior.building import posterior_of
+from tests.judging import QUIET
+from tests.latent_cases import components, same
 
 pytestmark = pytest.mark.slow
 
@@ -55,3 +58,28 @@ def test_subsets():
         exact = stats.multivariate_t(shape=np.eye(80) + design @ design.T, df=4).logpdf(scope["response"])
         assert abs(float(value) - exact) <= 4 * float(error) + 0.0025
     assert all(name.startswith("a + b") for name, _, _ in rows)
+
+
+def test_random_slopes():
+    """Given the spreads, the data are multivariate normal."""
+    scope = runpy.run_path(str(ROOT / "examples" / "random_slopes.py"), run_name="__main__")
+    y, age, boy, child = scope["growth"].to_numpy().T
+    design = np.c_[np.full(len(y), 5), age, 3 * boy, 0.5 * age * boy]
+    parts = [9 * np.eye(len(y)), 9 * same(child), 0.25 * same(child) * np.outer(age, age)]
+    for count, name in enumerate(scope["models"], 1):
+        row, exact = scope["table"].loc[name], components(y - 25, design @ design.T, *parts[:count])()
+        assert not row["warning"]
+        assert abs(row["log_evidence"] - exact) <= 4 * row["error"] + 1e-3
+
+
+def test_planets():
+    """Kepler's equation is solved here by Bessel's series, and the model with one planet finds that planet."""
+    scope = runpy.run_path(str(ROOT / "examples" / "planets.py"))
+    days, orders = scope["days"], np.arange(1, 60)[:, None]
+    mean = 2 * np.pi * days / 17.3 + 2
+    anomaly = mean + (2 / orders * special.jv(orders, 0.5 * orders) * np.sin(orders * mean)).sum(axis=0)
+    velocity = 4 * (np.cos(2 * np.arctan(3**0.5 * np.tan(anomaly / 2)) + 1) + 0.5 * np.cos(1))
+    np.testing.assert_allclose(scope["keplerian"](days, 17.3, 4.0, 0.5, 1.0, 2.0).eval(), velocity, atol=1e-5)
+    result = pmr.evidence(scope["star"](days, scope["observed"], scope["errors"], 1), **QUIET)
+    assert result.reliable
+    assert np.exp(result.modes["log_period_b"].iloc[0]) == pytest.approx(17.3, abs=0.1)
