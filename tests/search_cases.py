@@ -142,13 +142,13 @@ def two_lines(seed):
     return model, derive
 
 
-def needle(seed, width, dim=2):
-    """Half of the mass is in a peak of this `width`, in prior deviations, which the graph does not show as a part."""
+def needle(seed, width, dim=2, softplus=lambda a: pt.maximum(a, 0) + pt.log1p(pt.exp(-abs(a)))):
+    """Half of the mass is in a peak of this `width`, in prior deviations, which by default the graph does not show."""
     place = np.random.default_rng(seed).normal(size=dim) * 0.7
     height = -stats.norm(0, np.hypot(1, width)).logpdf(place).sum() - dim * np.log(2 * np.pi * width**2) / 2
     with pm.Model() as model:
         x = pm.Normal("x", shape=dim)
-        pm.Potential("likelihood", pt.softplus(height - ((x - place) ** 2).sum() / width**2 / 2))
+        pm.Potential("likelihood", softplus(height - ((x - place) ** 2).sum() / width**2 / 2))
     return model, lambda: np.log(2)
 
 

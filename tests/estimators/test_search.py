@@ -82,6 +82,12 @@ def test_the_plot_places_each_peak():
         pmr.plot_modes(result, "y")
 
 
+@pytest.mark.parametrize("softplus", [pt.softplus, lambda a: pt.log1p(pt.exp(a)), lambda a: pt.logaddexp(0, a)])
+def test_a_needle_that_the_graph_shows_is_found(softplus):
+    model, exact = search_cases.needle(0, 1e-3, 4, softplus)
+    assert_right(pmr.evidence(model, **QUIET), exact())
+
+
 @pytest.mark.slow
 def test_more_search_finds_a_narrower_needle():
     model, exact = search_cases.needle(0, 2e-5, dim=1)

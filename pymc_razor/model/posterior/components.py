@@ -62,6 +62,9 @@ def _parts(x: Tensor) -> Tensor | None:
         return pt.stack(pt.broadcast_arrays(*inputs))
     if _is(x, "LogSumExp"):
         return _along_first(inputs[0], x.owner.op.axis)
+    # A vector of these is as a rule a logistic regression, and no mixture.
+    if (_is(x, "Softplus") or (_is(x, "Log1p") and _has_exponential(inputs[0]))) and all(x.type.broadcastable):
+        return pt.stack([pt.zeros_like(x), inputs[0] if _is(x, "Softplus") else _log(inputs[0])])
     if not _is(x, "Log"):
         return None
     if inputs[0].owner and is_kind(inputs[0].owner.op, "Sum") and _has_exponential(inputs[0].owner.inputs[0]):
@@ -85,7 +88,8 @@ def components(coordinates: Coordinates, density: Tensor) -> list[Target]:
     """The log density with one component in place of a mixture, for each sum of exponentials under a logarithm."""
     masks: dict[Tensor, Array] = {}
     new: dict[Tensor, Tensor] = {}
-    for x in (node.outputs[0] for node in toposort([density])):
+    transformed = [*coordinates.log_jacobians.values(), *coordinates.express([v.symbol for v in coordinates.variables])]
+    for x in (node.outputs[0] for node in toposort([density], blockers=transformed)):
         if (parts := _parts(x)) is None or not depends(parts, coordinates.examples):
             continue
         (example,) = evaluate([parts], coordinates.examples)
