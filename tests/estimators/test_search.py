@@ -5,6 +5,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
+from scipy import stats
 
 import pymc_razor as pmr
 from tests import search_cases
@@ -113,3 +114,13 @@ def test_peaks_too_many_to_scan_are_flagged():
 def test_bad_options_are_refused(options):
     with pytest.raises(pmr.RazorError, match=next(iter(options))):
         pmr.evidence(two_roots(), **options)
+
+
+@pytest.mark.slow
+def test_one_mean_follows_its_data_and_another_keeps_a_heavy_tail():
+    y, nu, narrow = np.array([8.512, -1.44]), 1.63, 5.41e-4
+    with pm.Model() as model:
+        pm.Normal("y", pm.StudentT("b", nu=nu, sigma=narrow, shape=2), 1, observed=y)
+    b = narrow * np.sinh(z := midpoints(-12, 12, 20_000))
+    logs = stats.t.logpdf(b, nu, 0, narrow) + norm(y[:, None], b) + np.log(24 * narrow * np.cosh(z))
+    assert_right(pmr.evidence(model, **QUIET), sum(map(search_cases.log_mean, logs)))

@@ -266,6 +266,9 @@ def for_long_tails(survey: Survey) -> Change | None:
         if (found := long_tails(survey.target, survey.peaks.modes[0])) is None:
             return None
         change = _change_keeping_peaks(survey, [found.shear, found.stretch], "shorten long tails")
+    # A stretch that flattens the top leaves no smooth peak from which to start.
+    if not change.survey.known_peaks:
+        return None
     target = change.survey.target.within(*found.stretch.forward(found.ends))
     return replace(change, survey=replace(change.survey, target=target))
 

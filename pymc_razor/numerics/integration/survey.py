@@ -18,8 +18,8 @@ from pymc_razor.numerics.search.probing import probes
 from pymc_razor.numerics.search.ridges import Ridge, ridges
 from pymc_razor.numerics.search.strategies import search
 
-# Evaluations for each dimension that a pilot may take to confirm a complete search for modes.
-PATIENCE = 25_000
+# Evaluations for each of the first dimensions that a pilot may take to confirm a complete search for modes.
+PATIENCE, PATIENT_DIMENSIONS = 25_000, 40
 # The peaks along rugged axes that have a part of their own in the start of a run.
 MOST_PEAKS = 64
 # In widths of such a peak: as far as it is probed.
@@ -128,7 +128,7 @@ class Survey(SearchTask):
             return self._plan_from_scans()
         broad, peaks = self.search_density, self.peaks
         prior = None if peaks.complete else self._prior
-        patience = PATIENCE * (10 + self.target.dim) if peaks.complete else np.inf
+        patience = PATIENCE * (10 + min(self.target.dim, PATIENT_DIMENSIONS)) if peaks.complete else np.inf
         while True:
             try:
                 return self.pilot(None if prior else broad, patience=patience)
