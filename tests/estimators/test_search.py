@@ -117,10 +117,12 @@ def test_bad_options_are_refused(options):
 
 
 @pytest.mark.slow
-def test_one_mean_follows_its_data_and_another_keeps_a_heavy_tail():
-    y, nu, narrow = np.array([8.512, -1.44]), 1.63, 5.41e-4
+@pytest.mark.parametrize(
+    "y, nu, narrow", [([8.512, -1.44], 1.63, 5.41e-4), ([-4.48, -12.2], 3.57, 0.0316), ([6.92, 0.45], 4.42, 0.0815)]
+)
+def test_one_mean_follows_its_data_and_another_keeps_a_heavy_tail(y, nu, narrow):
     with pm.Model() as model:
         pm.Normal("y", pm.StudentT("b", nu=nu, sigma=narrow, shape=2), 1, observed=y)
     b = narrow * np.sinh(z := midpoints(-12, 12, 20_000))
-    logs = stats.t.logpdf(b, nu, 0, narrow) + norm(y[:, None], b) + np.log(24 * narrow * np.cosh(z))
+    logs = stats.t.logpdf(b, nu, 0, narrow) + norm(np.c_[y], b) + np.log(24 * narrow * np.cosh(z))
     assert_right(pmr.evidence(model, **QUIET), sum(map(search_cases.log_mean, logs)))

@@ -1,5 +1,6 @@
 """Changes of coordinates that make a target with spikes, far peaks, long tails or a bent ridge easy to sample."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -125,12 +126,14 @@ def for_far_peaks(survey: Survey) -> Change | None:
         axes = np.intersect1d(_smooth_axes(survey), np.flatnonzero(is_heavy & is_out & is_broad))
     if not axes.size:
         return None
-    return _change(survey, Stretch(axes, centre[axes], scale[axes]), _centres(survey), found.highest, is_lumpy=is_split)
+    stretches = [Stretch(axes, centre[axes], scale[axes])]
+    stretches += filter(None, [_heavy_tails(survey, np.setdiff1d(_smooth_axes(survey), axes)) if found.modes else None])
+    changed = _mapped(survey, stretches[0], _centres(survey), found.highest, lumpy=axes.tolist() * is_split)
+    return Change(tuple(stretches), functools.reduce(_mapped, stretches[1:], changed), "bring in far peaks")
 
 
-def for_heavy_tails(survey: Survey) -> Change | None:
-    """Shorten the tails that a scan from the highest peak shows to be heavy."""
-    modes, axes, budget = survey.peaks.modes, _smooth_axes(survey), survey.budget
+def _heavy_tails(survey: Survey, axes: Array) -> Stretch | None:
+    modes, budget = survey.peaks.modes, survey.budget
     if not axes.size:
         return None
     particles = None if modes else pooled(survey.plan_from_afar.chains)
@@ -141,8 +144,12 @@ def for_heavy_tails(survey: Survey) -> Change | None:
         else:
             peak = particles.x[np.argmax(particles.target)]
             width = widths(survey.target, peak, axes) / 2
-        stretch = heavy_tails(survey.target, peak, axes, width)
-    return _change(survey, stretch, _centres(survey))
+        return heavy_tails(survey.target, peak, axes, width)
+
+
+def for_heavy_tails(survey: Survey) -> Change | None:
+    """Shorten the tails that a scan from the highest peak shows to be heavy."""
+    return _change(survey, _heavy_tails(survey, _smooth_axes(survey)), _centres(survey))
 
 
 def for_scales(survey: Survey) -> Change | None:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from pymc_razor.array_types import Array
 from pymc_razor.diagnostics import failed
 from pymc_razor.numerics.core.fitting import fit_mixture
 from pymc_razor.numerics.core.proposals import Mixture
@@ -32,16 +33,25 @@ def _unless_missed(result: Integral, share: float, limit: float, detail: str = "
     return result.flagged(failed("missed_mass", share, limit, detail), cause=Cause.MISSED_MASS)
 
 
+def _missed_limit(result: Integral) -> float:
+    return max(MISSED_MASS, min(result.error, 0.1) / 2)
+
+
+def check_peaks(survey: Survey, result: Integral, draws: Array) -> Integral:
+    """Flag an estimate whose `draws`, in this survey's coordinates, leave out one of its peaks."""
+    missed = missed_mass(survey.target, survey.peaks.modes, draws, result.log_value, result.error, survey.rng)
+    return _unless_missed(result, missed, _missed_limit(result))
+
+
 def check_coverage(survey: Survey, result: Integral) -> Integral:
     """Flag draws that leave out a peak or the neck of a funnel, and any estimate beside a funnel of infinite mass."""
     assert result.draws is not None
-    funnels, limit = survey.funnels_near(result.draws), max(MISSED_MASS, min(result.error, 0.1) / 2)
+    funnels, limit = survey.funnels_near(result.draws), _missed_limit(result)
     if any(funnel.is_endless for funnel in funnels):
         flag = failed("unbounded", max(funnel.rise for funnel in funnels), -CLOSING)
         return replace(result, error=np.inf).flagged(flag, cause=Cause.INFINITE)
-    missed = missed_mass(survey.target, survey.peaks.modes, result.draws, result.log_value, result.error, survey.rng)
-    if missed > limit:
-        return _unless_missed(result, missed, limit)
+    if (checked := check_peaks(survey, result, result.draws)) is not result:
+        return checked
     missed = sum(max(funnel.missed(result.draws), 0) for funnel in funnels)
     return _unless_missed(result, missed, limit, "It lies in the neck of a funnel, which non-centring would remove.")
 

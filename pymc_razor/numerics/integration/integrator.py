@@ -10,7 +10,7 @@ from pymc_razor.errors import quoted
 from pymc_razor.numerics.core.budget import BudgetSpent
 from pymc_razor.numerics.core.target import Cause, Integral, log_mean_exp
 from pymc_razor.numerics.integration.changes import AFTER_SAMPLING, BEFORE_SAMPLING, Change
-from pymc_razor.numerics.integration.checks import CHECKS
+from pymc_razor.numerics.integration.checks import CHECKS, check_peaks
 from pymc_razor.numerics.integration.route import Attempt, Route, State
 from pymc_razor.numerics.integration.survey import Survey
 from pymc_razor.numerics.search.coverage import peak_shares
@@ -56,6 +56,9 @@ class Integrator:
             self._keep(survey.with_rough_peaks(result))
         for check in CHECKS:
             result = check(survey, Attempt(route, state, result))
+        # A change of coordinates can flatten the peaks, and its survey then knows of none.
+        if not survey.peaks.modes and self.survey.modes_so_far and not result.diagnostics:
+            result = check_peaks(self.survey, result, np.asarray(self._in_first_coordinates(result).draws))
         if survey.peaks.modes and result.draws is not None:
             peaks, shares = peak_shares(survey.peaks.modes, result.draws)
             result = replace(result, peaks=peaks, shares=shares)

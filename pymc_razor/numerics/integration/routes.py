@@ -6,7 +6,7 @@ from pymc_razor.numerics.core.target import Cause
 from pymc_razor.numerics.integration import plans
 from pymc_razor.numerics.integration.given_draws import ContinuingGivenDraws, FromGivenDraws
 from pymc_razor.numerics.integration.route import Attempt, Route
-from pymc_razor.numerics.integration.sampled import ByBridge, ByPilotAlone, BySmc
+from pymc_razor.numerics.integration.sampled import ByBridge, ByPilotAlone, BySmc, BySmcFromAfar
 from pymc_razor.numerics.integration.survey import Survey
 from pymc_razor.numerics.integration.weighting import ByEnumeration, ByImportance
 from pymc_razor.numerics.sampling.smc import agree
@@ -55,7 +55,7 @@ BY_SMC: list[Route] = [
     BySmc("SMC from the peaks", _peaks_are_known, lambda survey: plans.from_peaks(survey, largest_step=0.5)),
     BySmc("SMC from what the scans found", lambda survey, _: survey.is_rugged, lambda survey: survey.plan_from_afar),
     ByPilotAlone("a pilot run down an endless funnel", _has_endless_funnel, lambda survey: survey.plan_from_afar),
-    BySmc("SMC from afar", _may_hide_mass, lambda survey: survey.plan_from_afar),
+    BySmcFromAfar("SMC from afar", _may_hide_mass, lambda survey: survey.plan_from_afar),
     BySmc("SMC from a fitted start", _suits_smc_from_near, lambda survey: survey.plan_from_near),
 ]
 BY_BRIDGE: list[Route] = [

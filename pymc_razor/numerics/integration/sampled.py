@@ -1,16 +1,17 @@
 """The routes that follow the plan of a pilot run, by SMC or by a bridge from chains of our own."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pymc_razor.numerics.core.target import Integral
+from pymc_razor.diagnostics import failed
+from pymc_razor.numerics.core.target import Cause, Integral
 from pymc_razor.numerics.integration.route import Attempt
 from pymc_razor.numerics.integration.survey import Survey
 from pymc_razor.numerics.sampling.bridge import BridgeState, start_bridge, step_bridge
 from pymc_razor.numerics.sampling.moves import last_states
-from pymc_razor.numerics.sampling.smc import Plan, SmcState, start_smc, step_smc
+from pymc_razor.numerics.sampling.smc import RUN_SPREAD, Plan, SmcState, start_smc, step_smc
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,18 @@ class BySmc(_Planned):
 
     def step(self, survey: Survey, state: SmcState) -> tuple[SmcState, Integral]:
         return step_smc(survey.path_from(state.plan.start), state, survey.budget, survey.rng)
+
+
+class BySmcFromAfar(BySmc):
+    """It gives way to a start from the known peaks if its runs disagree, for then few of them reach the largest."""
+
+    def step(self, survey: Survey, state: SmcState) -> tuple[SmcState, Integral]:
+        new, result = super().step(survey, state)
+        if new.chains == state.chains or not survey.peaks.is_smooth or survey.peaks.has_rare_peaks:
+            return new, result
+        spread = float(np.std(result.trace["log_integral"][1][:, -1], ddof=1))
+        flagged = result.flagged(failed("run_spread", spread, RUN_SPREAD), cause=Cause.MISSED_MASS)
+        return replace(state, is_finished=True), flagged
 
 
 class ByBridge(_Planned):

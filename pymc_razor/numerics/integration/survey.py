@@ -45,6 +45,11 @@ class Survey(SearchTask):
         """What the search strategies found."""
         return self.known_peaks or search(self)
 
+    @property
+    def modes_so_far(self) -> tuple[Mode, ...]:
+        """Those of the `peaks`, or none if they have not been asked for yet."""
+        return self.peaks.modes if "peaks" in vars(self) else ()
+
     @cached_property
     def peak_mixture(self) -> Mixture:
         """A t density about each peak, weighted by Laplace's approximation of its mass, and any `along_ridge`."""
@@ -153,24 +158,26 @@ class Survey(SearchTask):
     def funnels_near(self, draws: Array) -> list[Funnel]:
         """The funnels down which the search climbed. They are sliced once, about the first draws that are given."""
         if "_funnels" not in vars(self) and not self.peaks.complete:
-            vars(self)["_funnels"] = funnels(self.target, self.peaks.highest, draws, self.search_density.scale)
+            found = funnels(self.target, self.peaks.highest, draws, self.search_density.scale)
+            # Slices that rise all the way to a smooth top only show that the draws have missed it.
+            vars(self)["_funnels"] = [funnel for funnel in found if not (funnel.is_endless and self.peaks.is_smooth)]
         return vars(self).get("_funnels", [])
 
     def with_rough_peaks(self, result: Integral) -> Integral:
         """An estimate with the peaks that have been found so far, and Laplace's approximation of their shares."""
-        if not (peaks := vars(self).get("peaks")) or not peaks.modes:
+        if not self.modes_so_far:
             return result
-        listed = [mode for mode in peaks.modes if mode.kind is not Kind.BACKGROUND]
+        listed = [mode for mode in self.peaks.modes if mode.kind is not Kind.BACKGROUND]
         places = np.array([mode.shape.centre for mode in listed]).reshape(-1, self.target.dim)
-        return replace(result, peaks=places, shares=np.exp([mode.log_mass - peaks.log_mass for mode in listed]))
+        return replace(result, peaks=places, shares=np.exp([mode.log_mass - self.peaks.log_mass for mode in listed]))
 
     def rough_estimate(self) -> Integral | None:
         """The best guess at the integral that the findings so far allow, with no further evaluation."""
         if plan := vars(self).get("plan_from_near"):
             return Integral(plan.log_value, np.inf, "", draws=plan.chains.x)
         guesses = []
-        if (peaks := vars(self).get("peaks")) and peaks.modes:
-            guesses.append(Integral(peaks.log_mass, np.inf, ""))
+        if self.modes_so_far:
+            guesses.append(Integral(self.peaks.log_mass, np.inf, ""))
         if plan := vars(self).get("plan_from_afar"):
             guesses.append(Integral(plan.log_value, np.inf, "", draws=plan.chains.x))
         # Each errs by leaving mass out.

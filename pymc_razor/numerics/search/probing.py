@@ -30,7 +30,7 @@ def _rays(mode: Mode, search_density: SearchDensity, rng: np.random.Generator) -
     )
     offsets = np.concatenate([distance * steps for distance in 3 * 2.0 ** np.arange(40)])
     offsets = offsets[np.abs(offsets / search_density.scale).max(axis=1) < 8]
-    return shape.centre + np.vstack([offsets, -offsets])
+    return shape.centre + np.vstack([np.zeros(dim), offsets, -offsets])
 
 
 def probes(
