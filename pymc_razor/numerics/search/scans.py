@@ -18,6 +18,8 @@ HEAVY_SHARE = 3e-4
 VALLEY = 40.0
 # A spike with less of the mass than this is not one.
 SMALLEST_SPIKE = 1e-6
+# In quartile ranges: about as far as 1% of a Cauchy's draws go.
+LONG_REACH = 30.0
 
 
 def _along(target: Target, point: Array, axis: int, distances: Array) -> Array:
@@ -58,10 +60,12 @@ def seen_tails(draws: Array | None, skipped: Sequence[int], are_heavy: bool) -> 
     x = draws.reshape(-1, draws.shape[-1])
     x = x[:: max(1, len(x) // 4096)]
     low, middle, high = np.quantile(x, [0.25, 0.5, 0.75], axis=0)
+    # A sampler cuts off the tail that it cannot follow, which lowers its Pareto shape but leaves it long.
+    is_long = np.quantile(np.abs(x - middle), 0.99, axis=0) > LONG_REACH * (high - low)
     axes = [
         axis
         for axis in np.setdiff1d(np.flatnonzero(high > low), skipped)
-        if are_heavy or tail_shape(np.log(np.abs(x[:, axis] - middle[axis]))) > PARETO_K
+        if are_heavy or is_long[axis] or tail_shape(np.log(np.abs(x[:, axis] - middle[axis]))) > PARETO_K
     ]
     return Stretch(np.array(axes), middle[axes], (high - low)[axes]) if axes else None
 
