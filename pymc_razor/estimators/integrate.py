@@ -123,14 +123,14 @@ def _estimate(posterior: Posterior, options: Options, budget: Budget) -> tuple[I
         result = integrator.within_budget(lambda: METHODS[options.method](posterior, integrator, options))
     except NoMass:
         return judge_nothing(compiled, probes), probes[:8]
+    result = replace(result, peaks=None if result.peaks is None else in_full(result.peaks))
     if result.draws is None:
         return result, probes[:2]
     draws = in_full(result.draws)
     refuse_improper_posterior(posterior, draws)
     flags = check_sample(Sample(compiled, draws, [in_full(x) for x in budget.nan_points]))
     audited = np.array([draws[0, -1], draws[-1, 0], compiled.most_rewritten(probes)])
-    result = replace(result, draws=draws, peaks=None if result.peaks is None else in_full(result.peaks))
-    return result.flagged(*flags, cause=Cause.UNDEFINED if flags else None), audited
+    return replace(result, draws=draws).flagged(*flags, cause=Cause.UNDEFINED if flags else None), audited
 
 
 def _audited(posterior: Posterior, options: Options, journal: Journal) -> tuple[Posterior, Integral]:
@@ -203,7 +203,7 @@ def _integrate_as_is(posterior: Posterior, options: Options, journal: Journal) -
     found = PosteriorIntegral(
         log_value, result.error, error, result.method, flags, draws, terms, result.trace, mass.log_value
     )
-    if result.peaks is not None and result.shares is not None:
+    if result.peaks is not None and result.shares is not None and result.shares.size:
         found = replace(found, peaks=coordinates.natural(result.peaks), shares=result.shares)
     return found, is_suspect and not journal.is_late
 

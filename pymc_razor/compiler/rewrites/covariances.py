@@ -82,8 +82,8 @@ def _without(factor: Tensor, graph: Tensor, examples: Mapping[Tensor, Any]) -> T
         elif _is(x, "SolveTriangular") and getattr(node.op, "core_op", node.op).b_ndim == 1:
             new[x] = node.inputs[1] @ basis / roots
     changed = substitute([graph], new)[0]
-    is_gone = factor not in ancestors([changed])
-    return changed if is_gone and np.isclose(*evaluate([graph, changed], examples), rtol=ROUNDING) else graph
+    before, after = evaluate([graph, changed], examples)
+    return changed if factor not in ancestors([changed]) and np.isclose(before, after, rtol=ROUNDING) else graph
 
 
 def diagonalised(graph: Tensor, examples: Mapping[Tensor, Any]) -> Tensor:

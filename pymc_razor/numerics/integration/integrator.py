@@ -9,7 +9,7 @@ import numpy as np
 from pymc_razor.errors import quoted
 from pymc_razor.numerics.core.budget import BudgetSpent
 from pymc_razor.numerics.core.target import Cause, Integral, log_mean_exp
-from pymc_razor.numerics.integration.changes import AFTER_SAMPLING, BEFORE_SAMPLING, Change
+from pymc_razor.numerics.integration.changes import AFTER_SAMPLING, BEFORE_SAMPLING, Change, for_long_tails
 from pymc_razor.numerics.integration.checks import CHECKS, check_peaks
 from pymc_razor.numerics.integration.route import Attempt, Route, State
 from pymc_razor.numerics.integration.survey import Survey
@@ -97,6 +97,8 @@ class Integrator:
         result = self._follow(routes, precision)
         if change := next(filter(None, (choose(self._changed_survey, result) for choose in self._after)), None):
             self._change(change)
+            # A power law that has been drawn in is an exponential tail, which may still be long.
+            self._change(for_long_tails(self._changed_survey))
             self._after = []
             self._follow(routes, precision)
         assert self._latest is not None

@@ -94,7 +94,7 @@ def _with_images(task: SearchTask, found: Search, peaks: Sequence[Mode], move: C
         return (move(shape.centre + SHORT_STEP * shape.factor.T) - images[rows[i]]).T / SHORT_STEP
 
     # An image is as well known as its original, and no better.
-    hits = np.array([ENOUGH_HITS * (peaks[row].hits >= ENOUGH_HITS) for row in rows])
+    hits = np.array([ENOUGH_HITS * (peak.hits >= ENOUGH_HITS) for peak in peaks])[rows]
     return with_peaks_near(task.target, found, images[rows], values[rows], factor, hits) if rows.size else found
 
 
