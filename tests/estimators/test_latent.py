@@ -177,3 +177,10 @@ def test_a_rule_that_is_too_coarse_is_caught(count, monkeypatch):
 def test_what_cannot_be_integrated_out_is_refused_with_the_reason():
     with pytest.raises(pmr.UnsupportedModelError, match=r"1,200 of them in 'h'.*limit is 1000.*not concave"):
         pmr.evidence(cases.series_of("outliers", steps=1200)[0], **QUIET)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [0, 1, 3])
+def test_a_bridge_reaches_the_thin_tail_in_which_a_walk_has_no_noise(seed):
+    model, exact = cases.walk(seed)
+    assert_right(pmr.evidence(model, method="bridge", random_seed=seed, progressbar=False), exact())

@@ -9,8 +9,9 @@ from pymc_razor.diagnostics import failed
 from pymc_razor.numerics.core.target import Cause, Integral
 from pymc_razor.numerics.integration.route import Attempt
 from pymc_razor.numerics.integration.survey import Survey
+from pymc_razor.numerics.integration.weighting import with_tails
 from pymc_razor.numerics.sampling.bridge import BridgeState, start_bridge, step_bridge
-from pymc_razor.numerics.sampling.moves import last_states
+from pymc_razor.numerics.sampling.moves import last_states, pooled
 from pymc_razor.numerics.sampling.smc import RUN_SPREAD, Plan, SmcState, start_smc, step_smc
 
 
@@ -55,7 +56,12 @@ class ByBridge(_Planned):
     def start(self, survey: Survey, precision: float) -> BridgeState | None:
         if (plan := self.plan(survey)) is None:
             return None
-        seeds = last_states(plan.chains)
+        seeds, last = last_states(plan.chains), plan.stages[-1]
+        # A costly target's pilot is too short to see a thin tail, and the chains go only where the proposal does.
+        if survey.target.cost and survey.peaks.complete:
+            covering = with_tails(survey, last.kernel.proposal, plan.log_value, pooled(plan.chains).x)
+            last = replace(last, kernel=replace(last.kernel, proposal=covering or last.kernel.proposal))
+            plan = replace(plan, stages=(*plan.stages[:-1], last))
         return start_bridge(survey.path_from(plan.start), plan, seeds, precision, survey.budget, survey.rng)
 
     def step(self, survey: Survey, state: BridgeState) -> tuple[BridgeState, Integral]:

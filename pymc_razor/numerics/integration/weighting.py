@@ -52,7 +52,7 @@ def _as_chains(x: Array, log_weights: Array, rng: np.random.Generator) -> Array:
     return x[resample_as_chain(log_weights, DRAWS, rng)].reshape(CHAINS, -1, x.shape[1])
 
 
-def _with_tails(survey: Survey, proposal: Mixture, log_value: float, draws: Array) -> Mixture | None:
+def with_tails(survey: Survey, proposal: Mixture, log_value: float, draws: Array) -> Mixture | None:
     """The proposal with further parts wherever a probe shows it to be too thin, or None if that takes too many.
 
     The posterior of a spread, for one, has a long and narrow tail towards zero.
@@ -112,7 +112,7 @@ class ByImportance:
         if not share > LEAST_SHARE:
             return None
         draws = x[resample(normalised(log_weights), size, rng)]
-        covering = _with_tails(survey, proposal, log_mean_exp(log_weights), draws)
+        covering = with_tails(survey, proposal, log_mean_exp(log_weights), draws)
         return None if covering is None else WeightingState(covering, precision, x[:0], log_weights[:0])
 
     def step(self, survey: Survey, state: WeightingState) -> tuple[WeightingState, Integral]:
