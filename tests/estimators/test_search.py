@@ -126,3 +126,13 @@ def test_one_mean_follows_its_data_and_another_keeps_a_heavy_tail(y, nu, narrow)
     b = narrow * np.sinh(z := midpoints(-12, 12, 20_000))
     logs = stats.t.logpdf(b, nu, 0, narrow) + norm(np.c_[y], b) + np.log(24 * narrow * np.cosh(z))
     assert_right(pmr.evidence(model, **QUIET), sum(map(search_cases.log_mean, logs)))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(3))
+def test_a_funnel_whose_neck_ends_at_a_wall(seed):
+    with pm.Model() as model:
+        v, x = pm.Uniform("v", -4, 4), pm.Uniform("x", -60, 60, shape=13)
+        pm.Potential("funnel", norm(v) + pm.logp(pm.Normal.dist(0, pt.exp(v / 2)), x).sum())
+    exact = np.log((1 - 2 * stats.norm.sf(4)) / 8) - 13 * np.log(120)
+    assert_right(pmr.evidence(model, random_seed=seed, progressbar=False), exact)

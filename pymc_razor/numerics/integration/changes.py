@@ -18,7 +18,7 @@ from pymc_razor.numerics.sampling.moves import Kernel, Path, last_states, pooled
 from pymc_razor.numerics.search.far_peaks import BEYOND
 from pymc_razor.numerics.search.long_tails import long_tails
 from pymc_razor.numerics.search.modes import Search, newton_refine
-from pymc_razor.numerics.search.ridges import FLATTENING, Ridge, peak_misfit, ridge_along
+from pymc_razor.numerics.search.ridges import FLATTENING, MOST_DIMENSIONS, Ridge, peak_misfit, ridge_along
 from pymc_razor.numerics.search.scans import heavy_tails, seen_tails, widths
 from pymc_razor.numerics.search.trail import Trail
 
@@ -32,6 +32,8 @@ MOST_STRAIGHTENINGS = 3
 MOST_BENT = 50
 # A ridge is straightened too if its slices hold this many nats more than Laplace's method gives its peaks.
 FAR_MASS = 0.25
+# An estimate that is this many nats above Laplace's has its mass far from the peaks.
+FAR_MORE = 3.0
 # Slices aslant to the axes are preferred if this share of their mass lies where the others do not lead.
 LEFT_OUT = 0.003
 # The ridges through peaks off the main one that a start follows too, and the draws from each to which it is fitted.
@@ -290,10 +292,26 @@ def for_seen_tails(survey: Survey, result: Integral) -> Change | None:
     return _change(survey, stretch)
 
 
+def for_wide_mouths(survey: Survey, result: Integral) -> Change | None:
+    """Open out a funnel whose neck ends in a smooth peak, if an estimate shows that its mass lies far from that."""
+    peaks, target, rng = survey.peaks, survey.target, survey.rng
+    is_suited = survey.draws is None and target.gradient and peaks.complete and 1 < target.dim <= MOST_DIMENSIONS
+    if not is_suited or result.draws is None or not result.log_value > peaks.log_mass + FAR_MORE:
+        return None
+    x = result.draws.reshape(-1, target.dim)
+    axis = int(np.argmax(np.abs(x.mean(axis=0) - peaks.highest) / x.std(axis=0)))
+    with survey.budget.ignoring_undefined():
+        ridge = ridge_along(target, peaks.modes, axis, rng)
+        if not ridge or not ridge.is_whole or ridge.misfit(target, rng) > LARGEST_MISFIT * np.sqrt(target.dim):
+            return None
+    middle = ridge.points[np.argmax(ridge.shares)]
+    return Change((ridge.straightening,), _mapped(survey, ridge.straightening, middle), "open a funnel")
+
+
 BEFORE_SAMPLING = [for_scales, for_funnels, for_bends, for_ridges, for_long_tails]
 """Each of these may give a change, from the coordinates that the earlier ones have left.
 
 Someone else's chains are not straightened or shortened, for that would only hide what they have missed.
 """
-AFTER_SAMPLING = [for_seen_tails]
+AFTER_SAMPLING = [for_wide_mouths, for_seen_tails]
 """The first of these that gives a change makes the estimate start again, once."""

@@ -21,6 +21,8 @@ FLAT = 1e-3
 TOO_CLOSE = 2
 # The cells on either side of such a pair that are halved with it.
 MARGIN = 4
+# A cell of a rugged line is halved too if it is this many times as wide as is usual among so many neighbours.
+COARSER, NEIGHBOURS = 3.0, 65
 # The share of the prior's range that may stay unresolved, as the shortest periods do under a prior that reaches zero.
 UNRESOLVED_SHARE = 3e-4
 NARROWEST_CELL = 1e-9
@@ -60,11 +62,14 @@ class Line:
 
     @property
     def unresolved(self) -> Array:
-        """Which cells lie near turning points that are too close together for the grid."""
+        """Which cells lie near turning points that are too close together for the grid, or are too wide."""
         turns = self._turns[0]
         is_close = np.zeros(len(self.places), bool)
         is_close[turns[:-1][np.diff(turns) <= TOO_CLOSE]] = True
-        return ndimage.maximum_filter1d(is_close, 2 * MARGIN + 1)[:-1]
+        # By chance a stretch of a rugged line looks smooth on a coarse grid. Its cells then stand out among the rest.
+        log_widths = np.log(np.maximum(np.diff(self.places), 1e-300))
+        is_coarse = log_widths > ndimage.uniform_filter1d(log_widths, NEIGHBOURS) + np.log(COARSER)
+        return ndimage.maximum_filter1d(is_close, 2 * MARGIN + 1)[:-1] | (is_coarse & self.is_rugged)
 
 
 def shares_below(task: SearchTask, axis: int, places: Array) -> Array:
