@@ -1,6 +1,5 @@
 """Changes of coordinates that make a target with spikes, far peaks, long tails or a bent ridge easy to sample."""
 
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -128,10 +127,11 @@ def for_far_peaks(survey: Survey) -> Change | None:
         axes = np.intersect1d(_smooth_axes(survey), np.flatnonzero(is_heavy & is_out & is_broad))
     if not axes.size:
         return None
-    stretches = [Stretch(axes, centre[axes], scale[axes])]
-    stretches += filter(None, [_heavy_tails(survey, np.setdiff1d(_smooth_axes(survey), axes)) if found.modes else None])
-    changed = _mapped(survey, stretches[0], _centres(survey), found.highest, lumpy=axes.tolist() * is_split)
-    return Change(tuple(stretches), functools.reduce(_mapped, stretches[1:], changed), "bring in far peaks")
+    far = Stretch(axes, centre[axes], scale[axes])
+    changed = _mapped(survey, far, _centres(survey), found.highest, lumpy=axes.tolist() * is_split)
+    if found.modes and (tails := _heavy_tails(survey, np.setdiff1d(_smooth_axes(survey), axes))):
+        return Change((far, tails), _mapped(changed, tails), "bring in far peaks")
+    return Change((far,), changed, "bring in far peaks")
 
 
 def _heavy_tails(survey: Survey, axes: Array) -> Stretch | None:
@@ -162,6 +162,12 @@ def for_scales(survey: Survey) -> Change | None:
     return None if survey.peaks.rugged_axes else for_far_peaks(survey) or for_heavy_tails(survey)
 
 
+def _opening(survey: Survey, ridge: Ridge, *hints: Array) -> Change:
+    """The change that opens out a funnel. The new search also climbs from its heaviest slice."""
+    middle = ridge.points[np.argmax(ridge.shares)]
+    return Change((ridge.straightening,), _mapped(survey, ridge.straightening, middle, *hints), "open a funnel")
+
+
 def for_funnels(survey: Survey) -> Change | None:
     """Open out the one funnel down which the search climbed, unless its mass is infinite."""
     if survey.draws is not None or survey.peaks.complete or survey.is_rugged:
@@ -169,11 +175,7 @@ def for_funnels(survey: Survey) -> Change | None:
     funnels = survey.funnels_near(survey.plan_from_afar.chains.x)
     if len(funnels) != 1 or funnels[0].is_endless:
         return None
-    ridge = funnels[0].ridge
-    middle = ridge.slices[np.argmax(ridge.shares)].point
-    return Change(
-        (ridge.straightening,), _mapped(survey, ridge.straightening, middle, _centres(survey)), "open a funnel"
-    )
+    return _opening(survey, funnels[0].ridge, _centres(survey))
 
 
 def _rough_draws(survey: Survey) -> Array:
@@ -304,8 +306,7 @@ def for_wide_mouths(survey: Survey, result: Integral) -> Change | None:
         ridge = ridge_along(target, peaks.modes, axis, rng)
         if not ridge or not ridge.is_whole or ridge.misfit(target, rng) > LARGEST_MISFIT * np.sqrt(target.dim):
             return None
-    middle = ridge.points[np.argmax(ridge.shares)]
-    return Change((ridge.straightening,), _mapped(survey, ridge.straightening, middle), "open a funnel")
+    return _opening(survey, ridge)
 
 
 BEFORE_SAMPLING = [for_scales, for_funnels, for_bends, for_ridges, for_long_tails]
