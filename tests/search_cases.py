@@ -31,7 +31,7 @@ def linear(designs, y, scale, places):
     return np.concatenate(values) + norm(y).sum()
 
 
-def _waves(t):
+def waves(t):
     return lambda f: np.stack([np.sin(2 * np.pi * np.outer(f, t)), np.cos(2 * np.pi * np.outer(f, t))], axis=2)
 
 
@@ -44,7 +44,7 @@ def phase_and_amplitude(seed, epoch=0.0):
         angle = 2 * np.pi * t / pm.Uniform("period", 1, 50) + pm.Uniform("phase", 0, 2 * np.pi)
         pm.Normal("y", pm.Weibull("amplitude", 2, 2 * 2**0.5) * pt.sin(angle), 1, observed=y)
     f = midpoints(0.02, 1, 40_000)
-    return model, lambda: log_mean(linear(_waves(t), y, 2, f) - 2 * np.log(f)) + np.log(0.98 / 49)
+    return model, lambda: log_mean(linear(waves(t), y, 2, f) - 2 * np.log(f)) + np.log(0.98 / 49)
 
 
 def dated(seed):

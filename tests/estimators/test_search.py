@@ -5,7 +5,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
-from scipy import stats
+from scipy import signal, stats
 
 import pymc_razor as pmr
 from tests import search_cases
@@ -49,6 +49,24 @@ def test_a_second_peak_among_hundreds_of_coordinates():
     grid = midpoints(-3, 3, 6000)
     exact = search_cases.log_mean(norm(grid, -0.5) + norm(4, grid**2, 0.1)) + np.log(6) + norm(y, 0, 2**0.5).sum()
     assert_right(pmr.evidence(model, **QUIET), exact)
+
+
+@pytest.mark.slow
+def test_the_lesser_peaks_of_a_faint_period_are_listed():
+    """Between them they hold several per cent of the mass, which a sampler would seldom reach by itself."""
+    rng = np.random.default_rng(1)
+    t = np.sort(rng.uniform(-400, 400, 40))
+    y = 1.5 * np.sin(2 * np.pi * 3.3 * t + 2) + rng.normal(size=40)
+    with pm.Model() as model:
+        angle, weights = 2 * np.pi * pm.Uniform("frequency", 0, 8) * t, pm.Normal("weights", 0, 2, shape=2)
+        pm.Normal("y", weights[0] * pt.sin(angle) + weights[1] * pt.cos(angle), 1, observed=y)
+    grid = midpoints(0, 8, 200_000)
+    values = search_cases.linear(search_cases.waves(t), y, 2, grid)
+    tops = signal.find_peaks(values)[0]
+    largest = grid[tops[np.argsort(-values[tops])[:20]]]
+    result = pmr.evidence(model, **QUIET)
+    assert_right(result, search_cases.log_mean(values))
+    np.testing.assert_array_less(np.abs(result.modes["frequency"].values - largest[:, None]).min(axis=1), 2e-4)
 
 
 def test_a_phase_whose_peak_straddles_the_ends_has_one_peak():

@@ -16,7 +16,7 @@ from pymc_razor.numerics.sampling import smc
 from pymc_razor.numerics.sampling.moves import Kernel, Path
 from pymc_razor.numerics.search.clues import Clues, SearchTask
 from pymc_razor.numerics.search.factors import groups
-from pymc_razor.numerics.search.modes import Search, find_modes, newton_refine
+from pymc_razor.numerics.search.modes import Search, batched_bfgs, find_modes, newton_refine
 from tests.judging import flags, run_smc
 
 
@@ -128,3 +128,8 @@ def test_particles_that_lag_behind_are_flagged(plan, width, expected):
     rng = np.random.default_rng(1)
     result = Integral(0.0, 0.02, "smc", draws=rng.normal(5, width, (smc.RUNS, smc.DRAWS_PER_RUN, 2)))
     assert [diagnostic.name for diagnostic in smc.drift(PATH, plan, result, Budget(), rng)] == expected
+
+
+def test_a_climb_moves_the_coordinates_that_are_not_held():
+    ends = batched_bfgs(normal(np.array([1.0, 2.0]), 0.5), np.zeros((1, 2)), np.array([0.0, 1.0]))[0]
+    np.testing.assert_allclose(ends, [[0, 2]], atol=1e-3)

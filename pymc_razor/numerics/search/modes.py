@@ -134,7 +134,7 @@ def batched_bfgs(
 ) -> tuple[Array, Array, Array]:
     """BFGS from every row of `x` at once, so that each iteration is one batch.
 
-    A climb ends when a step promises less than `gain`.
+    A climb ends when a step promises less than `gain`. Coordinates whose `scale` is 0 are held.
     Returns the end points, their heights, and the inverse Hessians in units of `scale`.
     """
     evaluate = slope(target, np.diag(scale), 1e-6 if target.cost else 1e-7)
@@ -153,7 +153,7 @@ def batched_bfgs(
         if not active.size:
             break
         # No step goes further than a few widths of the region that is searched, plus the way come so far.
-        reach = 5 + np.abs((x[active] - origin[active]) / scale).max(axis=1)
+        reach = 5 + np.abs((x[active] - origin[active]) / np.where(scale > 0, scale, 1)).max(axis=1)
         length[active] = np.minimum(length[active], reach / np.abs(direction).max(axis=1))
         step = length[active, None] * direction
         new_height, new_gradient = evaluate(x[active] + step * scale)

@@ -23,6 +23,9 @@ from pymc_razor.numerics.search.modes import (
 
 # Climbs from the most promising points of one rugged scan, and from the bumps of all the others.
 CANDIDATES, BUMPS = 192, 48
+# A scan ranks its peaks only roughly, so up to this many times as many are first climbed with the rugged axes held.
+# Such a climb costs about the second number of points, and together they may cost as much as the scan.
+SCREENED, POINTS_PER_CLIMB = 12, 24
 RESTARTS = 24
 # The scans are made again from a point that is this many nats higher than the one that they went through.
 MUCH_HIGHER = 1.0
@@ -41,16 +44,21 @@ def _or_corner(task: SearchTask, before: Search, found: Search) -> Search:
     return found.with_modes([*found.modes, corner_near(task.target, found.highest)])
 
 
+def _candidates(task: SearchTask) -> int:
+    return int(max(affordable_starts(task, CANDIDATES), 8))
+
+
 def _climb_rugged(task: SearchTask, found: Search, starts: Array, axes: Array, cells: Array, hits: int) -> Search:
-    """Climb with the rugged axes held, and then free them, with steps no longer than the `cells` of their grids."""
+    """Climb with the rugged axes held, and then free the best, with steps no longer than the `cells` of their grids."""
     ends, heights, _ = climb_holding(task, starts, axes, 25)
     scale = embedded(cells, axes, task.search_density.scale / 10)
-    return with_climbs(task.target, found, ends[np.argsort(-heights)[: (2 * len(ends) + 2) // 3]], scale, hits)
+    best = np.argsort(-heights)[: min((2 * len(ends) + 2) // 3, _candidates(task))]
+    return with_climbs(task.target, found, ends[best], scale, hits)
 
 
 def _best(task: SearchTask, values: Array, scores: Array, by_value: Array, by_score: Array) -> Array:
     """The indices of the points from which to climb: the highest of some, and the oddest of others."""
-    count = int(max(affordable_starts(task, CANDIDATES), 8))
+    count = int(np.clip(len(values) / POINTS_PER_CLIMB, _candidates(task), SCREENED * _candidates(task)))
     highest, oddest = by_value[np.argsort(-values[by_value])], by_score[np.argsort(-scores[by_score])]
     return np.union1d(highest[: count // 4], oddest[: count - count // 4])
 
