@@ -1,5 +1,6 @@
 """The ways into the compiler: `Program` for batches of points, `evaluate` for one, and `fold` to simplify a graph."""
 
+import copy
 import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,10 +11,11 @@ from pytensor.graph.traversal import toposort
 
 from pymc_razor.array_types import Array, Tensor
 from pymc_razor.compiler import rules
-from pymc_razor.compiler.instructions import Unbatchable, constant
+from pymc_razor.compiler.instructions import Block, Unbatchable, constant
 from pymc_razor.compiler.interpreter import UNDEFINED
 from pymc_razor.compiler.lowering import Gradient, input_slots, lower
 from pymc_razor.compiler.numpy_backend import NumpyFunction
+from pymc_razor.compiler.passes.picking import picked
 from pymc_razor.compiler.surgery import substitute
 from pymc_razor.compiler.tracing import Tracer
 
@@ -56,7 +58,10 @@ class Program:
         of: Sequence[Tensor] | None = None,
         batched: bool = True,
     ) -> None:
-        block = lower(examples, outputs, rng, gradient, of=of, batched=batched)
+        self._load(lower(examples, outputs, rng, gradient, of=of, batched=batched), is_random=rng is not None)
+
+    def _load(self, block: Block, is_random: bool) -> None:
+        self._block = block
         self.unbatched = rules.opaque.unbatched_ops(block)
         """The Ops that cost a Python call for each point. Empty for nearly every model."""
         if self.unbatched:
@@ -65,13 +70,19 @@ class Program:
             self.unbatched
         )
         """Roughly the operations on array entries that one point takes."""
-        self._is_thread_safe = rng is None and not self.unbatched
+        self._is_thread_safe = not is_random and not self.unbatched
         self._function = NumpyFunction(block)
 
     def __call__(self, *arrays: Array, size: int | None = None) -> list[Array]:
         """The outputs for inputs with a leading batch axis. `size` is needed only without inputs."""
         size = len(arrays[0]) if size is None else size
         return self._function.run_in_chunks(size, arrays, in_threads=self._is_thread_safe)
+
+    def picked(self, outputs: slice, cases: Sequence[tuple[Mapping[int, Array], Array]]) -> "Program":
+        """A program for a few entries of some outputs, as `passes.picking.picked` describes."""
+        program = copy.copy(self)
+        program._load(picked(self._block, outputs, cases), is_random=False)
+        return program
 
     def overflows(self, *arrays: Array) -> bool:
         """Whether evaluating these points leaves the range of floating point."""

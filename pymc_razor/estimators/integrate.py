@@ -24,7 +24,7 @@ from pymc_razor.model.audits.refuting import is_refuted
 from pymc_razor.model.coordinates.coordinates import Coordinates
 from pymc_razor.model.posterior.compiled import CompiledPosterior
 from pymc_razor.model.posterior.pinning import slice_through
-from pymc_razor.model.posterior.posterior import MOST_PARAMETERS, QUADRATURE_TOLERANCE, Posterior, PriorMass
+from pymc_razor.model.posterior.posterior import QUADRATURE_TOLERANCE, Posterior, PriorMass
 from pymc_razor.numerics.core.budget import Budget, Journal
 from pymc_razor.numerics.core.proposals import SearchDensity
 from pymc_razor.numerics.core.quiet import quietly
@@ -218,6 +218,12 @@ def reduced_form(posterior: Posterior, options: Options, sharpening: float = 1.0
     return reduced if reduced.size <= MOST_EXPANDED else posterior.marginalised(tolerance=tolerance)
 
 
+def _can_take_whole(posterior: Posterior, options: Options) -> bool:
+    if options.method == "series":
+        return posterior.size <= MOST_EXPANDED and not posterior.own.coordinates.discrete_axes
+    return posterior.size <= posterior.limit
+
+
 def _integrate_in_some_form(posterior: Posterior, options: Options, journal: Journal) -> PosteriorIntegral:
     """Latent values are integrated out first. If that fails a check, it is done more finely, and then not at all."""
     form = reduced_form(posterior, options)
@@ -227,9 +233,7 @@ def _integrate_in_some_form(posterior: Posterior, options: Options, journal: Jou
         finer = reduced_form(posterior, options, SHARPENING)
         journal.route.append("that rule for the latent values: left for a finer one, as it failed a check")
         found, is_suspect = _integrate_as_is(finer, options, journal) if finer.reduction else (found, True)
-    limit = MOST_EXPANDED if options.method == "series" else MOST_PARAMETERS
-    is_expandable = options.method != "series" or not posterior.own.coordinates.discrete_axes
-    if is_suspect and form.reduction and posterior.size <= limit and is_expandable:
+    if is_suspect and form.reduction and _can_take_whole(posterior, options):
         _log.info("Integrating the latent values out has failed a check, so they are sampled with the rest.")
         journal.route.append("integrating the latent values out: left, as it failed a check")
         found = _integrate_as_is(posterior, options, journal)[0]

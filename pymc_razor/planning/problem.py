@@ -17,7 +17,7 @@ from pymc_razor.model.coordinates.density import CompiledDensity
 from pymc_razor.model.posterior.building import posterior_of
 from pymc_razor.model.posterior.compiled import CompiledPosterior
 from pymc_razor.model.posterior.posterior import Posterior, PriorMass
-from pymc_razor.numerics.core.target import Target
+from pymc_razor.numerics.core.target import MOST_DENSE, Target
 from pymc_razor.numerics.curves.family import SampleSizeFamily, loads_of
 from pymc_razor.planning.centring import centring
 from pymc_razor.planning.design import design_size, refuse_data_in_prior, refuse_soft_potentials
@@ -77,7 +77,7 @@ class RazorProblem:
 
     def __init__(self, model: pm.Model, truth: Any, largest: float, count: float | None = None) -> None:
         self.posterior = posterior = posterior_of(model)
-        posterior.refuse_large()
+        posterior.refuse_large(MOST_DENSE)
         model_graph, self.compiled = posterior.model_graph, posterior.own
         self.coordinates, self.dim = self.compiled.coordinates, self.compiled.coordinates.dim
         self.count = count or design_size(model_graph, posterior.record)

@@ -11,6 +11,7 @@ from scipy import stats
 import pymc_razor as pmr
 from pymc_razor.compat import arviz_data
 from pymc_razor.model.latent import independent, rows, rules
+from pymc_razor.model.posterior.building import posterior_of
 from pymc_razor.numerics.laplace import groups
 from tests import latent_cases as cases
 from tests.judging import QUIET, assert_right, flags
@@ -156,7 +157,7 @@ def test_groups_that_are_wrongly_read_as_independent_are_caught(monkeypatch, log
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("count", [30, 1100], ids=["sampled in its place", "too many to sample"])
+@pytest.mark.parametrize("count", [30, 10_100], ids=["sampled in its place", "too many to sample"])
 def test_a_rule_that_is_too_coarse_is_caught(count, monkeypatch):
     def coarse(self, given, count, tolerance):
         self._set(groups.GroupQuadrature(self._padded_densities, groups.hermite_rule(3, 1), self._quadrature.anchor))
@@ -175,8 +176,8 @@ def test_a_rule_that_is_too_coarse_is_caught(count, monkeypatch):
 
 @pytest.mark.slow
 def test_what_cannot_be_integrated_out_is_refused_with_the_reason():
-    with pytest.raises(pmr.UnsupportedModelError, match=r"1,200 of them in 'h'.*limit is 1000.*not concave"):
-        pmr.evidence(cases.series_of("outliers", steps=1200)[0], **QUIET)
+    with pytest.raises(pmr.UnsupportedModelError, match=r"10,200 of them in 'h'.*limit is 10,000.*not concave"):
+        pmr.evidence(cases.series_of("outliers", steps=10_200)[0], **QUIET)
 
 
 @pytest.mark.slow
@@ -184,3 +185,23 @@ def test_what_cannot_be_integrated_out_is_refused_with_the_reason():
 def test_a_bridge_reaches_the_thin_tail_in_which_a_walk_has_no_noise(seed):
     model, exact = cases.walk(seed)
     assert_right(pmr.evidence(model, method="bridge", random_seed=seed, progressbar=False), exact())
+
+
+@pytest.mark.parametrize("offset", [0, 1e7])
+def test_reduced_rows_give_the_integral_far_from_where_they_were_probed(offset):
+    """Beyond a noise of 20 the later rows have a noise of their own, which no probe has seen."""
+    rng, rows, count = np.random.default_rng(0), 900, 60
+    group, time, is_late = rng.integers(count, size=rows), rng.normal(size=rows), np.arange(rows) > rows / 2
+    y = offset + rng.normal(size=count)[group] * (1 + time) + rng.normal(size=rows)
+    with pm.Model() as model:
+        spread, noise = pm.HalfNormal("spread", shape=2), pm.HalfNormal("noise")
+        own = spread * pm.Normal("z", shape=(count, 2))
+        mean = pm.Normal("mean", offset, 3) + own[group, 0] + (own[group, 0] + own[group, 1]) * time
+        pm.Normal("y", mean, pm.math.where(is_late, pm.math.minimum(noise, 20), noise), observed=y)
+    reduction = posterior_of(model).marginalised().reduction
+    assert reduction.field.quadratic
+    for spreads, noise in [([1, 0.5], 1.0), ([1e-9, 300], 0.01), ([2, 1e-6], 50.0)]:
+        between = spreads[0] ** 2 * np.outer(1 + time, 1 + time) + spreads[1] ** 2 * np.outer(time, time)
+        covariance = 9 + cases.same(group) * between + np.diag(np.where(is_late, min(noise, 20), noise) ** 2)
+        given = reduction.part.given_at({"spread": np.array([spreads]), "noise": np.array([noise])}, 1)
+        np.testing.assert_allclose(reduction.log_mass(given, 1), cases.gaussian(y - offset, covariance[None]), 1e-6)

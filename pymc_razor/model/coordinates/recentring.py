@@ -20,6 +20,7 @@ from pymc_razor.compiler.surgery import depends, total
 from pymc_razor.model.coordinates.coordinates import Coordinates, steps_of
 from pymc_razor.model.coordinates.density import CompiledDensity
 from pymc_razor.model.reading.model_graph import Free, ModelGraph
+from pymc_razor.numerics.core.target import values_along
 
 
 def _log_gamma_spread(*shapes: Tensor) -> Tensor:
@@ -131,11 +132,9 @@ def _pull_of_children(
     step = 1e-3 * np.minimum(
         np.broadcast_to(spread, own.shapes[name]).ravel(), np.abs(point[axes]) + 1e-3 * spread.min()
     )
-    offsets = np.zeros((len(axes), own.dim))
-    offsets[np.arange(len(axes)), axes] = step
-    points = np.vstack([point, point + offsets, point - offsets])
-    values = CompiledDensity(own, total(own.express(children)), rewrite=False).value(points)
-    ahead, behind = np.split(values[1:] - values[0], 2)
+    density = CompiledDensity(own, total(own.express(children)), rewrite=False)
+    values = density.value(point[None])
+    ahead, behind = (values_along(density.value, point, axes, point[axes] + s) - values[0] for s in (step, -step))
     precision, slope = -(ahead + behind) / step**2, (ahead - behind) / (2 * step)
     # A Newton step of many standard deviations means that the curvature says little.
     usable = (

@@ -21,10 +21,11 @@ from pymc_razor.model.posterior.failures import with_points_in_errors
 from pymc_razor.model.reading.refusals import has_own_formula, own_ops
 from pymc_razor.numerics.core.budget import Budget
 from pymc_razor.numerics.core.proposals import SearchDensity
-from pymc_razor.numerics.core.target import Target
+from pymc_razor.numerics.core.target import MOST_DENSE, Target
 from pymc_razor.numerics.sampling.chains import is_moved
 from pymc_razor.numerics.search.clues import Clues
 from pymc_razor.numerics.search.far_peaks import data_peaks
+from pymc_razor.numerics.search.many_dimensions import limited_memory_climb
 from pymc_razor.numerics.search.modes import batched_bfgs
 from pymc_razor.numerics.search.scans import spikes
 
@@ -213,6 +214,8 @@ class CompiledPosterior:
             starts = np.vstack([self.coordinates.initial, self.search_density.sample(7, np.random.default_rng(0))])
             usable = np.isfinite(self.sketch.value(starts[:1])).all()
             target = self.sketch.target() if usable else self.target
+            if self.coordinates.dim > MOST_DENSE and target.gradient:
+                return limited_memory_climb(Budget().metered(target), starts[0], self.search_density.scale)
             points, log_densities, _ = batched_bfgs(Budget().metered(target), starts, self.search_density.scale)
         return points[np.argmax(log_densities)]
 

@@ -21,9 +21,10 @@ from pymc_razor.model.posterior.pinning import pinning
 from pymc_razor.model.posterior.sharing import SharedPrior
 from pymc_razor.model.reading.model_graph import ModelGraph
 from pymc_razor.model.swapping.jeffreys_rv import JeffreysRecord
+from pymc_razor.numerics.core.target import MOST_DENSE
 
-# Covariances are dense, so time grows as the cube of this.
-MOST_PARAMETERS = 1000
+# Time grows faster than the square of this.
+MOST_PARAMETERS = 10_000
 QUADRATURE_TOLERANCE = 2e-3
 
 
@@ -128,15 +129,23 @@ class Posterior:
             self._marginals[key] = found if isinstance(found, list) else self.reduced_by(found)
         return marginal if isinstance(marginal := self._marginals[key], Posterior) else self
 
-    def refuse_large(self) -> None:
+    @property
+    def limit(self) -> int:
+        """The most values that the samplers can take of a posterior like this one."""
+        if not MOST_DENSE < self.size <= MOST_PARAMETERS:
+            return MOST_PARAMETERS
+        return MOST_DENSE if self.own.coordinates.discrete_axes or not self.own.target.gradient else MOST_PARAMETERS
+
+    def refuse_large(self, limit: int | None = None) -> None:
         """Refuse a posterior with more values than the samplers can take, and say why none were integrated out."""
-        if self.size > MOST_PARAMETERS:
+        if self.size > (limit := limit or self.limit):
             sizes = {name: self.model_graph.free[name].initial.size for name in self.names}
             largest = max(sizes, key=sizes.__getitem__)
             reasons = dict.fromkeys(r for found in self._marginals.values() if isinstance(found, list) for r in found)
             raise UnsupportedModelError(
                 f"The model has {self.size:,} free parameters that cannot be integrated out, {sizes[largest]:,} of "
-                f"them in {largest!r}, and the limit is {MOST_PARAMETERS}. "
+                f"them in {largest!r}, and the limit is {limit:,}"
+                + (" if some are discrete or the density has no gradient. " if self.limit < MOST_PARAMETERS else ". ")
                 + "".join(f"{reason[0].upper()}{reason[1:]}. " for reason in reasons)
                 + "Give the latent values normal priors and a linear predictor, or compare by cross-validation."
             )

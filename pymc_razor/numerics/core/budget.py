@@ -3,8 +3,10 @@
 import contextlib
 import hashlib
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from operator import attrgetter
 from typing import Any, TypeVar
 
 import numpy as np
@@ -167,3 +169,7 @@ class Budget:
     def once(self, name: str, rng: np.random.Generator, work: Callable[[], Result]) -> Result:
         """The outcome of `work`, as of a single step."""
         return next(self.steps(name, rng, lambda _: work(), lambda _: True))
+
+    def last(self, name: str, rng: np.random.Generator, step: Callable[[Any], Result]) -> Result:
+        """The first outcome of such steps whose field `is_finished` is true."""
+        return deque(self.steps(name, rng, step, attrgetter("is_finished")), maxlen=1)[0]

@@ -10,12 +10,27 @@ import numpy as np
 from pymc_razor.array_types import Array
 from pymc_razor.diagnostics import Diagnostic
 
+# Up to this many coordinates, peaks and proposals have dense matrices, whose time grows as the cube of it.
+MOST_DENSE = 1000
+# Numbers in one batch of points.
+LARGEST_BATCH = 2**20
+
 
 def embedded(x: Array, axes: Array, point: Array) -> Array:
     """Copies of `point` with the values `x` along some axes. The last axis of `x` runs over those."""
     full = np.tile(point, (*x.shape[:-1], 1))
     full[..., axes] = x
     return full
+
+
+def values_along(value: Callable[[Array], Array], point: Array, axes: Array, places: Array) -> Array:
+    """A function's values at copies of `point`, each of which has one of `axes` moved to one of `places`."""
+    values = []
+    for rows in np.array_split(np.arange(len(places)), 1 + len(places) * len(point) // LARGEST_BATCH):
+        x = np.tile(point, (len(rows), 1))
+        x[np.arange(len(rows)), axes[rows]] = places[rows]
+        values.append(value(x))
+    return np.concatenate(values)
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,10 @@ import numpy as np
 
 from pymc_razor.errors import quoted
 from pymc_razor.numerics.core.budget import BudgetSpent
-from pymc_razor.numerics.core.target import Cause, Integral, log_mean_exp
+from pymc_razor.numerics.core.target import MOST_DENSE, Cause, Integral, log_mean_exp
 from pymc_razor.numerics.integration.changes import AFTER_SAMPLING, BEFORE_SAMPLING, Change, for_long_tails
 from pymc_razor.numerics.integration.checks import CHECKS, check_peaks
+from pymc_razor.numerics.integration.large import ByAnnealing
 from pymc_razor.numerics.integration.route import Attempt, Route, State
 from pymc_razor.numerics.integration.survey import Survey
 from pymc_razor.numerics.search.coverage import peak_shares
@@ -28,7 +29,9 @@ class Integrator:
         self.survey = survey
         self._latest: Integral | None = None
         self._changes: list[Change] = []
-        self._before, self._after = list(BEFORE_SAMPLING), list(AFTER_SAMPLING)
+        # The search, the changes of coordinates and the checks all work with dense matrices.
+        self._is_large = survey.target.dim > MOST_DENSE
+        self._before, self._after = ([], []) if self._is_large else (list(BEFORE_SAMPLING), list(AFTER_SAMPLING))
 
     @property
     def _changed_survey(self) -> Survey:
@@ -54,6 +57,8 @@ class Integrator:
 
         for state, result in survey.budget.steps(route.name, survey.rng, step, lambda last: last[0].is_finished):  # noqa: B007
             self._keep(survey.with_rough_peaks(result))
+        if self._is_large:
+            return Attempt(route, state, result)
         for check in CHECKS:
             result = check(survey, Attempt(route, state, result))
         # A change of coordinates can flatten the peaks, and its survey then knows of none.
@@ -94,7 +99,7 @@ class Integrator:
         """The first estimate that is sound and as precise as is asked, or else the last one, which is flagged."""
         while self._before:
             self._change(self._before.pop(0)(self._changed_survey))
-        result = self._follow(routes, precision)
+        result = self._follow([ByAnnealing()] if self._is_large else routes, precision)
         if change := next(filter(None, (choose(self._changed_survey, result) for choose in self._after)), None):
             self._change(change)
             # A power law that has been drawn in is an exponential tail, which may still be long.

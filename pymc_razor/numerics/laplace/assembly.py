@@ -47,6 +47,7 @@ class Assembly:
 
     def __init__(self, jacobian: sparse.csr_array, hessian: sparse.csr_array, labels: Array) -> None:
         (rows, size), links = jacobian.shape, hessian.tocoo()
+        self.jacobian, self.hessian = jacobian, hessian
         colours, link_colours = colour_columns(jacobian), colour_columns(hessian)
         if (max(colours.max(), link_colours.max()) + 1) * max(rows, size) > LARGEST_PRODUCT:
             raise TooDense

@@ -95,6 +95,7 @@ class BandFactor:
         self.conditioning = np.ones(count)
         entries = np.where(self._is_sound[:, None], entries, 0.0) if not self._is_sound.all() else entries
         band, side, corner = np.split(entries, [length * layout.width, length * (layout.width + border)], axis=1)
+        self._diagonal = np.hstack([band[:, :: layout.width], corner[:, :: border + 1]])
         self._band = self._factor_band(band.reshape(count, length, layout.width))
         self._side = self._solve_band(side.reshape(count, border, length) * self._is_sound[:, None, None], "N")
         corner = corner.reshape(count, border, border)
@@ -148,6 +149,10 @@ class BandFactor:
                 result[i] = lapack.dtrtri(factor, lower=1)[0]
         self._note(np.einsum("pii,pii,pii->pi", result, result, whole))
         return result
+
+    def diagonal_form(self, x: Array) -> Array:
+        """x' D x for a row x for each matrix, whose diagonal is D. Rounding moves x' Q x in proportion to it."""
+        return np.vecdot(self._diagonal, x.take(self._layout.order, axis=1) ** 2)
 
     def _shrink(self, x: Array) -> Array:
         return x if self._axes is None else x + _times(self._axes, self._shrinking * _times(self._axes.mT, x))

@@ -13,6 +13,7 @@ import numpy as np
 from pymc_razor.array_types import Array
 from pymc_razor.numerics.laplace.assembly import Assembly
 from pymc_razor.numerics.laplace.banded import BandFactor
+from pymc_razor.numerics.sampling.hamiltonian import Walkers, hamiltonian_move
 
 Given: TypeAlias = Sequence[Array]
 """What the latent values' density is conditional on, as arrays with a leading axis for the points."""
@@ -29,8 +30,9 @@ SETTLED = 1e-15
 NEARLY_SETTLED = 1e-6
 # A step that promises more than this is tested, and a solve that leaves more has lost its digits.
 LARGEST_GAIN = 1e-3
-# What the first solve may lose, as a share of its gain, with a wide margin because differences of it are taken.
-ROUNDING = 1e-12
+# What the first solve may lose, as a share of the terms that cancel in it, with a wide margin because differences of it
+# are taken. Terms up to this many times the result lose little more than the result itself does.
+ROUNDING, LARGER = 1e-12, 100.0
 
 
 def take(given: Given, rows: Array | slice) -> list[Array]:
@@ -69,6 +71,8 @@ class Field:
     is_quadratic: bool
     start: Array
     """The values from which the mode is sought."""
+    quadratic: Callable[[Given, int], tuple[Array, Array, Array]] | None = None
+    """A quick way to the precision's entries, and to the value and the gradient at zero. The value may be NaN."""
 
     def _jacobians(self, given: Given, count: int) -> tuple[Array, Array]:
         """The slopes of the predictors for each colour, and the predictors at zero."""
@@ -86,11 +90,17 @@ class Field:
         return BandFactor(self.assembly.layout, self.assembly(jacobians, hessians), np.sqrt(weights)[..., None] * sums)
 
     def _solve(self, given: Given, z: Array) -> GaussianFit:
-        factor, (value, gradient) = self._factor(given, *self._jacobians(given, len(z))), self.joint(given, z)
+        entries, value, gradient = self.quadratic(given, len(z)) if self.quadratic else (z, np.array(np.nan), z)
+        if np.isfinite(value).all():
+            factor, z = BandFactor(self.assembly.layout, entries), np.zeros(z.shape)
+        else:
+            factor, (value, gradient) = self._factor(given, *self._jacobians(given, len(z))), self.joint(given, z)
         # One step reaches the mode but for rounding, which is large if the start was far from it.
         for tries in range(4):
             gain = np.einsum("pi,pi->p", step := factor.whiten(gradient), step) / 2
-            z, doubt = z + factor.colour(step), gain if tries else gain * factor.conditioning * ROUNDING
+            z, doubt = z + (step := factor.colour(step)), gain
+            if not tries:
+                doubt = ROUNDING * np.maximum(factor.diagonal_form(step) + gain - LARGER * np.abs(value + gain), 0)
             if tries == 3 or not (doubt > NEARLY_SETTLED).any():
                 break
             value, gradient = self.joint(given, z)
@@ -146,22 +156,10 @@ class Field:
             return np.where(np.isnan(rise), -np.inf, rise), fit.factor.whiten(gradient) + e
 
         e = rng.standard_normal(fit.mode.shape)
-        (level, force), log_weights, accepted = excess(e), np.zeros(len(e)), 0.0
-        for beta in np.arange(1, stages + 1) / stages:
-            log_weights += level / stages
-            angle = np.pi / 2 / leaps * rng.uniform(0.7, 1.1, (len(e), 1))
-            new, momentum, new_force = e, rng.standard_normal(e.shape), force
-            energy = (e**2 + momentum**2).sum(axis=1) / 2 - beta * level
-            for _ in range(leaps):
-                momentum = momentum + angle / 2 * beta * new_force
-                new, momentum = (
-                    np.cos(angle) * new + np.sin(angle) * momentum,
-                    np.cos(angle) * momentum - np.sin(angle) * new,
-                )
-                new_level, new_force = excess(new)
-                momentum = momentum + angle / 2 * beta * new_force
-            rise = (new**2 + momentum**2).sum(axis=1) / 2 - beta * new_level - energy
-            moves = rng.standard_exponential(len(e)) > rise
-            e[moves], level[moves], force[moves] = new[moves], new_level[moves], new_force[moves]
-            accepted += moves.mean() / stages
-        return fit.mode + fit.factor.colour(e), log_weights, accepted
+        walkers, log_weights, accepted = Walkers(e, *excess(e)), np.zeros(len(e)), 0.0
+        for power in np.arange(1, stages + 1) / stages:
+            log_weights += walkers.level / stages
+            angle = np.pi / 2 / leaps * rng.uniform(0.7, 1.1, len(e))
+            walkers, chance = hamiltonian_move(excess, walkers, power, angle, leaps, rng)
+            accepted += chance.mean() / stages
+        return fit.mode + fit.factor.colour(walkers.e), log_weights, accepted

@@ -49,6 +49,38 @@ def _log_ratio(target: Target, warp: Student, z: Array, log_densities: Array | N
     return symmetric + (z * z).sum(axis=1) / 2 + target.dim / 2 * np.log(2 * np.pi)
 
 
+def optimal_bridge(own: Array, proposed: Array, balance: float = 0.0) -> Integral:
+    """The integral from the log ratio of a target to a proposal: on chains of the first, and draws of the second.
+
+    There are as many of either kind. `balance` is the log of the share of the chains' states that are independent.
+    """
+    chains, own, count = len(own), own.ravel(), own.size
+
+    def mismatch(log_value: float) -> float:
+        from_proposal = special.logsumexp(special.log_expit(balance + proposed - log_value))
+        return from_proposal - balance - special.logsumexp(special.log_expit(log_value - balance - own))
+
+    if not np.isfinite(proposed).any():
+        return Integral(float(np.median(own)), np.inf, "bridge", (failed("overlap", np.inf, LARGEST_ERROR),))
+    ends = np.array([own.min(), own.max(), proposed.max()])
+    margin = 10 + 2 * np.log(count)
+    log_value = float(optimize.brentq(mismatch, ends.min() - margin, ends.max() + margin, maxiter=2000))
+    # The relative errors of the two means add (Fruehwirth-Schnatter 2004).
+    first = special.softmax(special.log_expit(balance + proposed - log_value)) * count
+    second = special.softmax(special.log_expit(log_value - balance - own)) * count
+    is_long = count >= 4 * chains and second.var() > 1e-24
+    independent = min(effective_size(second.reshape(chains, -1)), count) if is_long else count
+    error = float(np.sqrt(first.var() / count + second.var() / independent))
+    every = max(1, count // RATIOS_KEPT)
+    trace = {
+        "on_draws": (("point",), own[::every] - log_value),
+        "on_proposals": (("point",), proposed[::every] - log_value),
+    }
+    if not error <= LARGEST_ERROR:
+        return Integral(log_value, np.inf, "bridge", (failed("overlap", error, LARGEST_ERROR),), trace=trace)
+    return Integral(log_value, error, "bridge", trace=trace)
+
+
 def bridge(target: Target, draws: Array, log_densities: Array, rng: np.random.Generator) -> Integral:
     """The integral from chains of shape (chain, draw, dim) and the target's values on them."""
     x = draws.reshape(-1, target.dim)
@@ -59,29 +91,7 @@ def bridge(target: Target, draws: Array, log_densities: Array, rng: np.random.Ge
         own[rows] = _log_ratio(target, warp, warp.whiten(x[rows]), log_densities.ravel()[rows])
         proposed[rows] = _log_ratio(target, warp, rng.standard_normal((len(rows), target.dim)))
     balance = np.log(min(effective_size(log_densities) / len(x), 1.0)) if np.ptp(log_densities) > 0 else 0.0
-
-    def mismatch(log_value: float) -> float:
-        from_proposal = special.logsumexp(special.log_expit(balance + proposed - log_value))
-        return from_proposal - balance - special.logsumexp(special.log_expit(log_value - balance - own))
-
-    if not np.isfinite(proposed).any():
-        return Integral(float(np.median(own)), np.inf, "bridge", (failed("overlap", np.inf, LARGEST_ERROR),), draws)
-    ends = np.array([own.min(), own.max(), proposed.max()])
-    margin = 10 + 2 * np.log(len(x))
-    log_value = float(optimize.brentq(mismatch, ends.min() - margin, ends.max() + margin, maxiter=2000))
-    # The relative errors of the two means add (Fruehwirth-Schnatter 2004).
-    first = special.softmax(special.log_expit(balance + proposed - log_value)) * len(x)
-    second = special.softmax(special.log_expit(log_value - balance - own)) * len(x)
-    independent = min(effective_size(second.reshape(log_densities.shape)), len(x)) if second.var() > 1e-24 else len(x)
-    error = float(np.sqrt(first.var() / len(x) + second.var() / independent))
-    every = max(1, len(x) // RATIOS_KEPT)
-    trace = {
-        "on_draws": (("point",), own[::every] - log_value),
-        "on_proposals": (("point",), proposed[::every] - log_value),
-    }
-    if not error <= LARGEST_ERROR:
-        return Integral(log_value, np.inf, "bridge", (failed("overlap", error, LARGEST_ERROR),), draws, trace)
-    return Integral(log_value, error, "bridge", draws=draws, trace=trace)
+    return replace(optimal_bridge(own.reshape(log_densities.shape), proposed, balance), draws=draws)
 
 
 @dataclass(frozen=True)

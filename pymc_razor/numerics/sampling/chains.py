@@ -18,8 +18,8 @@ STATIONARITY_ERRORS = 6.0
 MOVED_STEPS, MOVED_ERRORS = 16, 4.5
 
 
-def convergence(draws: Array, log_densities: Array) -> list[Diagnostic]:
-    """What is wrong with these chains as a sample of their target."""
+def convergence(draws: Array, log_densities: Array, enough: float | None = None) -> list[Diagnostic]:
+    """What is wrong with these chains as a sample of their target, of which `enough` draws must be independent."""
     columns = np.dstack([draws, log_densities])
     # Ranking is slow, so the exact figures are for the columns whose half-chains differ most.
     half = columns.shape[1] // 2
@@ -32,7 +32,7 @@ def convergence(draws: Array, log_densities: Array) -> list[Diagnostic]:
     series = [s if len(s) > 1 else s[0, : 2 * half].reshape(2, half) for s in series]
     worst = max(np.nan_to_num(r_hat(s), nan=np.inf, posinf=np.inf) for s in series)
     fewest = min(effective_size(np.argsort(np.argsort(s, axis=None)).reshape(s.shape) * 1.0) for s in series)
-    enough = max(FEWEST_DRAWS, DRAWS_PER_DIMENSION * draws.shape[2])
+    enough = enough or max(FEWEST_DRAWS, DRAWS_PER_DIMENSION * draws.shape[2])
     checks = [
         (worst > R_HAT, "r_hat", worst, R_HAT),
         (not fewest >= enough, "effective_draws", fewest, enough),

@@ -7,14 +7,12 @@ import numpy as np
 from scipy import ndimage, special
 
 from pymc_razor.array_types import Array
-from pymc_razor.numerics.core.target import embedded
+from pymc_razor.numerics.core.target import LARGEST_BATCH, embedded, values_along
 from pymc_razor.numerics.search.clues import SearchTask
 
 # Operations on array entries for the first grids of all the coordinates together, and for the refined grid of one.
 FIRST_WORK, REFINED_WORK = 1e7, 2e10
 FIRST_POINTS, REFINED_POINTS = (16, 4096), (4096, 2**20)
-# Numbers in one batch of points.
-LARGEST_BATCH = 2**20
 # A rise or a fall of fewer nats is taken for noise.
 FLAT = 1e-3
 # Turning points that are this many cells apart, or fewer, show that there may be others between them.
@@ -84,22 +82,14 @@ def even_places(task: SearchTask, axes: Array, count: int) -> Array:
     return centre + LOGISTIC_SCALE * scale * special.logit(shares)
 
 
-def _values(task: SearchTask, point: Array, axes: Array, places: Array) -> Array:
-    """The log density at copies of `point`, each of which has one of `axes` moved to one of `places`."""
-    values = []
-    for rows in np.array_split(np.arange(len(places)), 1 + len(places) * len(point) // LARGEST_BATCH):
-        x = np.tile(point, (len(rows), 1))
-        x[np.arange(len(rows)), axes[rows]] = places[rows]
-        values.append(task.target.value(x))
-    return np.concatenate(values)
-
-
 def first_lines(task: SearchTask, point: Array, axes: Array) -> list[Line]:
     """A line through `point` along each of `axes`, as fine as little work allows."""
     count = task.effort * np.clip(FIRST_WORK / (task.clues.work * task.target.dim), *FIRST_POINTS)
     places = even_places(task, axes, int(max(min(count, task.budget.left / (16 * task.target.dim)), 2)))
     places = np.sort(np.column_stack([places, point[axes]]), axis=1)
-    values = _values(task, point, np.repeat(axes, places.shape[1]), places.ravel()).reshape(places.shape)
+    values = values_along(task.target.value, point, np.repeat(axes, places.shape[1]), places.ravel()).reshape(
+        places.shape
+    )
     return [Line(int(axis), *rows) for axis, *rows in zip(axes, places, values, strict=True)]
 
 
@@ -118,7 +108,7 @@ def refine(task: SearchTask, point: Array, line: Line) -> tuple[Line, bool]:
             return line, is_resolved
         task.budget.report("scanning for peaks", len(line.places) / most)
         new = line.places[cells] + np.diff(line.places)[cells] * task.rng.uniform(0.4, 0.6, len(cells))
-        values = _values(task, point, np.full(len(new), line.axis), new)
+        values = values_along(task.target.value, point, np.full(len(new), line.axis), new)
         line = Line(line.axis, np.insert(line.places, cells + 1, new), np.insert(line.values, cells + 1, values))
 
 

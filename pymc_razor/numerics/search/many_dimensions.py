@@ -1,6 +1,7 @@
 """Further climbs for densities of so many coordinates that few can each afford an inverse Hessian."""
 
 import numpy as np
+from scipy import optimize
 
 from pymc_razor.array_types import Array
 from pymc_razor.numerics.core.differences import slope
@@ -12,6 +13,17 @@ STEPS = 80
 # A climb that has come within this squared distance of a known peak, for each dimension, is on its way to it.
 NEAR = 1.0
 MOST_STRAYS = 4
+
+
+def limited_memory_climb(target: Target, start: Array, scale: Array) -> Array:
+    """Where a few hundred steps of L-BFGS lead."""
+
+    def depth(z: Array) -> tuple[float, Array]:
+        assert target.gradient is not None
+        heights, gradients = target.gradient(start + scale * z[None])
+        return min(-heights[0], 1e300), -scale * gradients[0]
+
+    return start + scale * optimize.minimize(depth, 0 * start, method="L-BFGS-B", jac=True, options={"maxiter": 300}).x
 
 
 def _ascend(target: Target, found: Search, x: Array) -> tuple[Array, Array]:
