@@ -4,6 +4,7 @@ import difflib
 import numbers
 import os
 from collections.abc import Iterable, Sequence
+from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -75,3 +76,12 @@ def as_generator(random_seed: Any) -> np.random.Generator:
         raise TypeError(
             f"`random_seed` must be a non-negative integer or a NumPy Generator, not {random_seed!r}."
         ) from error
+
+
+def as_executor(value: object) -> Executor:
+    if not isinstance(value, Executor):
+        raise TypeError(
+            f"`executor` must be a concurrent.futures.Executor, not {type(value).__name__}. A Dask client gives one "
+            "with client.get_executor()."
+        )
+    return value

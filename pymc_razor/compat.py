@@ -48,6 +48,7 @@ DISPATCHERS = (_logprob, _logcdf, _logccdf, _icdf, _support_point, _change_dist_
 MIXTURE_RV = "_BaseMixtureRV"
 HURDLE_RV = "_HurdleRV"
 LKJ_CHOLESKY_RV = "_LKJCholeskyCovRV"
+POLYA_GAMMA_DENSITY = "_PolyaGammaLogDistFunc"
 SCIPY_DISTRIBUTION = "_ProbabilityDistribution"
 
 MOVES = (
@@ -141,12 +142,14 @@ def run_in_python(op_type: type) -> None:
             return generate_fallback_impl(op, node, **options)
 
 
-def inner_graph(node: Any) -> list[Tensor]:
-    """The outputs of an OpFromGraph's node, as its inner graph applied to the node's inputs."""
-    if PYMC_5:
-        inputs = dict(zip(node.op.inner_inputs, node.inputs, strict=True))
-        return list(graph_replace(node.op.inner_outputs, inputs, strict=False))
-    return list(node.op.fgraph.bind(node.inputs))
+def inner_graph(node: Any, inputs: Sequence[Tensor] | None = None) -> list[Tensor]:
+    """The outputs of the graph inside an OpFromGraph or a Scan, applied to `inputs`, or else to the node's own."""
+    inputs = node.inputs if inputs is None else inputs
+    if hasattr(node.op.fgraph, "bind"):
+        return list(node.op.fgraph.bind(inputs))
+    return list(
+        graph_replace(node.op.inner_outputs, dict(zip(node.op.inner_inputs, inputs, strict=True)), strict=False)
+    )
 
 
 def has_own_gradient(op: Any) -> bool:

@@ -17,7 +17,7 @@ PACKAGE = Path(pymc_razor.__file__).parent
 MATCHERS = ("is_kind", "scipy_kind", "translation")
 CLASS_NAME = re.compile(r"_?[A-Z][A-Za-z0-9]+(_i)?|\w+_frozen")
 
-ONLY_IN_PYMC_5 = {"AdvancedSubtensor1", "AdvancedIncSubtensor1", "SoftmaxGrad", "InferenceData"}
+ONLY_IN_PYMC_5 = {"AdvancedSubtensor1", "AdvancedIncSubtensor1", "SoftmaxGrad", "EighGrad", "InferenceData"}
 ONLY_IN_PYMC_6 = {"LogAddExp", "LogSumExp"}
 IN_PYMC_EXTRAS = {"DiscreteMarkovChainRV", "MarginalRV"}
 # A prefix that `compat` adds to names, and the label of a distribution.

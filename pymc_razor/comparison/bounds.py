@@ -14,10 +14,10 @@ from pymc_razor.errors import RazorError, UnsupportedModelError, quoted
 from pymc_razor.estimators.integrate import integrate
 from pymc_razor.estimators.request import EvidenceRequest
 from pymc_razor.estimators.run import EvidenceRun
+from pymc_razor.execution.quiet import quietly
 from pymc_razor.model.posterior.posterior import Posterior, PriorMass
 from pymc_razor.model.posterior.rebounding import SIDES, moved, posterior_within, pressure, volume_within
 from pymc_razor.model.swapping.support import Support
-from pymc_razor.numerics.core.quiet import quietly
 from pymc_razor.numerics.core.statistics import effective_size
 from pymc_razor.numerics.integration.normalise import LARGEST_ERROR, PRECISION
 

@@ -4,6 +4,7 @@ All of it is plain data, so that the passes, differentiation and any back end ca
 one point. When a list is run, every array has one more axis in front: the batch, or length 1 for a constant.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 
 
 class Unbatchable(Exception):
-    """The graph has a loop, or a shape that changes from point to point."""
+    """The graph has a shape or a number of steps that changes from point to point."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +49,24 @@ class Instruction:
     node: Any = None
     """The PyTensor node to ask for a derivative if none is registered. Its inputs are then the first of `inputs`."""
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without the node, which holds the whole graph and is of no use once the gradient is written."""
+        return Instruction, (self.op, self.attributes, self.inputs, self.outputs)
+
+    @property
+    def bodies(self) -> list["Block"]:
+        return [part for part in self.attributes if isinstance(part, Block)]
+
+    @property
+    def repeats(self) -> int:
+        """How often its body is run for each call."""
+        return self.attributes[1] if self.op == "Loop" else 1
+
+    @property
+    def work(self) -> int:
+        """Roughly the operations on array entries that one point takes."""
+        return sum(slot.size for slot in self.outputs) + self.repeats * sum(body.work for body in self.bodies)
+
 
 @dataclass(frozen=True, eq=False)
 class Block:
@@ -57,6 +76,21 @@ class Block:
     """The first has no value, only the length of the batch. The graph's own inputs follow."""
     instructions: tuple[Instruction, ...]
     outputs: tuple[Slot, ...]
+
+    @property
+    def work(self) -> int:
+        return sum(step.work for step in self.instructions)
+
+    @property
+    def calls(self) -> int:
+        """The NumPy calls that one batch takes."""
+        return sum(1 + step.repeats * sum(body.calls for body in step.bodies) for step in self.instructions)
+
+    def walk(self) -> Iterator[Instruction]:
+        """Its instructions, and those in the bodies inside it."""
+        for step in self.instructions:
+            yield step
+            yield from (inner for body in step.bodies for inner in body.walk())
 
 
 def constant(value: Any) -> Slot:

@@ -3,6 +3,7 @@
 This shares no rule, rewrite or shortcut with the batched compiler, so it can audit it.
 """
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -10,11 +11,12 @@ import numpy as np
 import pytensor
 from pytensor.compile import SharedVariable
 from pytensor.compile.builders import OpFromGraph
+from pytensor.compile.mode import Mode
 from pytensor.graph.basic import Apply
 from pytensor.graph.traversal import toposort
 
 from pymc_razor.array_types import Tensor
-from pymc_razor.compat import is_kind
+from pymc_razor.compat import inner_graph, is_kind
 
 Rounding: TypeAlias = Callable[[Any, Sequence[Any], Any], Any]
 """From a node, its inputs and one of its outputs to the output that is used in its place."""
@@ -25,12 +27,19 @@ UNDEFINED = (ArithmeticError, AssertionError, IndexError, ValueError)
 _EXACT = ("Switch", "Second", "Identity", "Neg", "Abs", "Sign", "Maximum", "Minimum", "Clip", "Floor", "Ceil", "Trunc")
 
 
+@functools.lru_cache(maxsize=64)
+def _python_loop(op: Any, types: tuple[Any, ...]) -> Any:
+    """A Scan as a function for which nothing is compiled, not even its body."""
+    inner, outer = [variable.type() for variable in op.inner_inputs], [kind() for kind in types]
+    plain = type(op)(inner, inner_graph(op.make_node(*outer), inner), op.info, mode="FAST_COMPILE")
+    options = {"mode": Mode("py", None), "on_unused_input": "ignore", "allow_input_downcast": True}
+    return pytensor.function(outer, plain.make_node(*outer).outputs, **options)
+
+
 def perform(node: Any, values: Sequence[Any]) -> list[Any]:
     """The node's outputs at one point, from the Op's own Python implementation."""
     if is_kind(node.op, "Scan"):
-        inputs = [variable.type() for variable in node.inputs]
-        options = {"mode": "FAST_COMPILE", "on_unused_input": "ignore", "allow_input_downcast": True}
-        return list(pytensor.function(inputs, node.op.make_node(*inputs).outputs, **options)(*values))
+        return list(_python_loop(node.op, tuple(variable.type for variable in node.inputs))(*values))
     if is_kind(node.op, "IfElse"):
         return list(values[1 : 1 + len(node.outputs)] if values[0] else values[1 + len(node.outputs) :])
     if is_kind(node.op, "CAReduce") and not node.inputs[0].ndim:

@@ -12,7 +12,7 @@ from pytensor.compile.mode import get_mode
 from pymc_razor.array_types import Tensor
 from pymc_razor.compiler.instructions import Block, Instruction, Slot, Unbatchable, constant
 from pymc_razor.compiler.interpreter import UNDEFINED
-from pymc_razor.compiler.passes.differentiation import gradients
+from pymc_razor.compiler.passes.differentiation import adjoints_of
 from pymc_razor.compiler.tracing import Tracer
 
 Gradient: TypeAlias = Literal["quick", "careful", None]
@@ -40,17 +40,27 @@ def lower(
                 raise Unbatchable
             results = tape.trace(outputs, slots)
             if gradient:
-                results += gradients(tape, results[0], [slots[v] for v in of], careful=gradient == "careful")
+                results += adjoints_of(
+                    tape, [(results[0], constant(1.0))], [slots[v] for v in of], careful=gradient == "careful"
+                )
         except (Unbatchable, *UNDEFINED):
             if rng is not None:
                 raise
             if gradient:
                 outputs = [*outputs, *pt.grad(outputs[0], of, disconnected_inputs="ignore")]
             return _whole_graph(list(examples), (tape.counter, *inputs), outputs)
-        for i, result in enumerate(results):
-            if tape.conditions and result.dtype.kind == "f":
-                (results[i],) = tape.emit("Check", (np.nan,), [result, *tape.conditions])
-    return tape.block([tape.counter, *inputs], results)
+        return finished(tape, inputs, results)
+
+
+def finished(tape: Tracer, inputs: Sequence[Slot], results: Sequence[Slot]) -> Block:
+    """The block of a tape, whose results are NaN wherever one of its conditions fails."""
+    checked = [
+        tape.emit("Check", (np.nan,), [slot, *tape.conditions])[0]
+        if tape.conditions and slot.dtype.kind == "f"
+        else slot
+        for slot in results
+    ]
+    return tape.block([tape.counter, *inputs], checked)
 
 
 def _whole_graph(variables: list[Tensor], inputs: tuple[Slot, ...], outputs: Sequence[Tensor]) -> Block:

@@ -7,11 +7,12 @@ import numpy as np
 
 from pymc_razor.array_types import Array
 from pymc_razor.compiler.instructions import Block
-from pymc_razor.execution.threads import map_in_threads
 
 # A batch is cut so that its largest array has about this many entries. Larger ones leave the cache, and with
 # smaller ones threads spend their time waiting for the interpreter.
 CHUNK_ENTRIES = 2**17
+# A loop or machine code makes its calls, or fills its lanes, for all points of a chunk, so it has at least this many.
+FEWEST_POINTS = {"Loop": 256, "Native": 8}
 
 Kernel: TypeAlias = Callable[..., Any]
 """A function from an instruction's input arrays to its output, or to a list of its outputs. All have a batch axis."""
@@ -54,7 +55,13 @@ class NumpyFunction:
         self._calls.reverse()
         self._registers = [None if slot.varies else with_batch_axis(slot.example) for slot in numbers]
         self._outputs = [numbers[slot] for slot in block.outputs]
-        self._chunk = max(1, CHUNK_ENTRIES // max(1, *(slot.size for slot in numbers if slot.varies)))
+        self._block, largest = block, max(1, *(slot.size for slot in numbers if slot.varies))
+        fewest = max((FEWEST_POINTS.get(step.op, 1) for step in block.instructions), default=1)
+        self.chunk = max(1, min(fewest, 64 * CHUNK_ENTRIES // largest), CHUNK_ENTRIES // largest // fewest * fewest)
+        """The number of points that are taken together."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return NumpyFunction, (self._block,)
 
     def run(self, size: int, arrays: Sequence[Array]) -> list[Array]:
         """The outputs at `size` points, all at once."""
@@ -72,13 +79,9 @@ class NumpyFunction:
         results: list[Any] = [registers[i] for i in self._outputs]
         return [r if len(r) == size else np.broadcast_to(r, (size, *r.shape[1:])) for r in results]
 
-    def run_in_chunks(self, size: int, arrays: Sequence[Array], *, in_threads: bool) -> list[Array]:
-        """The outputs at `size` points. The chunks, and so the results, do not depend on the number of threads."""
-
-        def chunk(start: int) -> list[Array]:
-            with np.errstate(all="ignore"):
-                return self.run(min(self._chunk, size - start), [a[start : start + self._chunk] for a in arrays])
-
-        starts = range(0, size, self._chunk)
-        chunks = map_in_threads(chunk, starts) if in_threads else map(chunk, starts)
+    def __call__(self, counter: Array, *arrays: Array) -> list[Array]:
+        """The outputs at as many points as `counter` has entries, chunk by chunk."""
+        cuts = [slice(start, start + self.chunk) for start in range(0, len(counter), self.chunk)]
+        with np.errstate(all="ignore"):
+            chunks = [self.run(len(counter[cut]), [array[cut] for array in arrays]) for cut in cuts]
         return [np.concatenate(parts) for parts in zip(*chunks, strict=True)]

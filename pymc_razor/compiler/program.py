@@ -2,7 +2,7 @@
 
 import copy
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,15 +14,22 @@ from pymc_razor.compiler import rules
 from pymc_razor.compiler.instructions import Block, Unbatchable, constant
 from pymc_razor.compiler.interpreter import UNDEFINED
 from pymc_razor.compiler.lowering import Gradient, input_slots, lower
+from pymc_razor.compiler.native.compiling import compiled
 from pymc_razor.compiler.numpy_backend import NumpyFunction
 from pymc_razor.compiler.passes.picking import picked
 from pymc_razor.compiler.surgery import substitute
 from pymc_razor.compiler.tracing import Tracer
+from pymc_razor.execution.effort import present_effort
+from pymc_razor.execution.workers import Divisible
 
 _log = logging.getLogger("pymc_razor")
 
 # What a Python call for each point counts as, in operations on array entries.
 CALL_WORK = 6000
+# The same for one NumPy call, and for compiling any block and each of its instructions.
+NUMPY_CALL_WORK, COMPILING_WORK = 2500, (15_000_000, 250_000)
+# A run has several programs, and may end soon, so it first does this many times the work of compiling one.
+PATIENCE = 2
 
 
 class Program:
@@ -61,22 +68,33 @@ class Program:
         self._load(lower(examples, outputs, rng, gradient, of=of, batched=batched), is_random=rng is not None)
 
     def _load(self, block: Block, is_random: bool) -> None:
-        self._block = block
+        self._block, self._is_random, self._plain = block, is_random, NumpyFunction(block)
         self.unbatched = rules.opaque.unbatched_ops(block)
         """The Ops that cost a Python call for each point. Empty for nearly every model."""
         if self.unbatched:
             _log.debug("Evaluated point by point: %s", ", ".join(sorted(self.unbatched)))
-        self.work = sum(slot.size for step in block.instructions for slot in step.outputs) + CALL_WORK * bool(
-            self.unbatched
-        )
+        self.work = block.work + CALL_WORK * bool(self.unbatched)
         """Roughly the operations on array entries that one point takes."""
-        self._is_thread_safe = not is_random and not self.unbatched
-        self._function = NumpyFunction(block)
+        self._overhead = NUMPY_CALL_WORK * block.calls
+        self._patience = PATIENCE * (COMPILING_WORK[0] + COMPILING_WORK[1] * sum(1 for _ in block.walk()))
+        self._functions: dict[bool, Callable[..., list[Array]]] = {}
+
+    def _function(self, is_compiled: bool) -> Callable[..., list[Array]]:
+        if is_compiled not in self._functions:
+            function = (compiled(self._block) if is_compiled else None) or self._plain
+            is_whole = self._is_random or self.unbatched
+            self._functions[is_compiled] = function if is_whole else Divisible(function, function.chunk)
+        return self._functions[is_compiled]
 
     def __call__(self, *arrays: Array, size: int | None = None) -> list[Array]:
-        """The outputs for inputs with a leading batch axis. `size` is needed only without inputs."""
-        size = len(arrays[0]) if size is None else size
-        return self._function.run_in_chunks(size, arrays, in_threads=self._is_thread_safe)
+        """The outputs for inputs with a leading batch axis. `size` is needed only without inputs.
+
+        They come from machine code once the run has done several times the work that compiling takes.
+        """
+        size, effort = len(arrays[0]) if size is None else size, present_effort()
+        effort.spent.append(self._overhead + size * self.work)
+        is_long = effort.before + size * self.work > self._patience and effort.before > 0
+        return self._function(is_long and not self._is_random)(np.empty(size), *arrays)
 
     def picked(self, outputs: slice, cases: Sequence[tuple[Mapping[int, Array], Array]]) -> "Program":
         """A program for a few entries of some outputs, as `passes.picking.picked` describes."""
@@ -88,7 +106,7 @@ class Program:
         """Whether evaluating these points leaves the range of floating point."""
         try:
             with np.errstate(all="ignore", over="raise", divide="raise"):
-                self._function.run(len(arrays[0]), arrays)
+                self._plain.run(len(arrays[0]), arrays)
         except FloatingPointError:
             return True
         return False

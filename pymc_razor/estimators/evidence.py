@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
 from typing import Any, Literal
 
 from pymc_razor.arguments import Seed
@@ -24,6 +25,7 @@ def evidence(
     random_seed: Seed = None,
     progressbar: bool = True,
     cores: int = 1,
+    executor: Executor | None = None,
     search: float = 1,
     time_limit: float | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
@@ -57,7 +59,11 @@ def evidence(
     progressbar : bool, default True
         Whether to show progress once a run has taken a second.
     cores : int, default 1
-        Threads that evaluate the density. They never change the result, and seldom make it come sooner.
+        The threads that evaluate the density, or the processes if it has an Op that is written in Python.
+        They never change the result.
+    executor : concurrent.futures.Executor, optional
+        Workers, such as Dask's, among which slow batches of points are shared out, in place of `cores`.
+        They never change the result.
     search : float, default 1
         Multiplies the effort spent on looking for peaks.
     time_limit : float, optional
@@ -113,6 +119,7 @@ def evidence(
         random_seed=random_seed,
         progressbar=progressbar,
         cores=cores,
+        executor=executor,
         search=search,
         time_limit=time_limit,
         checkpoint=checkpoint,

@@ -18,7 +18,8 @@ from pymc_razor.estimators.resuming import open_checkpoint
 from pymc_razor.estimators.series import MOST_EXPANDED
 from pymc_razor.estimators.undefined import judge_nothing
 from pymc_razor.execution.progress import progress
-from pymc_razor.execution.threads import threads
+from pymc_razor.execution.quiet import quietly
+from pymc_razor.execution.workers import workers
 from pymc_razor.model.audits.density import TOLERANCE
 from pymc_razor.model.audits.refuting import is_refuted
 from pymc_razor.model.coordinates.coordinates import Coordinates
@@ -27,7 +28,6 @@ from pymc_razor.model.posterior.pinning import slice_through
 from pymc_razor.model.posterior.posterior import QUADRATURE_TOLERANCE, Posterior, PriorMass
 from pymc_razor.numerics.core.budget import Budget, Journal
 from pymc_razor.numerics.core.proposals import SearchDensity
-from pymc_razor.numerics.core.quiet import quietly
 from pymc_razor.numerics.core.target import Cause, Integral, embedded
 from pymc_razor.numerics.integration.integrator import Integrator
 from pymc_razor.numerics.integration.normalise import LARGEST_ERROR
@@ -137,7 +137,9 @@ def _audited(posterior: Posterior, options: Options, journal: Journal) -> tuple[
     """The estimate, with the posterior that gave it. That is the literal one if the quick one is not the model's."""
     state = options.rng.bit_generator.state
     result, points = _estimate(posterior, options, Budget(options.budget, journal))
-    if not (gap := posterior.sampling.gap(points)):
+    with journal.working():
+        gap = posterior.sampling.gap(points)
+    if not gap:
         return posterior, result
     if posterior.is_literal or journal.is_late:
         return posterior, result.flagged(failed("density", gap, TOLERANCE))
@@ -190,7 +192,8 @@ def _integrate_as_is(posterior: Posterior, options: Options, journal: Journal) -
     draws = {} if result.draws is None else _as_draws(coordinates, result.draws, options.most_draws)
     if reduction and (draws or not coordinates.dim):
         journal.report("drawing the latent values", 0.0)
-        restored = restore(reduction, as_rows(draws), of_latent or allowed, options.rng)
+        with journal.working():
+            restored = restore(reduction, as_rows(draws), of_latent or allowed, options.rng)
         draws, is_suspect = restored.draws, is_suspect or bool(restored.diagnostics)
         error = float(np.hypot(result.error, restored.error))
         result = replace(result, log_value=result.log_value + restored.correction, error=error)
@@ -244,7 +247,7 @@ def _integrate_in_some_form(posterior: Posterior, options: Options, journal: Jou
 def integrate(posterior: Posterior, options: Options) -> PosteriorIntegral:
     """The integral of a posterior's normalised prior times its likelihood: right within its error, or flagged."""
     checkpoint, bits = open_checkpoint(posterior, options), options.rng.bit_generator
-    with threads(options.cores), progress(options.label, options.progressbar) as report:
+    with workers(options.cores, options.executor), progress(options.label, options.progressbar) as report:
         journal = Journal(report, options.time_limit, checkpoint)
         if checkpoint is None:
             return _integrate_in_some_form(posterior, options, journal)

@@ -1,6 +1,7 @@
 """What a caller can ask of an integral, and what each choice of `method` does."""
 
 from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -44,6 +45,7 @@ class Options:
     """What the progress bar calls the work, and what its file in the checkpoint's folder is named after."""
     progressbar: bool = False
     cores: int = 1
+    executor: Executor | None = None
     search: float = 1.0
     time_limit: float = np.inf
     checkpoint: Path | None = None

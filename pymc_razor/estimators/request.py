@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from pymc_razor.arguments import Seed, as_folder, as_generator, as_names, as_positive, seed_in_words
+from pymc_razor.arguments import Seed, as_executor, as_folder, as_generator, as_names, as_positive, seed_in_words
 from pymc_razor.array_types import Array, ArvizData
 from pymc_razor.compat import arviz_groups
 from pymc_razor.compiler.interpreter import UNDEFINED, Interpreter
@@ -18,13 +19,14 @@ from pymc_razor.errors import DataMismatchError, RazorError, first_line, quoted
 from pymc_razor.estimators.integrate import as_rows, reduced_form
 from pymc_razor.estimators.methods import BUDGET, METHODS, Options
 from pymc_razor.estimators.series import refuse_unexpandable
+from pymc_razor.execution.quiet import quietly
+from pymc_razor.execution.workers import sendable
 from pymc_razor.model.audits.density import interpreted
 from pymc_razor.model.data.bambi import Convention, unwrap_model
 from pymc_razor.model.data.draws import divergent_share, draws_of
 from pymc_razor.model.data.fingerprint import fingerprint
 from pymc_razor.model.posterior.building import default_prior_potentials, posterior_of
 from pymc_razor.model.posterior.posterior import Posterior
-from pymc_razor.numerics.core.quiet import quietly
 
 
 @dataclass(frozen=True)
@@ -122,6 +124,7 @@ def prepare(
     random_seed: Seed = None,
     progressbar: bool = True,
     cores: int = 1,
+    executor: Executor | None = None,
     search: float = 1,
     time_limit: float | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
@@ -144,6 +147,7 @@ def prepare(
         budget,
         progressbar=bool(progressbar),
         cores=int(cores),
+        executor=None if executor is None else as_executor(executor),
         search=as_positive("search", search),
         time_limit=np.inf if time_limit is None else as_positive("time_limit", time_limit),
         checkpoint=None if checkpoint is None else as_folder("checkpoint", checkpoint),
@@ -166,6 +170,8 @@ def prepare(
     own = posterior.own
     if starts is None and (np.isnan(first) or (first == -np.inf and not own.coordinates.dim)):
         refuse_undefined(posterior)
+    if executor or (cores > 1 and own.sketch.program.unbatched):
+        sendable(model)
     reduced = reduced_form(posterior, options)
     reduced.refuse_large()
     if method == "series":

@@ -12,10 +12,10 @@ from pymc_razor.estimators.history import modes_table, provenance
 from pymc_razor.estimators.integrate import PosteriorIntegral, as_rows, integrate
 from pymc_razor.estimators.methods import DRAWS_RETURNED
 from pymc_razor.estimators.request import EvidenceRequest, refuse_undefined
+from pymc_razor.execution.quiet import quietly
 from pymc_razor.model.data.draws import observed_group, posterior_group
 from pymc_razor.model.data.fingerprint import observations_of
 from pymc_razor.model.posterior.growth import bounds_of
-from pymc_razor.numerics.core.quiet import quietly
 from pymc_razor.results import TRACE_GROUP, Evidence, Observations, stored_form
 
 

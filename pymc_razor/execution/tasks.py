@@ -9,6 +9,7 @@ from typing import TypeVar
 
 import cloudpickle
 
+from pymc_razor.arguments import as_executor
 from pymc_razor.errors import RazorError
 from pymc_razor.execution.parcels import pack, unpack
 from pymc_razor.execution.progress import progress
@@ -40,11 +41,7 @@ def run_on(
     executor: Executor, tasks: Mapping[str, Callable[[], Result]], label: str, progressbar: bool
 ) -> dict[str, Result | Exception]:
     """Call the tasks through an executor, and return each one's result or the exception that stopped it."""
-    if not isinstance(executor, Executor):
-        raise TypeError(
-            f"`executor` must be a concurrent.futures.Executor, not {type(executor).__name__}. A Dask client "
-            "gives one with client.get_executor()."
-        )
+    as_executor(executor)
     results: dict[str, Result | Exception] = {}
     futures: dict[Future[bytes], str] = {}
     # `as_completed` never hears of a future that is cancelled by its executor's shutdown.

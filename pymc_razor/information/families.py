@@ -9,6 +9,7 @@ import pytensor.tensor as pt
 
 from pymc_razor.array_types import Tensor
 from pymc_razor.compat import is_kind
+from pymc_razor.compiler.rules.tabulated import tabulated
 from pymc_razor.information.terms import Term, argument_of, closed_form, is_selection, log, safe_ratio
 
 # ln s for the trapezoid rule on the negative binomial's integral; good to 1e-8.
@@ -180,22 +181,26 @@ def _negative_binomial_mean(alpha: Tensor, p: Tensor) -> Tensor:
     return alpha * (1 - p) / p
 
 
-@closed_form.register(pm.NegativeBinomial.rv_type)
-def _negative_binomial(op: Any, alpha: Tensor, p: Tensor) -> list[Term]:
-    """The mean and alpha are orthogonal.
+def _about_dispersion(mu: Tensor, alpha: Tensor) -> Tensor:
+    """The information about alpha in one draw of a negative binomial.
 
-    With q = mu / (mu + alpha), Fisher's (1941) series for alpha is the sum over j >= 2 of
+    With q = mu / (mu + alpha), Fisher's (1941) series for it is the sum over j >= 2 of
     q^j B(j, alpha) / j. That is the integral of (1 - x)^(alpha - 1) (-ln(1 - q x) - q x) / x over
     (0, 1), whose cost does not grow with the counts. Here 1 - x = exp(-s / alpha).
     """
-    mu = _negative_binomial_mean(alpha, p)
     q, s = mu / (mu + alpha), np.exp(_LOG_NODES)
     x = -pt.expm1(-s / alpha[..., None])
     z = q[..., None] * x
     series = z * z * (1 / 2 + z * (1 / 3 + z * (1 / 4 + z / 5)))
     excess = pt.switch(z < 1e-3, series, -pt.log1p(-z) - z)
-    on_alpha = (0.25 * s * np.exp(-s) * excess / x).sum(axis=-1) / alpha
-    return [Term(alpha * q, log(mu)), Term(on_alpha, alpha)]
+    return (0.25 * s * np.exp(-s) * excess / x).sum(axis=-1) / alpha
+
+
+@closed_form.register(pm.NegativeBinomial.rv_type)
+def _negative_binomial(op: Any, alpha: Tensor, p: Tensor) -> list[Term]:
+    """The mean and alpha are orthogonal."""
+    mu = _negative_binomial_mean(alpha, p)
+    return [Term(alpha * (mu / (mu + alpha)), log(mu)), Term(tabulated(_about_dispersion, mu, alpha), alpha)]
 
 
 @closed_form.register(pm.MvNormal.rv_type)

@@ -20,13 +20,14 @@ from pymc_razor.information.matrix import differ
 from pymc_razor.information.mixing import marginaliser
 from pymc_razor.information.probes import FailedAudit, Probes
 from pymc_razor.information.rows import Anatomy, NotRowwise, Row, anatomy
-from pymc_razor.information.squares import ExpectedSquares, GraphRule, InformationRule, OutcomeGraphs
+from pymc_razor.information.squares import ExpectedSquares, GraphRule, InformationRule, OutcomeGraphs, TabulatedRule
 from pymc_razor.information.terms import Term, matrix_terms
 from pymc_razor.model.reading.model_graph import Free, ModelGraph, Observed
 from pymc_razor.numerics.quadrature.expectation import INTEGERS, MASS_TOLERANCE, NODES
 
 # Distinct rows of one likelihood. Each takes a quadrature of 100 nodes or more for each evaluation.
 MOST_ROWS = 5000
+FEWEST_TABULATED = 8
 TRIAL_ROWS = 24
 # Rows that an audit compares at each point: by quadrature, and by their densities alone.
 INTEGRATED_ROWS, COMPARED_ROWS = 16, 256
@@ -135,6 +136,8 @@ class RowQuadrature:
     rule: GraphRule
     values: Sequence[Tensor]
     table: Tensor
+    tabulated: TabulatedRule | None
+    """The quicker rule, if the rows are many and differ in one or two numbers."""
 
     def some_rows(self, rng: np.random.Generator) -> Array:
         """Choose a few rows of the table at random, as a mask."""
@@ -146,13 +149,13 @@ class RowQuadrature:
         table = self.table
         if rows is not None:
             table = pt.switch(rows[..., None], table, table[np.unravel_index(rows.argmax(), rows.shape)])
-        elif (count := int(np.prod(table.type.shape[:-1]))) > MOST_ROWS:
+        elif (count := int(np.prod(table.type.shape[:-1]))) > MOST_ROWS and not self.tabulated:
             raise UnsupportedModelError(
                 f"{self.name!r} has no closed form for its information, and {count:,} rows with their own "
                 f"parameters. The limit is {MOST_ROWS:,}. Register a closed form with register_information, or use "
                 "proper priors."
             )
-        information = ExpectedSquares(self.rule)(table)
+        information = ExpectedSquares(self.tabulated if self.tabulated and rows is None else self.rule)(table)
         return matrix_terms(lambda i, j: information[..., i, j], [self.values[i] for i in self.rule.varying])
 
 
@@ -263,6 +266,20 @@ class _RowLikelihood:
         some = rng.permutation(np.flatnonzero(np.isfinite(table[:, self.varying]).all(axis=1)))[:INTEGRATED_ROWS]
         return table[some, :-1], tried[some]
 
+    def tabulated(self, rule: GraphRule) -> TabulatedRule | None:
+        """The rule as a table, unless the rows are few or differ in more than two numbers, or in whole ones."""
+        examples = self.probes.model_graph.examples
+        rows = evaluate([self.table], examples)[0].reshape(-1, len(self.row.values))
+        is_free = np.array([depends(value, examples) for value in self.row.values])
+        differs = (rows != rows[0]).any(axis=0)
+        if (
+            len(rows) < FEWEST_TABULATED
+            or (is_free | differs).sum() > 2
+            or (differs & ~is_free & (rows % 1 == 0).all(axis=0)).any()
+        ):
+            return None
+        return TabulatedRule(rule, rows[0], np.flatnonzero(is_free | differs).tolist())
+
     def check_mass(self, rule: GraphRule, data: Array) -> GraphRule:
         """Check the rule's mass and its mean score, and return it on the right support."""
         is_known, trials = self.parts.is_known, self.trials
@@ -310,7 +327,7 @@ def _audit(likelihood: _RowLikelihood, rv: Tensor, data: Array) -> RowQuadrature
         is_coarse = likelihood.fineness == 1 and np.isnan(first).mean() > 0.5
         if is_coarse or differ(first, second, rows[:6, rule.varying]):
             raise FailedAudit("the result depends on where the nodes for the effect lie")
-    return RowQuadrature(likelihood.name, rule, likelihood.row.values, likelihood.table)
+    return RowQuadrature(likelihood.name, rule, likelihood.row.values, likelihood.table, likelihood.tabulated(rule))
 
 
 def quadrature(probes: Probes, name: str, rv: Tensor, data: Array) -> RowQuadrature:

@@ -20,6 +20,7 @@ from pymc_razor.compiler.program import evaluate, fold
 from pymc_razor.compiler.surgery import depends, substitute
 from pymc_razor.errors import UnsupportedModelError
 from pymc_razor.information.derivatives import audited_derivative, replace_awkward_ops
+from pymc_razor.information.diagonal_blocks import find_blocks, stacked_blocks
 from pymc_razor.information.probes import Probes
 from pymc_razor.information.terms import Source, Term
 
@@ -66,6 +67,17 @@ def _along(change: Tensor, tangent: Tensor, basis: Array) -> Tensor:
     return pt.stack([substitute([change], {tangent: pt.constant(row, dtype=row.dtype)})[0] for row in basis])
 
 
+def _trusted_half_log_det(matrices: Tensor, size: int) -> Tensor:
+    """For matrices on the last two axes. It is NaN where one is singular in floating point."""
+    if size == 1:
+        return pt.log(matrices[..., 0, 0]) / 2
+    factor, roots = pt.linalg.cholesky(matrices), pt.sqrt(pt.diagonal(matrices, axis1=-2, axis2=-1))
+    # The squares sum to the trace of the inverse correlation matrix. The pivots alone can hide that it is singular.
+    inverse = pt.linalg.solve_triangular(factor, roots[..., None] * np.eye(size), lower=True, b_ndim=2)
+    trusted = (inverse**2).sum(axis=(-2, -1)) < 1 / SMALLEST_EIGENVALUE
+    return pt.switch(trusted, pt.log(pt.diagonal(factor, axis1=-2, axis2=-1)).sum(axis=-1), np.float64(np.nan))
+
+
 @dataclass(frozen=True)
 class _Product:
     """One term's part of the matrix: left diag(weight) right'. Each side has a block of rows for each variable."""
@@ -80,8 +92,9 @@ class _Product:
 class Information:
     """The expected information in some of the data, about the variables for which the probes have tangents."""
 
-    def __init__(self, probes: Probes, sources: Sequence[Source]) -> None:
-        self.probes, self.model_graph, self.tangents = probes, probes.model_graph, probes.tangents
+    def __init__(self, probes: Probes, sources: Sequence[Source], tangents: Mapping[str, Array] | None = None) -> None:
+        self.probes, self.model_graph, self.tangents = probes, probes.model_graph, tangents or probes.tangents
+        self._sources = list(sources)
         self.sizes = {name: len(basis) for name, basis in self.tangents.items()}
         self._symbols = {name: self.model_graph.free[name].symbol.type() for name in self.tangents}
         self._changes: dict[tuple[Tensor, str], Tensor] = {}
@@ -95,7 +108,7 @@ class Information:
         if not (self._products and other._products):
             return self if self._products else other
         result = Information(self.probes, [])
-        result._products = self._products + other._products
+        result._products, result._sources = self._products + other._products, self._sources + other._sources
         return result
 
     def _shape(self, graph: Tensor) -> tuple[int, ...]:
@@ -173,13 +186,29 @@ class Information:
             self._matrices[tuple(names)] = self._matrix(names, None)
         return self._matrices[tuple(names)]
 
-    def _matrix(self, names: Sequence[str], basis: Array | None) -> Tensor:
-        size = sum(self.sizes[name] for name in names)
-        result = pt.zeros((size, size), "float64")
+    def _sides(self, names: Sequence[str], basis: Array | None = None) -> list[tuple[Tensor, Tensor, Tensor]]:
+        """Each term's weight and its two Jacobians, which are one object if they are the same."""
+        sides = []
         for product in self._products_with(names):
             left = self._stack(product.left, names, product.columns, basis)
             right = left if product.right is product.left else self._stack(product.right, names, product.columns, basis)
-            part = (left * product.weight) @ right.T if product.weight.ndim else product.weight * (left @ right.T)
+            sides.append((product.weight, left, right))
+        return sides
+
+    def _by_blocks(self, names: Sequence[str], matrix: Array, reference: Mapping[Tensor, Array]) -> Tensor | None:
+        """Half the log determinant as a sum over small blocks, if that agrees with the whole `matrix` at a point."""
+        if not (blocks := find_blocks(self.probes, names, [sides[1:] for sides in self._sides(names)])):
+            return None
+        stack = stacked_blocks(blocks, Information(self.probes, self._sources, blocks.tangents)._sides(names))
+        (stack,) = fold([replace_awkward_ops(stack, self.model_graph.examples)], self.model_graph.examples)
+        result = _trusted_half_log_det(stack, blocks.is_vacant.shape[1]).sum()
+        return result if abs(evaluate([result], reference)[0] - np.linalg.slogdet(matrix)[1] / 2) < 1e-6 else None
+
+    def _matrix(self, names: Sequence[str], basis: Array | None) -> Tensor:
+        size = sum(self.sizes[name] for name in names)
+        result = pt.zeros((size, size), "float64")
+        for weight, left, right in self._sides(names, basis):
+            part = (left * weight) @ right.T if weight.ndim else weight * (left @ right.T)
             result += part if right is left else (part + part.T) / 2
         return fold([replace_awkward_ops(result, self.model_graph.examples)], self.model_graph.examples)[0]
 
@@ -205,14 +234,12 @@ class Information:
         if len(there) == 1:
             return pt.log(matrix[0, 0]) / 2
         values, vectors = correlation_spectrum(there)
+        if values[0] > ILL_CONDITIONED and (blockwise := self._by_blocks(names, there, reference)) is not None:
+            return blockwise
         if 0 < values[0] < ILL_CONDITIONED:
             basis = (vectors / np.sqrt(values)).T / np.sqrt(np.diag(there))
             matrix, offset = self._matrix(names, basis), -np.linalg.slogdet(basis)[1]
-        factor = pt.linalg.cholesky(matrix)
-        # The squares sum to the trace of the inverse correlation matrix. The pivots alone can hide that it is singular.
-        inverse = pt.linalg.solve_triangular(factor, pt.sqrt(pt.diagonal(matrix)) * np.eye(len(there)), lower=True)
-        trusted = (inverse**2).sum() < 1 / SMALLEST_EIGENVALUE
-        return pt.switch(trusted, pt.log(pt.diagonal(factor)).sum() + offset, np.float64(np.nan))
+        return _trusted_half_log_det(matrix, len(there)) + offset
 
     def half_log_det(self, names: Sequence[str], reference: Mapping[Tensor, Array]) -> Tensor:
         """Half the log determinant of the block for these variables. It is not finite where floating point fails.

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,9 @@ from pytensor.graph.op import Op
 from pymc_razor.array_types import Array, Tensor
 from pymc_razor.compat import run_in_python
 from pymc_razor.compiler.program import Program
+from pymc_razor.numerics.core.target import embedded
 from pymc_razor.numerics.quadrature.expectation import MASS_TOLERANCE, Scored, ScoredFamily, ScoreMoments, moments
+from pymc_razor.numerics.quadrature.tabulation import Table
 
 # Forward differences, in units of the parameter's own resolution. The quadrature is good to 1e-9.
 STEP = 2e-5
@@ -77,6 +79,37 @@ class ArrayRule(InformationRule):
 
     def moments(self, a: Array) -> ScoreMoments:
         return self.function(a)
+
+
+class TabulatedRule(InformationRule):
+    """Another rule's information, interpolated in the one or two `columns` in which rows differ from `row`."""
+
+    def __init__(self, rule: InformationRule, row: Array, columns: Sequence[int]) -> None:
+        self.rule, self.varying, self._columns, size = rule, rule.varying, list(columns), len(rule.varying)
+        self._table = Table(partial(_encoded, rule, row, self._columns), len(columns), size * (size + 1) // 2)
+
+    def moments(self, a: Array) -> ScoreMoments:
+        return self.rule.moments(a)
+
+    def information(self, a: Array) -> Array:
+        rows, size = a.reshape(-1, a.shape[-1]), len(self.varying)
+        found, result = self._table(rows[:, self._columns]), np.empty((len(rows), size, size))
+        for i in range(size):
+            result[:, i, i] = np.exp(found[:, i])
+        if size == 2:
+            result[:, 0, 1] = result[:, 1, 0] = np.tanh(found[:, 2]) * np.exp((found[:, 0] + found[:, 1]) / 2)
+        if (unfit := np.flatnonzero(np.isnan(found[:, 0]))).size:
+            result[unfit] = super().information(rows[unfit])
+        return result.reshape(*a.shape[:-1], size, size)
+
+
+def _encoded(rule: InformationRule, row: Array, columns: list[int], x: Array) -> Array:
+    """The logs of the diagonal and Fisher's z of the correlation, whose errors are relative ones of the determinant."""
+    information = rule.information(embedded(x, np.array(columns), row))
+    diagonal = np.einsum("rii->ri", information)
+    return np.column_stack(
+        [np.log(diagonal), np.arctanh(information[:, 0, 1:] / np.sqrt(diagonal[:, :1]) / np.sqrt(diagonal[:, 1:]))]
+    )
 
 
 @dataclass(eq=False)

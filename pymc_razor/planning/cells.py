@@ -21,12 +21,12 @@ from pymc_razor.errors import (
     UnsupportedModelError,
     quoted,
 )
+from pymc_razor.execution.quiet import quietly
 from pymc_razor.information.fisher import fisher_information
 from pymc_razor.information.matrix import correlation_spectrum
 from pymc_razor.model.reading.model_graph import ModelGraph
 from pymc_razor.model.swapping.jeffreys_rv import JeffreysRecord, record_of
 from pymc_razor.model.swapping.staleness import describe_divergence, refuse_stale
-from pymc_razor.numerics.core.quiet import quietly
 from pymc_razor.numerics.integration.normalise import LARGEST_ERROR
 from pymc_razor.planning.counting import Members
 from pymc_razor.planning.design import as_sizes, design_size

@@ -12,8 +12,8 @@ from pymc_razor.arguments import Seed, as_generator, as_model, as_positive
 from pymc_razor.array_types import Array
 from pymc_razor.diagnostics import Diagnostic, failed
 from pymc_razor.errors import DataMismatchError, RazorError, ReliabilityWarning
+from pymc_razor.execution.quiet import quietly
 from pymc_razor.model.posterior.building import posterior_of
-from pymc_razor.numerics.core.quiet import quietly
 from pymc_razor.numerics.curves.crossings import crossings, first_points
 from pymc_razor.planning.curve import Curve
 from pymc_razor.planning.design import as_sizes, design_size

@@ -14,8 +14,8 @@ from pymc_razor.array_types import Array
 from pymc_razor.diagnostics import Diagnostic
 from pymc_razor.errors import RazorError, ReliabilityWarning, quoted
 from pymc_razor.estimators.series import CHECK_PRECISION, refuse_unexpandable
+from pymc_razor.execution.quiet import quietly
 from pymc_razor.model.posterior.building import posterior_of
-from pymc_razor.numerics.core.quiet import quietly
 from pymc_razor.planning.curve import Curve
 from pymc_razor.planning.design import as_sizes
 from pymc_razor.planning.problem import RazorProblem

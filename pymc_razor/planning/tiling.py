@@ -9,10 +9,10 @@ import pymc as pm
 
 from pymc_razor.array_types import Array
 from pymc_razor.errors import RazorError, UnsupportedModelError
+from pymc_razor.execution.quiet import quietly
 from pymc_razor.model.coordinates.prior_draws import PriorSampler
 from pymc_razor.model.reading.model_graph import ModelGraph
 from pymc_razor.model.swapping.jeffreys_rv import record_of
-from pymc_razor.numerics.core.quiet import quietly
 from pymc_razor.planning.cells import count_distinguishable, metric_of
 from pymc_razor.planning.counting import ravel_swapped, unravel_swapped
 from pymc_razor.planning.design import entry_names

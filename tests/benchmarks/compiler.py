@@ -1,4 +1,4 @@
-"""The batched program against PyTensor's numba backend in a compiled loop, on a density and its gradient.
+"""Both back ends against PyTensor's numba backend in a compiled loop, on a density and its gradient.
 
 python -m tests.benchmarks.compiler
 """
@@ -8,13 +8,15 @@ import timeit
 
 import numba
 import numpy as np
+import pandas as pd
 import pytensor
 import pytensor.tensor as pt
 
 from pymc_razor.compiler.surgery import stabilise, substitute
+from pymc_razor.execution.effort import counting
+from pymc_razor.execution.quiet import quietly
 from pymc_razor.model.posterior.building import posterior_of
-from pymc_razor.numerics.core.quiet import quietly
-from tests import cases
+from tests import cases, loop_cases
 
 BATCH = 256
 MODELS = {
@@ -22,6 +24,7 @@ MODELS = {
     "hierarchy, 10 parameters": cases.hierarchy,
     "logistic, 500 rows": lambda: cases.logistic(rows=500),
     "regression, 101 parameters": lambda: cases.regression(dim=100, rows=300),
+    "GARCH, 500 steps": loop_cases.garch,
 }
 
 
@@ -44,20 +47,31 @@ def with_numba(view):
     return loop
 
 
+def as_in_a_long_run(view):
+    def gradient(x):
+        with counting(10**12):
+            return view.joint.gradient(x)
+
+    return gradient
+
+
+BACK_ENDS = {"NumPy": lambda view: view.joint.gradient, "machine code": as_in_a_long_run, "numba": with_numba}
+
+
 def main():
-    print(f"{'':<28}{'compile, s':>20}{'a point, us':>20}\n{'':<28}{'ours':>10}{'numba':>10}{'ours':>10}{'numba':>10}")
+    rows = {}
     for name, case in MODELS.items():
-        view = posterior_of(case()[0]).own
+        view, rows[name] = posterior_of(case()[0]).own, {}
         points = np.random.default_rng(0).normal(size=(BATCH, view.coordinates.dim))
-        waits, costs = [], []
-        for build in (lambda view=view: view.joint.gradient, lambda view=view: with_numba(view)):
+        for back_end, build in BACK_ENDS.items():
             with quietly(), pytensor.config.change_flags(numba__cache=False):
                 began = time.perf_counter()
-                function = build()
+                function = build(view)
                 function(points)
-                waits.append(time.perf_counter() - began)
-                costs.append(min(timeit.repeat(lambda f=function, x=points: f(x), number=10, repeat=7)) / 10 / BATCH)
-        print(f"{name:<28}{waits[0]:>10.1f}{waits[1]:>10.1f}{1e6 * costs[0]:>10.1f}{1e6 * costs[1]:>10.1f}", flush=True)
+                rows[name]["compiling, s", back_end] = time.perf_counter() - began
+                seconds = min(timeit.repeat(lambda f=function, x=points: f(x), number=10, repeat=15))
+                rows[name]["a point, us", back_end] = 1e6 * seconds / 10 / BATCH
+    print(pd.DataFrame(rows).T.sort_index(axis=1).round(3).to_string())
 
 
 if __name__ == "__main__":

@@ -4,12 +4,15 @@ import numpy as np
 import pytensor
 import pytensor.tensor as pt
 import pytest
+from pymc.distributions.dist_math import SplineWrapper
 from pytensor.graph.replace import vectorize_graph
+from scipy.interpolate import InterpolatedUnivariateSpline
 
 from pymc_razor.compiler.program import Program
 from pymc_razor.compiler.rewrites.logarithms import in_logarithms
 from pymc_razor.compiler.surgery import stabilise
-from pymc_razor.execution.threads import threads
+from pymc_razor.execution.effort import counting
+from pymc_razor.execution.workers import workers
 
 x, m, k = pt.dvector("x"), pt.dmatrix("m"), pt.lscalar("k")
 DESIGN = np.random.default_rng(0).normal(size=(6, 4))
@@ -27,6 +30,8 @@ GRAPHS = {
     "moving index": m[k] + m[:, k] + x[k] + m[[0, 1, 1, 2], k],
     "scatter": pt.inc_subtensor(x[[0, 0, 2]], m[0, :3]) + pt.set_subtensor(m[1:3], x)[1] + pt.inc_subtensor(x[k], 1),
     "joins": pt.concatenate([m, DESIGN, x[None]]).T.reshape((2, -1))[0] + pt.stack([x[0], 2.0]).repeat(11),
+    "eigensystem": pt.linalg.eigh(SPD)[0] + pt.linalg.eigh(SPD)[1] ** 2,
+    "spline": SplineWrapper(InterpolatedUnivariateSpline(np.arange(-4, 5), np.cos(np.arange(9))))(m),
     "diagonals": pt.diag(x) + pt.diagonal(m) + pt.tril(m),
     "products": DESIGN @ x + (DESIGN @ m @ x) + x @ x + pt.outer(pt.constant(DESIGN[:, 0]), x) @ x,
     "factorisations": pt.linalg.solve_triangular(LOWER, x, lower=True),
@@ -71,7 +76,7 @@ def test_values_and_gradients_with_no_call_per_point(name):
 
 
 def test_an_op_without_a_rule_runs_point_by_point():
-    assert check(pt.linalg.eigh(SPD)[0] + x).unbatched
+    assert check(pt.linalg.svd(SPD, compute_uv=False) + x).unbatched
 
 
 @pytest.mark.slow
@@ -120,11 +125,14 @@ def test_rewriting_does_not_turn_a_count_of_conditions_into_one_condition(zero):
     np.testing.assert_array_equal(Program({x: np.ones(3)}, [rewritten])(np.array([[-1, 0.5, 2]]))[0], [[0, 1, 2]])
 
 
-def test_chunks_and_threads_change_nothing():
+@pytest.mark.parametrize("effort", [0, 10**12], ids=["NumPy", "machine code"])
+def test_chunks_and_threads_change_nothing(effort):
     rows = np.linspace(0, 1, 20_000)
-    points = np.random.default_rng(0).normal(size=(9, 1))
+    points = np.random.default_rng(0).normal(size=(43, 1))
     program = Program({x: points[0]}, [pt.exp(x * rows).sum()])
-    with threads(2):
-        (shared,) = program(points)
-    np.testing.assert_array_equal(shared, program(points)[0])
+    with counting(effort):
+        with workers(2):
+            # The first batch shows that it is worth sharing out.
+            shared = [program(points)[0] for _ in range(2)][1]
+        np.testing.assert_array_equal(shared, program(points)[0])
     np.testing.assert_allclose(shared, np.exp(points * rows).sum(axis=1))

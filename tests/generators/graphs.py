@@ -20,6 +20,8 @@ from scipy import sparse
 
 from pymc_razor.compat import kind_names
 from pymc_razor.compiler.interpreter import Interpreter, other_rounding
+from pymc_razor.compiler.native.fusing import fused
+from pymc_razor.compiler.numpy_backend import NumpyFunction
 from pymc_razor.compiler.program import Program, fold
 from pymc_razor.compiler.rewrites.logarithms import in_logarithms
 from pymc_razor.compiler.rewrites.widening import widen_dtypes
@@ -133,6 +135,23 @@ class Builder:
         rows = self.reals[2] * self.varying().real.astype("float64").mean()
         return rows @ rows.T + pt.eye(3)
 
+    def loop(self, x):
+        """A scan with a sequence, one or two states of which one may be read two steps back, and a plain output."""
+        rng, unary, binary = self.rng, self.choose(UNARY), self.choose(BINARY[:8])
+        x, rows = x.real.astype("float64"), self.choose([self.reals[1], self.reals[2][:, 0], self.constant((4,))])
+        taps, with_count = self.choose([[-1], [-2, -1], [-2]]), bool(rng.integers(2))
+
+        def step(row, *values):
+            *pasts, count, other = values if with_count else (*values[:-1], 1, values[-1])
+            new = pt.tanh(binary(pasts[0], row) + count * unary(pasts[-1]) * other).real
+            return [new, *[count + 1] * with_count, (new * row).sum()]
+
+        first = x if taps == [-1] else {"initial": pt.stack([x, x / 2]), "taps": taps}
+        states = [first, *[pt.constant(np.int64(0))] * with_count, None]
+        options = {"go_backwards": bool(rng.integers(2)), "return_updates": False}
+        outputs = pytensor.scan(step, rows, states, self.varying().real.astype("float64").mean(), **options)
+        return self.choose([outputs[0], outputs[0][-1], outputs[-1]])
+
     def step(self):
         rng, x, linalg = self.rng, self.varying(), pt.linalg
         axis = int(rng.integers(-x.ndim, x.ndim)) if x.ndim else None
@@ -150,8 +169,7 @@ class Builder:
         lower, rows = bool(rng.integers(2)), rng.normal(size=(40, 4))
         thin = pytensor.sparse.as_sparse_variable(sparse.random(5, 4, 0.5, "csr", random_state=1))
         others = [
-            lambda: x[self.key(x)],
-            lambda: x[self.key(x)],
+            *[lambda: x[self.key(x)], lambda: self.loop(x)] * 2,
             lambda: self.choose([pt.set_subtensor, pt.inc_subtensor])(x[self.key(x)], self.operands(2)[0]),
             lambda: self.constant((4,))[self.index] * x,
             lambda: x.dimshuffle(*rng.permutation(x.ndim).tolist(), *["x"] * int(rng.integers(2))),
@@ -215,6 +233,12 @@ def reference(builder, outputs):
     return [np.array(column, float) for column in zip(*rows, strict=True)]
 
 
+def in_machine_code(program, arrays):
+    """With all fused that can be, and without the audit, which would hide a fault by leaving the graph to NumPy."""
+    with mock.patch("pymc_razor.compiler.native.fusing._is_worth_fusing", return_value=True):
+        return NumpyFunction(fused(program._block))(np.empty(len(arrays[0])), *arrays)
+
+
 class LeftToPyTensor(Exception):
     """The compiler gave the whole graph up, so there is nothing of its own to check."""
 
@@ -231,7 +255,8 @@ def check(seed):
     reals = {v: examples[v] for v in builder.reals}
     read = fold(with_safe_powers(widen_dtypes([graph])), examples)
     found = {
-        "value": Program(examples, [graph])(*arrays)[0],
+        "value": (program := Program(examples, [graph]))(*arrays)[0],
+        "machine code": in_machine_code(program, arrays)[0],
         "rewritten": Program(examples, stabilise(in_logarithms(read, examples)))(*arrays)[0],
     }
     failures = [name for name, value in found.items() if not np.allclose(value, expected, **tolerance)]
@@ -240,13 +265,12 @@ def check(seed):
     except Exception:  # PyTensor has no derivative to compare with.
         return failures, graph
     try:
-        own = Program(examples, [graph], gradient="careful")(*arrays)[1:4]
+        program = Program(examples, [graph], gradient="careful")
     except (NotImplementedError, TypeError):  # The samplers then do without a gradient.
         return failures, graph
-    if not all(
-        np.allclose(a[np.isfinite(b)], b[np.isfinite(b)], **tolerance) for a, b in zip(own, slopes, strict=True)
-    ):
-        failures.append("gradient")
+    for name, own in {"gradient": program(*arrays), "its machine code": in_machine_code(program, arrays)}.items():
+        pairs = zip(own[1:4], slopes, strict=True)
+        failures += [name] * (not all(np.allclose(a[np.isfinite(b)], b[np.isfinite(b)], **tolerance) for a, b in pairs))
     return failures, graph
 
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
+from pymc_razor.execution.quiet import quietly
 from pymc_razor.numerics.core.budget import Budget
 from pymc_razor.numerics.core.proposals import Mixture, SearchDensity, Student
-from pymc_razor.numerics.core.quiet import quietly
 from pymc_razor.numerics.core.target import Integral, Target
 from pymc_razor.numerics.integration.normalise import Options, normalise
 from pymc_razor.numerics.laplace.saddle import correction

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy import special
 
+from pymc_razor.execution.quiet import quietly
 from pymc_razor.numerics.core.budget import Budget
 from pymc_razor.numerics.core.proposals import SearchDensity
-from pymc_razor.numerics.core.quiet import quietly
 from pymc_razor.numerics.core.target import Target
 from pymc_razor.numerics.core.whitening import fit_whitening
 from pymc_razor.numerics.integration.large import ByAnnealing

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from pymc_razor.execution.quiet import quietly
 from pymc_razor.numerics.core.proposals import Student
-from pymc_razor.numerics.core.quiet import quietly
 from pymc_razor.numerics.core.straightening import Straightening
 from pymc_razor.numerics.core.stretching import Shear
 from pymc_razor.numerics.core.target import Integral, Target

@@ -65,8 +65,10 @@ def _ask_pytensor(tape: Tracer, step: Instruction, wanted: list[int], adjoints: 
     return dict(zip(wanted, tape.trace(graphs, slots), strict=True))
 
 
-def gradients(tape: Tracer, output: Slot, inputs: Sequence[Slot], *, careful: bool) -> list[Slot]:
-    """The derivatives of a scalar in each of `inputs`, as further instructions on its tape.
+def adjoints_of(
+    tape: Tracer, seeds: Sequence[tuple[Slot, Slot]], inputs: Sequence[Slot], *, careful: bool
+) -> list[Slot]:
+    """The adjoints of `inputs`, as further instructions on a tape, from pairs of an output and its adjoint.
 
     If `careful`, zero times anything is zero, so that a branch that is not taken cannot spoil the result.
     """
@@ -76,7 +78,14 @@ def gradients(tape: Tracer, output: Slot, inputs: Sequence[Slot], *, careful: bo
             if any(slot.dtype.kind == "c" for slot in step.outputs):
                 raise NotImplementedError("PyTensor has no derivatives of complex numbers.")
             active.update(slot for slot in step.outputs if slot.dtype.kind == "f")
-    adjoints = {output: constant(1.0)}
+    adjoints: dict[Slot, Slot] = {}
+
+    def add(x: Slot, part: Slot) -> None:
+        if x in active and (part.varies or part.example.any()):
+            adjoints[x] = tape.apply("Add", adjoints[x], part) if x in adjoints else part
+
+    for output, seed in seeds:
+        add(output, seed)
     for step in reversed(forward):
         given = {j: adjoints.pop(slot) for j, slot in enumerate(step.outputs) if slot in adjoints}
         if not given:
@@ -89,7 +98,5 @@ def gradients(tape: Tracer, output: Slot, inputs: Sequence[Slot], *, careful: bo
         else:
             parts = _ask_pytensor(tape, step, wanted, given) if wanted else {}
         for i, part in parts.items():
-            if part.varies or part.example.any():
-                x = step.inputs[i]
-                adjoints[x] = tape.apply("Add", adjoints[x], part) if x in adjoints else part
+            add(step.inputs[i], part)
     return [tape.broadcast(adjoints.get(slot, ZERO), slot.shape) for slot in inputs]

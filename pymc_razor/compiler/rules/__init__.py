@@ -3,4 +3,14 @@
 Importing a module here registers its rules.
 """
 
-from pymc_razor.compiler.rules import elementwise, indexing, linalg, nested, opaque, reductions, shapes  # noqa: F401
+from pymc_razor.compiler.rules import (  # noqa: F401
+    elementwise,
+    indexing,
+    linalg,
+    loops,
+    nested,
+    opaque,
+    reductions,
+    shapes,
+    tabulated,
+)

@@ -9,11 +9,11 @@ import scipy.linalg
 from scipy import sparse
 
 from pymc_razor.array_types import Array
-from pymc_razor.compat import kind_names
+from pymc_razor.compat import PYMC_5, kind_names
 from pymc_razor.compiler.instructions import Instruction, Slot, Unbatchable
 from pymc_razor.compiler.numpy_backend import Kernel, kernel
 from pymc_razor.compiler.passes.differentiation import Backward, derivative
-from pymc_razor.compiler.tracing import Tracer, translation
+from pymc_razor.compiler.tracing import TRANSLATIONS, Tracer, translation
 
 # Beyond this order LAPACK on one matrix at a time beats a row-by-row sweep over the batch.
 LARGEST_SWEPT_ORDER = 32
@@ -196,3 +196,32 @@ def _solve(inputs: Sequence[Slot], is_lower: bool, structure: str) -> Kernel:
 kernel("MatrixInverse")(lambda inputs: functools.partial(_or_nan, np.linalg.inv))
 kernel("Det")(lambda inputs: np.linalg.det)
 kernel("SLogDet")(lambda inputs: lambda a: list(np.linalg.slogdet(a)))
+
+
+@translation("Eigh", "EighGrad")
+def _translate_eigensystem(tape: Tracer, node: Any, inputs: Sequence[Slot]) -> Sequence[Slot]:
+    if len(inputs) == 2:  # The generalised problem.
+        return TRANSLATIONS["Op"](tape, node, inputs)
+    return tape.emit_node(node, inputs, node.op.UPLO == "L" if PYMC_5 else node.op.lower)
+
+
+@kernel("Eigh")
+def _eigensystem(inputs: Sequence[Slot], is_lower: bool) -> Kernel:
+    def run(a: Array) -> list[Array]:
+        is_finite = np.isfinite(a).all(axis=(1, 2), keepdims=True)
+        values, vectors = np.linalg.eigh(np.where(is_finite, a, 0), "L" if is_lower else "U")
+        return [np.where(is_finite[..., 0], values, np.nan), vectors]
+
+    return run
+
+
+@kernel("EighGrad")
+def _through_eigensystem(inputs: Sequence[Slot], is_lower: bool) -> Kernel:
+    """PyTensor 2 has an Op for this derivative. It falls on the half of the matrix that is read."""
+
+    def run(_: Array, values: Array, vectors: Array, on_values: Array, on_vectors: Array) -> Array:
+        identity, gaps = np.eye(values.shape[1]), values[:, None] - values[..., None]
+        whole = vectors @ np.where(identity, on_values[:, None], vectors.mT @ on_vectors / gaps) @ vectors.mT
+        return (np.tril if is_lower else np.triu)(whole + whole.mT - identity * whole)
+
+    return run

@@ -8,7 +8,7 @@ import numpy as np
 import pytensor.tensor as pt
 
 from pymc_razor.array_types import Array, Tensor
-from pymc_razor.compat import has_own_gradient
+from pymc_razor.compat import has_own_gradient, is_kind
 from pymc_razor.compiler.instructions import Block, Instruction, Slot
 from pymc_razor.compiler.lowering import lower
 from pymc_razor.compiler.numpy_backend import Kernel, NumpyFunction, kernel
@@ -43,6 +43,10 @@ def _pass_on(inputs: Sequence[Slot], skipped: int) -> Kernel:
 def _translate_blockwise(tape: Tracer, node: Any, inputs: Sequence[Slot]) -> Sequence[Slot]:
     """The Op's core becomes the body. An input that is the same in every block becomes a constant of the body."""
     outer = node.op.batch_ndim(node)
+    shape = np.broadcast_shapes(*(slot.shape[:outer] for slot in inputs))
+    if math.prod(shape) == 1 and is_kind(node.op.core_op, "Dot"):
+        (product,) = tape.emit("Dot", (), [tape.reshape(slot, slot.shape[outer:]) for slot in inputs])
+        return [tape.reshape(product, shape + product.shape)]
     cores: list[Tensor] = []
     examples = {}
     for variable, slot in zip(node.inputs, inputs, strict=True):
@@ -53,7 +57,6 @@ def _translate_blockwise(tape: Tracer, node: Any, inputs: Sequence[Slot]) -> Seq
         else:
             cores.append(pt.constant(example, dtype=variable.type.dtype))
     body = lower(examples, node.op.core_op.make_node(*cores).outputs)
-    shape = np.broadcast_shapes(*(slot.shape[:outer] for slot in inputs))
     return tape.emit("Blockwise", (body, shape, [i for i, core in enumerate(cores) if core in examples]), inputs, node)
 
 

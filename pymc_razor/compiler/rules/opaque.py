@@ -8,13 +8,15 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
+from pytensor.graph.basic import Apply, Constant
 
 from pymc_razor.array_types import Array
-from pymc_razor.compat import kind_names
-from pymc_razor.compiler.instructions import Block, Slot, Unbatchable
+from pymc_razor.compat import POLYA_GAMMA_DENSITY, is_kind, kind_names
+from pymc_razor.compiler.instructions import Block, Slot, Unbatchable, fixed_value
 from pymc_razor.compiler.interpreter import UNDEFINED, perform
 from pymc_razor.compiler.numpy_backend import Kernel, kernel
 from pymc_razor.compiler.tracing import Tracer, translation
+from pymc_razor.execution.workers import Divisible
 
 _is_raising = ContextVar("is_raising", default=False)
 
@@ -29,21 +31,31 @@ def raising() -> Iterator[None]:
         _is_raising.reset(token)
 
 
-@translation("ARange", "Nonzero", "Unique", "Eye", "MakeSlice", "AllocEmpty", "Scan")
+@translation("ARange", "Nonzero", "Unique", "Eye", "MakeSlice", "AllocEmpty")
 def _refuse(tape: Tracer, node: Any, inputs: Sequence[Slot]) -> Sequence[Slot]:
-    """These loop, or have a shape that depends on their inputs' values."""
+    """These have a shape that depends on their inputs' values."""
     raise Unbatchable
 
 
 @translation("Op")
 def _translate_unknown(tape: Tracer, node: Any, inputs: Sequence[Slot]) -> Sequence[Slot]:
     """An Op without a rule is called for each point, unless it sets `takes_batches` to say that it need not be."""
-    if getattr(node.op, "takes_batches", False):
-        return tape.emit("Perform", (node,), inputs, node)
+    is_entrywise = is_kind(node.op, "SplineWrapper", POLYA_GAMMA_DENSITY)
+    if is_entrywise:
+        inputs = [tape.broadcast(slot, np.broadcast_shapes(*(s.shape for s in inputs))) for slot in inputs]
+    if is_entrywise or getattr(node.op, "takes_batches", False):
+        return tape.emit("Perform", (_alone(node),), inputs, node)
     if any(type(variable.type) is not pt.TensorType for variable in node.outputs):
         raise Unbatchable
     shapes = [np.shape(value) for value in perform(node, [slot.example for slot in inputs])]
-    return tape.emit("Pointwise", (node, shapes), inputs, node)
+    return tape.emit("Pointwise", (_alone(node), shapes), inputs, node)
+
+
+def _alone(node: Any) -> Any:
+    """A copy of a node without the graph behind it, so that it is small enough to send to a worker."""
+    return Apply(
+        node.op, [v if isinstance(v, Constant) else v.type() for v in node.inputs], [v.type() for v in node.outputs]
+    )
 
 
 @kernel("Perform")
@@ -51,22 +63,31 @@ def _perform(inputs: Sequence[Slot], node: Any) -> Kernel:
     return lambda *arrays: perform(node, arrays)
 
 
-def _point_by_point(
-    function: Callable[[list[Any]], Any], inputs: Sequence[Slot], shapes: list[Any], is_users: bool = False
-) -> Kernel:
-    """A kernel from a function of one point's inputs. Where it fails the outputs are NaN, of these shapes."""
+def _at_each(function: Callable[[list[Any]], Any], fixed: dict[int, Any], shapes: Any, *arrays: Array) -> list[Array]:
+    """Where the function fails its outputs are NaN, of these shapes. Without `shapes` it raises."""
 
-    def at(point: int, arrays: Sequence[Array]) -> Any:
+    def at(values: Iterator[Array]) -> Any:
         try:
-            return function([a[point, ...] if s.varies else s.example for a, s in zip(arrays, inputs, strict=True)])
+            return function([fixed[i] if i in fixed else next(values) for i in range(len(fixed) + len(arrays))])
         except UNDEFINED:
-            if is_users and _is_raising.get():
+            if shapes is None:
                 raise
             return [np.full(shape, np.nan) for shape in shapes]
 
+    rows = [at(a[i % len(a), ...] for a in arrays) for i in range(max(map(len, arrays)))]
+    return [np.stack(column) for column in zip(*rows, strict=True)]
+
+
+def _point_by_point(
+    function: Callable[[list[Any]], Any], inputs: Sequence[Slot], shapes: list[Any], is_users: bool = False
+) -> Kernel:
+    """A kernel from a function of one point's inputs."""
+    fixed = {i: slot.example for i, slot in enumerate(inputs) if not slot.varies}
+    shared = Divisible(functools.partial(_at_each, function, fixed, shapes), 1, calls_python=True)
+
     def run(*arrays: Array) -> list[Array]:
-        size = max(len(a) for a, slot in zip(arrays, inputs, strict=True) if slot.varies)
-        return [np.stack(column) for column in zip(*(at(i, arrays) for i in range(size)), strict=True)]
+        varying = [array for i, array in enumerate(arrays) if i not in fixed]
+        return _at_each(function, fixed, None, *varying) if is_users and _is_raising.get() else shared(*varying)
 
     return run
 
@@ -84,17 +105,18 @@ def _whole_graph(inputs: Sequence[Slot], function: Any, dtypes: list[str], shape
 
 def unbatched_ops(block: Block) -> set[str]:
     """The names of the Ops in a block, and in the bodies inside it, that cost a Python call for each point."""
-    names = set()
-    for step in block.instructions:
-        if step.op in ("Pointwise", "WholeGraph"):
-            names.add(str(step.node.op) if step.node else "a loop, or a shape that depends on a variable")
-        names.update(*(unbatched_ops(body) for body in step.attributes if isinstance(body, Block)))
-    return names
+    return {
+        str(step.attributes[0].op)
+        if step.op == "Pointwise"
+        else "a shape or a count of steps that depends on a variable"
+        for step in block.walk()
+        if step.op in ("Pointwise", "WholeGraph")
+    }
 
 
 @translation("RandomVariable")
 def _translate_draw(tape: Tracer, node: Any, inputs: Sequence[Slot]) -> Sequence[Slot]:
-    size = inputs[1].example
+    size = fixed_value(inputs[1])
     if size is None:
         pairs = zip(inputs[2:], node.op.ndims_params, strict=True)
         size = np.broadcast_shapes(*(p.shape[: len(p.shape) - core] for p, core in pairs))

@@ -52,8 +52,8 @@ class GaussianIntegral(Reduction):
     def _reduce_rows(self, quadratic: Callable[[Given, int], tuple[Array, Array, Array]], cost: int) -> None:
         """Take the quick way to the quadratic form, if it is quicker and agrees with the slow one."""
         quick, given = replace(self.field, quadratic=quadratic), take(self.part.probes, slice(2))
-        masses = [field.fit(given, 2).log_mass for field in (quick, self.field)]
-        if cost < self.cost and np.isfinite(quadratic(given, 2)[1]).all() and np.allclose(*masses, 1e-11, 1e-7):
+        found, expected = [field.fit(given, 2).log_mass for field in (quick, self.field)]
+        if cost < self.cost and np.isfinite(quadratic(given, 2)[1]).all() and np.allclose(found, expected, 1e-11, 1e-7):
             self.field, self.cost = quick, cost
 
     def log_mass(self, given: Given, count: int) -> Array:

@@ -1,6 +1,7 @@
 """The log of an integral over latent values as a PyTensor Op, so that it can stand in a posterior like any term."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,16 +14,21 @@ from pymc_razor.compiler.instructions import Instruction, Slot
 from pymc_razor.compiler.numpy_backend import Kernel, kernel
 from pymc_razor.compiler.passes.differentiation import Backward, derivative
 from pymc_razor.compiler.tracing import Tracer, translation
+from pymc_razor.execution.workers import Divisible
 from pymc_razor.model.latent.part import Reduction
-from pymc_razor.numerics.laplace.field import Given, take
+from pymc_razor.numerics.laplace.field import take
 
 # Points are taken together up to this much work, which keeps their arrays in the CPU's cache.
 CHUNK_COST = 2**21
 
 
+def _chunk(reduction: Reduction) -> int:
+    return max(1, CHUNK_COST // reduction.cost)
+
+
 def in_chunks(reduction: Reduction, count: int) -> list[slice]:
     """The points that are taken together, out of `count`."""
-    size = max(1, CHUNK_COST // reduction.cost)
+    size = _chunk(reduction)
     return [slice(first, min(first + size, count)) for first in range(0, count, size)]
 
 
@@ -45,17 +51,22 @@ def _translate(tape: Tracer, node: Apply, inputs: Sequence[Slot]) -> Sequence[Sl
     return tape.emit("LatentMass", (node.op.reduction,), inputs)
 
 
-def _for_all(reduction: Reduction, method: Callable[[Given, int], Any], arrays: Sequence[Array]) -> list[Any]:
+def _for_all(reduction: Reduction, is_gradient: bool, *arrays: Array) -> list[Array]:
+    """The log mass or its derivatives, chunk by chunk."""
     count = max(map(len, arrays))
     given = [np.broadcast_to(array, (count, *array.shape[1:])) for array in arrays]
+    method = reduction.gradient if is_gradient else lambda *arguments: [reduction.log_mass(*arguments)]
     with np.errstate(all="ignore"):
-        return [method(take(given, rows), rows.stop - rows.start) for rows in in_chunks(reduction, count)]
+        chunks = [method(take(given, rows), rows.stop - rows.start) for rows in in_chunks(reduction, count)]
+    return [np.concatenate(parts) for parts in zip(*chunks, strict=True)]
 
 
 @kernel("LatentMass")
 def _log_mass(inputs: Sequence[Slot], reduction: Reduction) -> Kernel:
+    log_mass = Divisible(partial(_for_all, reduction, False), _chunk(reduction))
+
     def run(*arrays: Array) -> Array:
-        values = np.concatenate(_for_all(reduction, reduction.log_mass, arrays))
+        (values,) = log_mass(*arrays)
         # A rule fails where floating point does. NumPy is told so, for the checks that ask why a density is NaN.
         return np.where(np.exp(np.where(np.isnan(values), 1e3, 0.0)) > 1, np.nan, values)
 
@@ -64,7 +75,7 @@ def _log_mass(inputs: Sequence[Slot], reduction: Reduction) -> Kernel:
 
 @kernel("LatentGradient")
 def _gradient(inputs: Sequence[Slot], reduction: Reduction) -> Kernel:
-    return lambda *arrays: list(map(np.concatenate, zip(*_for_all(reduction, reduction.gradient, arrays), strict=True)))
+    return Divisible(partial(_for_all, reduction, True), _chunk(reduction))
 
 
 @derivative("LatentMass")

@@ -35,10 +35,10 @@ def _is_field(variable: Free) -> bool:
 
 def _candidates(posterior: "Posterior", effects_only: bool) -> Candidates:
     model_graph, record = posterior.model_graph, posterior.record
-    # Jeffreys' prior is joint, and an improper prior leaves nothing to integrate against.
+    # The series is about the swapped variables, and an improper prior leaves nothing to integrate against.
     kept = {
         *posterior.point,
-        *(record.supports if record else ()),
+        *(record.supports if record and effects_only else ()),
         *(posterior.shared.supports if posterior.shared else ()),
     }
     variables = [model_graph.free[name] for name in posterior.names if name not in kept]

@@ -14,6 +14,7 @@ import numpy as np
 from pymc_razor.array_types import Array
 from pymc_razor.diagnostics import Diagnostic, failed
 from pymc_razor.execution.checkpoints import Checkpoint
+from pymc_razor.execution.effort import counting
 from pymc_razor.execution.progress import Report
 from pymc_razor.numerics.core.target import Target
 
@@ -43,6 +44,8 @@ class Journal:
     targets: int = 0
     """It counts the densities that have been metered, whose entries in the checkpoint it keeps apart."""
     evaluations: int = 0
+    effort: int = 0
+    """The work that those took, as `Effort` counts it."""
     route: list[str] = field(default_factory=list)
     """What was tried, in order, and why it was left."""
     estimate: tuple[float, float] | None = None
@@ -56,16 +59,24 @@ class Journal:
     def is_late(self) -> bool:
         return time.monotonic() - self.began > self.time_limit
 
+    @contextlib.contextmanager
+    def working(self) -> Iterator[None]:
+        """A block whose work counts in the run's effort, and which may use the code that this has earned."""
+        with counting(self.effort) as effort:
+            yield
+        self.effort = effort.after
+
     def recalled(self, name: str, evaluate: Callable[[Array], tuple[Array, ...]], x: Array) -> tuple[Array, ...]:
         """`evaluate(x)`, which is taken from the checkpoint if it is there, and is put there if it is slow."""
-        if self.checkpoint is None:
-            return evaluate(x)
-        key = f"{name} {hashlib.sha256(x.tobytes()).hexdigest()[:32]}"
-        if (found := self.checkpoint.entries.get(key)) is None:
-            began, found = time.monotonic(), evaluate(x)
-            if time.monotonic() - began < WORTH_KEEPING * sum(array.size for array in found):
+        key = f"{name} {self.effort} {hashlib.sha256(x.tobytes()).hexdigest()[:32]}" if self.checkpoint else ""
+        if self.checkpoint and key in self.checkpoint.entries:
+            found, self.effort = self.checkpoint.entries[key]
+        else:
+            with self.working():
+                began, found = time.monotonic(), evaluate(x)
+            if not self.checkpoint or time.monotonic() - began < WORTH_KEEPING * sum(array.size for array in found):
                 return found
-            self.checkpoint.put(key, found)
+            self.checkpoint.put(key, (found, self.effort))
         self.batches.append(key)
         return tuple(array.copy() for array in found)
 
@@ -154,16 +165,16 @@ class Budget:
         journal, checkpoint, outcome = self.journal, self.journal.checkpoint, None
         key, first = f"{journal.targets} {name} {self.spent} {rng.bit_generator.state}", len(journal.batches)
         if checkpoint and key in checkpoint.entries:
-            outcome, rng.bit_generator.state, self.spent, journal.evaluations, nan_points = checkpoint.entries[key]
-            self.nan_points[:] = nan_points
+            outcome, rng.bit_generator.state, account = checkpoint.entries[key]
+            self.spent, journal.evaluations, journal.effort, self.nan_points[:] = account
             yield outcome
         while outcome is None or not is_last(outcome):
             outcome = step(outcome)
             if checkpoint:
                 while len(journal.batches) > first:
                     checkpoint.entries.pop(journal.batches.pop(), None)
-                account = self.spent, journal.evaluations, tuple(self.nan_points)
-                checkpoint.put(key, (outcome, rng.bit_generator.state, *account))
+                account = self.spent, journal.evaluations, journal.effort, tuple(self.nan_points)
+                checkpoint.put(key, (outcome, rng.bit_generator.state, account))
             yield outcome
 
     def once(self, name: str, rng: np.random.Generator, work: Callable[[], Result]) -> Result:

@@ -1,4 +1,4 @@
-"""The route for targets of so many coordinates that no peak's shape can be held as a matrix."""
+"""The route for targets of hundreds or thousands of coordinates, which needs no matrix for the shape of a peak."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,7 +7,7 @@ import numpy as np
 
 from pymc_razor.array_types import Array
 from pymc_razor.diagnostics import Diagnostic, failed
-from pymc_razor.numerics.core.target import Cause, Integral, log_sum_exp, values_along
+from pymc_razor.numerics.core.target import MOST_DENSE, Integral, log_sum_exp, values_along
 from pymc_razor.numerics.integration.checks import MISSED_MASS
 from pymc_razor.numerics.integration.route import Attempt
 from pymc_razor.numerics.integration.survey import Survey
@@ -17,6 +17,8 @@ from pymc_razor.numerics.sampling.bridge import optimal_bridge
 from pymc_razor.numerics.sampling.smc import NoMass
 from pymc_razor.numerics.search.lines import Line, even_places
 
+# From this many coordinates on, a lone peak that is far from normal is annealed in less time than it is tempered.
+FEWEST_DIMENSIONS = 100
 # Chains start within this many units of the initial point, or within the prior's range if that is narrower.
 SCATTER = 2.0
 # States of the chains before the first runs, which must not start from the draws that the normal was fitted to, and
@@ -76,7 +78,13 @@ class ByAnnealing:
     name = "annealing to and from a fitted normal"
 
     def applies(self, survey: Survey, earlier: Sequence[Attempt]) -> bool:
-        return True
+        dim = survey.target.dim
+        return dim > MOST_DENSE or (
+            dim >= FEWEST_DIMENSIONS
+            and bool(survey.target.gradient)
+            and survey.peaks.complete
+            and len(survey.peaks.modes) == 1
+        )
 
     def start(self, survey: Survey, precision: float) -> AnnealingState:
         target, budget, rng = survey.target, survey.budget, survey.rng
@@ -97,7 +105,7 @@ class ByAnnealing:
         out, back = log_weights = np.dstack([state.log_weights, new])
         result = replace(optimal_bridge(back, out.ravel()), draws=chains.draws)
         if state.flags:
-            result = replace(result, error=np.inf, diagnostics=state.flags, cause=Cause.UNRESOLVED)
+            result = replace(result, error=np.inf, diagnostics=state.flags)
         elif out.shape[1] < FEWEST_BATCHES:
             result = replace(result, diagnostics=())
         elif result.error <= state.precision:

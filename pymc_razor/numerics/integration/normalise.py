@@ -30,6 +30,8 @@ IMPORTANCE_DIMENSIONS = 24
 BUDGET = 4 * 10**6
 # An error beyond this makes any evidence that rests on it unreliable.
 LARGEST_ERROR = 0.02
+# The share of the usual points and climbs that is spent on a mass for which a larger error will do.
+ROUGH_EFFORT = 1 / 8
 POOL = 2**14
 SCORES = np.linspace(-6, 6, 2401)
 """The standard normal scores at which a factor of one coordinate keeps its quantiles."""
@@ -107,8 +109,9 @@ def _space(
     rng: np.random.Generator,
 ) -> tuple[float, float, Array]:
     precision, budget = options.precision, Budget(options.budget)
-    metered = budget.metered(target)
-    survey = Survey(metered, SearchDensity(centre, 2 * scale), centre[None], options.clues, budget, rng)
+    metered, effort = budget.metered(target), 1 if precision <= LARGEST_ERROR else ROUGH_EFFORT
+    batch, pool_size = int(effort * BATCH), int(effort**2 * POOL)
+    survey = Survey(metered, SearchDensity(centre, 2 * scale), centre[None], options.clues, budget, rng, effort)
     integrator = Integrator(survey)
 
     def refuse_divergent(x: Array) -> None:
@@ -120,7 +123,9 @@ def _space(
 
     def estimate() -> Integral:
         if predictors is not None:
-            found = importance(lambda: weighted_draws(metered, predictors, BATCH, rng), precision, POOL, budget, rng)
+            found = importance(
+                lambda: weighted_draws(metered, predictors, batch, rng), precision, pool_size, budget, rng
+            )
             if found and found.draws is not None:
                 refuse_divergent(found.draws[0])
                 return found
@@ -128,9 +133,11 @@ def _space(
         # Peaks far apart are left to the samplers, which start from all of them.
         if modes is not None and all(modes[0].shape.squared_distance(m.shape.centre[None]) < 1e6 for m in modes):
             peak = modes[0].shape if modes else Student(centre, np.diag(scale), tail_dof(target.dim))
-            if adapted := adapt(metered, peak, rng):
+            if adapted := adapt(metered, peak, rng, batch):
                 refuse_divergent(adapted[1])
-                found = importance(lambda: sobol_batch(metered, adapted[0], rng), precision, POOL, budget, rng)
+                found = importance(
+                    lambda: sobol_batch(metered, adapted[0], rng, batch), precision, pool_size, budget, rng
+                )
                 if found and not check_coverage(survey, found).diagnostics:
                     return found
         refuse_divergent(pooled(survey.plan_from_afar.chains).x)
@@ -163,7 +170,9 @@ def _factorised(
             return Normaliser(np.nan, np.inf)
     log_density = float(target.value(centre[None])[0])
     log_value = log_density + sum(factor.log_value - log_density for factor in factors)
-    return Normaliser(log_value, float(np.linalg.norm([factor.error for factor in factors])), tuple(factors))
+    # Quadrature errs alike on factors that are alike, where sampling errs independently.
+    errors = [sum(f.error for f in factors if len(f.axes) == 1), *(f.error for f in factors if len(f.axes) > 1)]
+    return Normaliser(log_value, float(np.linalg.norm(errors)), tuple(factors))
 
 
 def _holds(target: Target, factors: Sequence[Factor], centre: Array, rng: np.random.Generator) -> bool:

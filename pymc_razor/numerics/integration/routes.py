@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pymc_razor.numerics.core.target import Cause
 from pymc_razor.numerics.integration import plans
 from pymc_razor.numerics.integration.given_draws import ContinuingGivenDraws, FromGivenDraws
+from pymc_razor.numerics.integration.large import ByAnnealing
 from pymc_razor.numerics.integration.route import Attempt, Route
 from pymc_razor.numerics.integration.sampled import ByBridge, ByPilotAlone, BySmc, BySmcFromAfar
 from pymc_razor.numerics.integration.survey import Survey
@@ -60,6 +61,7 @@ BY_SMC: list[Route] = [
 ]
 BY_BRIDGE: list[Route] = [
     ByBridge("bridge from the peaks", _peaks_are_known, lambda survey: plans.from_peaks(survey, largest_step=1.0)),
+    ByAnnealing(),
     ByBridge("bridge from afar", _has_at_most_one_peak, lambda survey: survey.plan_from_afar),
     ByBridge("bridge from a fitted start", _suits_bridge_from_near, lambda survey: survey.plan_from_near),
 ]

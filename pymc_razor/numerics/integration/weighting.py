@@ -27,6 +27,8 @@ from pymc_razor.numerics.sampling.smc import RUNS, NoMass
 from pymc_razor.numerics.search.modes import claims
 from pymc_razor.numerics.search.probing import uncovered
 
+# A density that takes this many operations for a point is weighted too, though it can afford a full search.
+LONG_WORK = 30_000
 # A proposal is refitted until this share of its points count, and is of no use below the second.
 GOOD_SHARE, LEAST_SHARE = 0.6, 0.1
 MOST_FITS = 5
@@ -89,7 +91,7 @@ class ByImportance:
     name = "importance sampling from the peaks"
 
     def applies(self, survey: Survey, earlier: Sequence[Attempt]) -> bool:
-        return bool(survey.target.cost) and survey.peaks.complete
+        return (bool(survey.target.cost) or survey.clues.work > LONG_WORK) and survey.peaks.complete
 
     def start(self, survey: Survey, precision: float) -> WeightingState | None:
         target, modes, rng = survey.target, survey.peaks.modes, survey.rng

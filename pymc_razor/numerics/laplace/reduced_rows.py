@@ -48,7 +48,7 @@ def find_pivots(probes: Array) -> Pivots:
     if not np.isfinite(sizes).all() or not (used := np.flatnonzero(sizes)).size:
         raise NoPivots
     units = probes[:, used] / sizes[used]
-    rest, chosen = units.copy(), []
+    rest, chosen = units.copy(), list[np.intp]()
     while (left := np.einsum("ij,ij->j", rest, rest)).max() > ROUNDING**2:
         if len(chosen) == len(probes) - SPARE_PROBES:
             raise NoPivots

@@ -23,9 +23,9 @@ def _effective(weights: Array) -> float:
     return float(1 / (weights @ weights))
 
 
-def adapt(target: Target, peak: Student, rng: np.random.Generator) -> tuple[Mixture, Array] | None:
+def adapt(target: Target, peak: Student, rng: np.random.Generator, batch: int = BATCH) -> tuple[Mixture, Array] | None:
     """A proposal fitted to the target in rounds that begin about `peak`, and rough draws from the target."""
-    proposal, size, best, stalls = shells(peak), 2 * BATCH * (1 + target.dim // 4), 0.0, 0
+    proposal, size, best, stalls = shells(peak), 2 * batch * (1 + target.dim // 4), 0.0, 0
     for _ in range(MOST_ROUNDS):
         x = proposal.sample(size, rng)
         log_target = target.value(x)
@@ -47,8 +47,8 @@ def adapt(target: Target, peak: Student, rng: np.random.Generator) -> tuple[Mixt
     return proposal, x[resample(weights, BATCH, rng)]
 
 
-def sobol_batch(target: Target, proposal: Mixture, rng: np.random.Generator) -> tuple[Array, Array]:
-    x = proposal.sobol(BATCH, rng)
+def sobol_batch(target: Target, proposal: Mixture, rng: np.random.Generator, batch: int = BATCH) -> tuple[Array, Array]:
+    x = proposal.sobol(batch, rng)
     return x, target.value(x) - proposal.value(x)
 
 
@@ -73,7 +73,7 @@ def importance(
         weights = np.exp(table - log_value)
         error = float(weights.mean(axis=1).std(ddof=1) / np.sqrt(count))
         wanted = precision * (0.5 if count < ENOUGH_BATCHES / 4 else 1 if count < ENOUGH_BATCHES else 1.8)
-        is_last = count >= MOST_BATCHES or budget.left < 0.6 * count * BATCH
+        is_last = count >= MOST_BATCHES or budget.left < 0.6 * table.size
         if (error <= wanted and weights.sum() ** 2 / (weights**2).sum() >= draws / 4) or (is_last and error < 0.1):
             if tail_shape(table) >= PARETO_K:
                 return None

@@ -15,6 +15,7 @@ from pymc_razor.compat import is_kind
 from pymc_razor.compiler.program import Program, fold
 from pymc_razor.compiler.surgery import depends, substitute, total
 from pymc_razor.errors import ImproperPriorError, RazorError, UnsupportedModelError, quoted, warn
+from pymc_razor.execution.quiet import quietly
 from pymc_razor.information.parameters import chosen_names, flat_names, refuse_unfit
 from pymc_razor.information.structure import model_information
 from pymc_razor.model.coordinates.coordinates import steps_of
@@ -24,7 +25,6 @@ from pymc_razor.model.reading.model_graph import ModelGraph, digest
 from pymc_razor.model.swapping.jeffreys_rv import JeffreysRecord, member, record_of
 from pymc_razor.model.swapping.rebuilding import rebuild_model
 from pymc_razor.model.swapping.staleness import containers_of, describe_divergence
-from pymc_razor.numerics.core.quiet import quietly
 from pymc_razor.priors.jeffreys.block import Block, normalised_block
 from pymc_razor.priors.jeffreys.chart import Chart
 from pymc_razor.priors.jeffreys.supports import supports_of

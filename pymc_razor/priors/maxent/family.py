@@ -12,7 +12,7 @@ from pymc_razor.array_types import Array, Tensor
 from pymc_razor.compiler.program import evaluate
 from pymc_razor.compiler.surgery import freeze_data
 from pymc_razor.errors import RazorError, UnsupportedModelError
-from pymc_razor.numerics.core.quiet import quietly
+from pymc_razor.execution.quiet import quietly
 from pymc_razor.numerics.exponential_family.cumulative import Cumulative
 from pymc_razor.numerics.exponential_family.dual import Dual
 from pymc_razor.numerics.exponential_family.interpolation import Interpolated

@@ -10,7 +10,7 @@ from pytensor.graph.traversal import ancestors
 from pymc_razor.arguments import as_model
 from pymc_razor.array_types import Tensor
 from pymc_razor.errors import RazorError
-from pymc_razor.numerics.core.quiet import quietly
+from pymc_razor.execution.quiet import quietly
 from pymc_razor.priors.maxent.canonical import Canonical, family_of
 from pymc_razor.priors.maxent.distribution import MaxEnt, choose_parameter
 from pymc_razor.priors.maxent.family import Family, Parameter, as_rows

@@ -25,9 +25,9 @@ from pymc_razor.compat import (
 )
 from pymc_razor.compiler.surgery import substitute
 from pymc_razor.errors import ImproperPriorError, RazorError, UnsupportedModelError
+from pymc_razor.execution.quiet import quietly
 from pymc_razor.model.swapping.jeffreys_rv import JeffreysRecord
 from pymc_razor.model.swapping.support import Support
-from pymc_razor.numerics.core.quiet import quietly
 from pymc_razor.numerics.exponential_family.measure import whole_line
 from pymc_razor.numerics.integration.normalise import LARGEST_ERROR
 from pymc_razor.priors.jeffreys.jeffreys import jeffreys

@@ -12,6 +12,7 @@ from pymc_razor.array_types import Array, Tensor
 from pymc_razor.compiler.program import evaluate
 from pymc_razor.compiler.surgery import depends, substitute
 from pymc_razor.errors import RazorError, ReliabilityWarning, UnsupportedModelError
+from pymc_razor.execution.quiet import quietly
 from pymc_razor.model.audits.density import rounded_otherwise
 from pymc_razor.model.coordinates.coordinates import Coordinates
 from pymc_razor.model.posterior.compiled import CompiledPosterior
@@ -20,7 +21,6 @@ from pymc_razor.model.posterior.masses import mass
 from pymc_razor.model.reading.model_graph import ModelGraph
 from pymc_razor.model.swapping.jeffreys_rv import JeffreysRV
 from pymc_razor.model.swapping.staleness import refuse_infinite
-from pymc_razor.numerics.core.quiet import quietly
 from pymc_razor.numerics.curves.cubature import MOST_DIMENSIONS
 from pymc_razor.numerics.curves.family import SampleSizeFamily
 from pymc_razor.numerics.curves.landscape import Landscape
