@@ -54,6 +54,13 @@ def as_positive(option: str, given: object) -> float:
     return float(given)
 
 
+def as_positives(option: str, given: object) -> list[float]:
+    """Check that an option is a list of one or more such numbers."""
+    if isinstance(given, str) or not isinstance(given, Iterable) or not (values := list(given)):
+        raise TypeError(f"`{option}` must be a list of positive numbers, not {given!r}.")
+    return [as_positive(option, value) for value in values]
+
+
 def as_folder(option: str, given: object) -> Path:
     """Check that an option names a folder, which need not exist yet."""
     if not isinstance(given, str | os.PathLike):

@@ -102,6 +102,19 @@ class BoundsWarning(UserWarning):
     """
 
 
+class PriorWarning(UserWarning):
+    """A prior was not chosen for a Bayes factor, as Bambi's defaults are not.
+
+    Examples
+    --------
+    >>> import warnings, bambi, pandas
+    >>> with warnings.catch_warnings(action="error", category=PriorWarning):
+    ...     evidence(bambi.Model("y ~ 1", pandas.DataFrame({"y": [0.4, 1.3, 0.7]})))
+    Traceback (most recent call last):
+    pymc_razor.errors.PriorWarning: ...'Intercept'...
+    """
+
+
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Issue a warning that points at the user's own line, however deep in the package it arises."""
     frame, level = inspect.currentframe(), 1

@@ -3,8 +3,8 @@
 import html
 import math
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields, is_dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from pymc_razor.array_types import ArvizData
 from pymc_razor.compat import arviz_data, arviz_groups
 from pymc_razor.diagnostics import Diagnostic
 from pymc_razor.errors import RazorError, quoted
+from pymc_razor.layout import as_columns, as_fields, from_columns, from_fields
 from pymc_razor.netcdf import write
 
 FORMAT_VERSION = 2
@@ -46,6 +47,20 @@ class _Summary:
         cell = '<{0} style="text-align: left">{1}</{0}>'.format
         rows = (cell("th", html.escape(label)) + cell("td", html.escape(text)) for label, text in self._rows())
         return "<table>" + "".join(f"<tr>{row}</tr>" for row in rows) + "</table>"
+
+
+def _fraction(fraction: float | None) -> list[tuple[str, str]]:
+    return [("fraction", f"{fraction:.4g}")] if fraction else []
+
+
+def fraction_of(table: pd.DataFrame) -> float | None:
+    """That of a table of fractional evidences."""
+    return float(table["fraction"].iloc[0]) if "fraction" in table else None
+
+
+def _notes(table: pd.DataFrame) -> list[tuple[str, str]]:
+    flags = [("UNRELIABLE", f"the evidence of {name}") for name in table.index[table["warning"]]]
+    return _fraction(fraction_of(table)) + flags
 
 
 def _flags(reliable: bool, diagnostics: Iterable[Diagnostic]) -> list[tuple[str, str]]:
@@ -126,6 +141,19 @@ class Observations:
 
 
 @dataclass(frozen=True)
+class SharedScale:
+    """The improper prior that a result has in common with others, and up to whose constant it holds."""
+
+    names: tuple[str, ...] = ()
+    marks: tuple[float, ...] = ()
+    """The ends of its support, and its log density at points that those fix."""
+
+    def agrees(self, other: "SharedScale") -> bool:
+        is_alike = self.names == other.names and len(self.marks) == len(other.marks)
+        return is_alike and np.allclose(self.marks, other.marks, rtol=0, atol=1e-5)
+
+
+@dataclass(frozen=True)
 class Bound:
     """One end of a swapped variable's support, beyond which the family goes on."""
 
@@ -165,7 +193,7 @@ class Evidence(_Summary):
         What `compare` needs to see that data differ. Its contents are not public.
     bounds : tuple
         What `compare` needs to see that a bound decides the outcome. Its contents are not public. Both
-        fields, and the four that follow, are empty in a result from a file of format 1.
+        fields, and all that follow, are empty in a result from a file of format 1.
     evaluations : int
         The points at which the density was evaluated, those of the search included.
     route : tuple of str
@@ -175,6 +203,10 @@ class Evidence(_Summary):
         value, on its natural scale, and the peak's ``share`` of the posterior.
     provenance : dict of str to str
         The versions, the seed and the priors with which the result was made.
+    fraction : float or None
+        The fraction b of a fractional evidence, whose `log_evidence` is ln Z(1) - ln Z(b).
+    shared : object
+        Its ``names`` are the variables whose prior is shared, up to whose constant `log_evidence` holds.
 
     Examples
     --------
@@ -199,11 +231,15 @@ class Evidence(_Summary):
     route: tuple[str, ...] = field(default=(), compare=False)
     modes: pd.DataFrame = field(default_factory=lambda: pd.DataFrame({"share": np.zeros(0)}), compare=False)
     provenance: dict[str, str] = field(default_factory=dict, compare=False)
+    fraction: float | None = None
+    shared: SharedScale = SharedScale()
 
     def _rows(self) -> list[tuple[str, str]]:
         is_refuted = self.log_evidence == -math.inf and self.reliable
         terms = [(name, f"{value:z.{_digits(self.error)}f}") for name, value in self.terms.items()]
         head = [("ln Z", with_error(self.log_evidence, self.error)), ("method", self.method)]
+        head += _fraction(self.fraction)
+        head += [("shared", f"{quoted(self.shared.names)}, up to whose constant ln Z holds")] * bool(self.shared.names)
         head += [("refuted", "the data are impossible under this model")] * is_refuted
         if len(self.modes) > 1:
             head.append(("peaks", f"{len(self.modes)}, the largest with {self.modes['share'].iloc[0]:.1%} of the mass"))
@@ -248,12 +284,14 @@ class Evidence(_Summary):
             error=float(group["error"]),
             method=str(group["method"].item()),
             reliable=bool(group["reliable"]),
-            diagnostics=_from_columns(group, "diagnostic", Diagnostic),
+            diagnostics=from_columns(group, "diagnostic", Diagnostic),
             terms=dict(zip(group["term_name"].values.tolist(), group["term_value"].values.tolist(), strict=True)),
             fingerprint=str(group["fingerprint"].item()),
             idata=idata,
-            observations=_from_fields(group, "data", Observations()),
-            bounds=_from_columns(group, "bound", Bound),
+            observations=from_fields(group, "data", Observations()),
+            bounds=from_columns(group, "bound", Bound),
+            fraction=float(group["fraction"]) if "fraction" in group else None,
+            shared=from_fields(group, "shared", SharedScale()),
             **_read_history(group),
         )
 
@@ -274,6 +312,12 @@ class BayesFactor(_Summary):
         The checks that failed.
     reading : str
         The result in words, on the scale of Kass and Raftery (1995).
+    sides : tuple of str
+        What a positive and what a negative `log_bf` favours.
+    fraction : float or None
+        The fraction b of a fractional Bayes factor.
+    provenance : dict of str to dict
+        For each model, how its evidence was made, as `report` needs it.
 
     References
     ----------
@@ -295,10 +339,54 @@ class BayesFactor(_Summary):
     reliable: bool
     diagnostics: tuple[Diagnostic, ...]
     reading: str
+    sides: tuple[str, str] = ("the first model", "the second model")
+    fraction: float | None = None
+    provenance: dict[str, dict[str, str]] = field(default_factory=dict, compare=False)
+
+    @property
+    def bf(self) -> float:
+        """The ratio itself. It is ``inf`` or 0 beyond the range of floating point, where `log_bf` still holds."""
+        with np.errstate(over="ignore"):
+            return float(np.exp(self.log_bf))
 
     def _rows(self) -> list[tuple[str, str]]:
         head = [("ln B", with_error(self.log_bf, self.error)), ("reading", self.reading)]
-        return head + _flags(self.reliable, self.diagnostics)
+        return head + _fraction(self.fraction) + _flags(self.reliable, self.diagnostics)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Effects(_Summary):
+    """The comparison of all the sub-models of a formula. `effects` returns one.
+
+    Attributes
+    ----------
+    table : pandas.DataFrame
+        As from `compare`, with ``log_bf`` against the row ``"null"``.
+    inclusion : pandas.DataFrame
+        As from `inclusion_bayes_factors`, over the pairs of models that differ by one term alone.
+    models : mapping
+        From the name of each row to its model, for `average` and the other functions.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> data = pd.DataFrame({"x": [1, 2, 3, 4, 5, 6], "y": [1.2, 1.9, 3.4, 3.8, 5.3, 5.9]})
+    >>> bool(effects("y ~ x", data).inclusion.loc["x", "log_bf"] > 0)
+    True
+    """
+
+    table: pd.DataFrame
+    inclusion: pd.DataFrame
+    models: Mapping[str, Any]
+
+    def _rows(self) -> list[tuple[str, str]]:
+        parts = {"ln B over null": self.table.head(5), "ln B for including": self.inclusion}
+        rows = [
+            (f"{label}: {name}", with_error(row["log_bf"], row["log_bf_error"]))
+            for label, table in parts.items()
+            for name, row in table.iterrows()
+        ]
+        return rows + _notes(self.table)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -340,42 +428,7 @@ class Average(_Summary):
         for name, mean in self.mean.items():
             pairs = zip(mean.values.flat[:5], self.error[name].values.flat[:5], strict=True)
             rows.append((str(name), ", ".join([with_error(*pair) for pair in pairs] + ["..."] * (mean.size > 5))))
-        return rows + [("UNRELIABLE", f"the evidence of {name}") for name in self.table.index[self.table["warning"]]]
-
-
-def _columns(prefix: str, kind: Any, rows: Sequence[Any]) -> dict[str, Any]:
-    """Lay out dataclass instances as one stored array for each field."""
-    return {f"{prefix}_{f.name}": (prefix, np.array([getattr(r, f.name) for r in rows], f.type)) for f in fields(kind)}
-
-
-def _from_columns(group: xr.Dataset, prefix: str, kind: Any) -> tuple[Any, ...]:
-    """Read back what `_columns` stored. A column that the group lacks takes its field's default."""
-    columns = {f.name: group[key].values.tolist() for f in fields(kind) if (key := f"{prefix}_{f.name}") in group}
-    return tuple(kind(**dict(zip(columns, row, strict=True))) for row in zip(*columns.values(), strict=True))
-
-
-def _fields(prefix: str, record: Any) -> dict[str, Any]:
-    """Lay out one dataclass instance, and those inside it, as a stored variable for each field that is set."""
-    data: dict[str, Any] = {}
-    for f in fields(record):
-        key, value = f"{prefix}_{f.name}", getattr(record, f.name)
-        if is_dataclass(value):
-            data |= _fields(key, value)
-        elif value:
-            data[key] = (f"{key}_entry", np.array(value)) if isinstance(value, tuple) else value
-    return data
-
-
-def _from_fields(group: xr.Dataset, prefix: str, empty: Any) -> Any:
-    """Read back what `_fields` stored. A field that the group lacks stays empty."""
-    found = {}
-    for f in fields(empty):
-        key, default = f"{prefix}_{f.name}", getattr(empty, f.name)
-        if is_dataclass(default):
-            found[f.name] = _from_fields(group, key, default)
-        elif key in group:
-            found[f.name] = type(default)(group[key].values.tolist())
-    return replace(empty, **found)
+        return rows + _notes(self.table)
 
 
 def _history(result: Evidence) -> dict[str, Any]:
@@ -409,8 +462,9 @@ def _evidence_group(result: Evidence) -> xr.Dataset:
     data["format_version"] = FORMAT_VERSION
     data["term_name"] = ("term", np.array(list(result.terms), dtype=str))
     data["term_value"] = ("term", np.array(list(result.terms.values()), dtype=float))
-    data |= _columns("diagnostic", Diagnostic, result.diagnostics) | _columns("bound", Bound, result.bounds)
-    return xr.Dataset(data | _fields("data", result.observations) | _history(result))
+    data |= as_columns("diagnostic", Diagnostic, result.diagnostics) | as_columns("bound", Bound, result.bounds)
+    data |= ({"fraction": result.fraction} if result.fraction else {}) | as_fields("shared", result.shared)
+    return xr.Dataset(data | as_fields("data", result.observations) | _history(result))
 
 
 def stored_form(result: Evidence, groups: Mapping[str, xr.Dataset]) -> ArvizData:

@@ -260,7 +260,7 @@ def average(
     _refuse_too_many(size * max(sum(sizes.values()) for sizes in to_predict.values()))
     runs = run_entries(entries, executor)
     warn_of_decisive_bounds(runs, priors)
-    table, rng = rank_models(runs, priors, shared), as_generator(options.get("random_seed"))
+    table, rng = rank_models(runs, priors), as_generator(options.get("random_seed"))
     sets = {}
     for name in (name for name, run in runs.items() if run.evidence.log_evidence != -np.inf):
         entry, groups = entries[name], _groups(entries[name], runs[name])

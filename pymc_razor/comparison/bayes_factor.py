@@ -7,7 +7,7 @@ import numpy as np
 
 from pymc_razor.comparison.decisive import warn_of_decisive_bounds
 from pymc_razor.comparison.entries import prepare_entries, run_entries
-from pymc_razor.comparison.ranking import refuse_all_refuted
+from pymc_razor.comparison.ranking import facts_of, refuse_all_refuted
 from pymc_razor.results import BayesFactor
 
 # Kass and Raftery (1995) grade 2 ln B at 2, 6 and 10.
@@ -67,6 +67,6 @@ def bayes_factor(a: Any, b: Any, *, shared: Sequence[str] = (), check_data: bool
     reliable = first.reliable and second.reliable
     is_exact = first is second or (np.isinf(log_bf) and reliable)
     error = 0.0 if is_exact else float(np.hypot(first.error, second.error))
-    return BayesFactor(
-        log_bf, error, reliable, first.diagnostics + second.diagnostics, describe_log_bf(log_bf, error, reliable)
-    )
+    facts = {"the first model": facts_of(first), "the second model": facts_of(second)}
+    flags, reading = first.diagnostics + second.diagnostics, describe_log_bf(log_bf, error, reliable)
+    return BayesFactor(log_bf, error, reliable, flags, reading, fraction=first.fraction, provenance=facts)

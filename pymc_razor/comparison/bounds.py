@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pymc_razor.arguments import as_positive
-from pymc_razor.comparison.entries import Entry, prepare_entries, run_entries
-from pymc_razor.comparison.ranking import refuse_all_refuted
+from pymc_razor.arguments import as_positives
+from pymc_razor.comparison.entries import prepare_requests, run_entries
+from pymc_razor.comparison.ranking import long_table, refuse_all_refuted
 from pymc_razor.errors import RazorError, UnsupportedModelError, quoted
 from pymc_razor.estimators.integrate import integrate
 from pymc_razor.estimators.request import EvidenceRequest
@@ -26,8 +26,8 @@ NO_PRESSURE = 1e-9
 CLEAR_DEVIATIONS = 5.0
 
 
-def _support(entry: Entry, name: str) -> Support | None:
-    record = entry.posterior.record if isinstance(entry, EvidenceRequest) else None
+def _support(entry: EvidenceRequest, name: str) -> Support | None:
+    record = entry.posterior.record
     return record.supports.get(name) if record else None
 
 
@@ -110,19 +110,16 @@ def bounds_sensitivity(
     >>> round(float(table["log_evidence"].diff().iloc[-1]), 1)  # the volume grows tenfold
     -2.3
     """
-    if isinstance(factors, str) or not hasattr(factors, "__iter__"):
-        raise TypeError(f"`factors` must be a list of positive numbers, not {type(factors).__name__}.")
-    sizes = [as_positive("factors", factor) for factor in factors]
-    requests: dict[str, EvidenceRequest] = {}
-    for label, entry in prepare_entries(models, (), check_data, options).items():
-        if not isinstance(entry, EvidenceRequest):
-            raise TypeError(f"The entry {label!r} is a result, which has no bounds to move. Pass its model.")
+    sizes, requests = (
+        as_positives("factors", factors),
+        prepare_requests(models, (), check_data, options, takes_fraction=False),
+    )
+    for label, entry in requests.items():
         if _is_tied(entry.posterior):
             raise UnsupportedModelError(
                 f"The prior of {label!r} is normalised together with kept variables or Potentials, for its own "
                 "bounds only. Call jeffreys and compare for each choice of bounds instead."
             )
-        requests[label] = entry
     names = dict.fromkeys(
         name for request in requests.values() if request.posterior.record for name in request.posterior.record.supports
     )
@@ -146,7 +143,4 @@ def bounds_sensitivity(
                 with quietly():
                     found = _evidence_within(requests[label], run, name, side, support)
             rows.append((name, side, factor, label, *found))
-    table = pd.DataFrame(rows, columns=["variable", "side", "factor", "model", "log_evidence", "error", "warning"])
-    best = table.groupby(["variable", "side", "factor"])["log_evidence"].transform("max")
-    table.insert(6, "log_bf", table["log_evidence"] - best)
-    return table
+    return long_table(rows, ["variable", "side", "factor"], next(iter(requests.values())))

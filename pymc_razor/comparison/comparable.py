@@ -52,7 +52,8 @@ def refuse_different_data(data: Mapping[str, tuple[str, Observations]]) -> None:
         sides = " against ".join(f"{quoted(names)} ({key.partition(':')[0]} values)" for key, names in groups.items())
         raise DataMismatchError(
             f"The models observe different data: {sides}. Evidences are comparable only for the same values on "
-            "the same scale. If they are the same, as when one likelihood is a Potential, pass check_data=False."
+            "the same scale. For a model of transformed data, such as ln y, pass its `log_jacobians` to compare. If "
+            "they are the same, as when one likelihood is a Potential, pass check_data=False."
         )
     distinct = {seen: name for name, (_, seen) in data.items()}
     for a, b in itertools.combinations(distinct, 2):

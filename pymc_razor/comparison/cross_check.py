@@ -12,7 +12,7 @@ from pymc_razor.array_types import ArvizData
 from pymc_razor.comparison.entries import refuse_unknown
 from pymc_razor.comparison.ranking import NO_RESULT
 from pymc_razor.errors import ReliabilityWarning, UnsupportedModelError, quoted, warn
-from pymc_razor.estimators.request import prepare
+from pymc_razor.estimators.request import prepare, with_settled_fraction
 from pymc_razor.estimators.run import EvidenceRun, run_request, warn_about
 from pymc_razor.results import Evidence
 
@@ -64,6 +64,7 @@ def cross_check(model: Any = None, idata: ArvizData = None, **options: Any) -> p
         requests["series"] = prepare(model, method="series", **options)
     except UnsupportedModelError as error:
         warn(f"The series is left out. {error}", ReliabilityWarning)
+    requests = with_settled_fraction(requests, options.get("fraction"))
     results = dict.fromkeys(METHODS, NO_RESULT)
     for name, request in requests.items():
         results[name] = result = run_request(request.with_options(rng=streams[name], label=name)).evidence
@@ -86,4 +87,5 @@ def cross_check(model: Any = None, idata: ArvizData = None, **options: Any) -> p
         }
         for name, result in results.items()
     }
-    return pd.DataFrame.from_dict(rows, orient="index")
+    table, fraction = pd.DataFrame.from_dict(rows, orient="index"), requests["smc"].fraction
+    return table.assign(fraction=fraction) if fraction else table

@@ -53,6 +53,7 @@ def warn_of_decisive_bounds(runs: Mapping[str, EvidenceRun], priors: Mapping[str
             warn(
                 f"The {bound.side} bound of {bound.variable!r} decides this comparison: widening it tenfold would move "
                 f"{effect}. Choose it with care, or give {bound.variable!r} its own prior with jeffreys(model, "
-                f"blocks=...) and, if every model has it, pass shared=[{bound.variable!r}]. See bounds_sensitivity.",
+                f"blocks=...) and, if every model has it, pass shared=[{bound.variable!r}]. With `fraction` no bounds "
+                "are needed. See bounds_sensitivity.",
                 BoundsWarning,
             )

@@ -10,6 +10,7 @@ from scipy import special
 from pymc_razor.array_types import Array
 from pymc_razor.comparison.ranking import as_table, log_priors
 from pymc_razor.errors import RazorError, quoted
+from pymc_razor.results import fraction_of
 
 
 def _as_terms(terms: Any, names: list[str]) -> dict[str, list[str]]:
@@ -27,7 +28,11 @@ def _log_odds(scores: Array, inside: Array) -> float:
 
 
 def inclusion_bayes_factors(
-    table: pd.DataFrame, terms: Mapping[str, Collection[str]], *, prior_probs: Mapping[str, float] | None = None
+    table: pd.DataFrame,
+    terms: Mapping[str, Collection[str]],
+    *,
+    prior_probs: Mapping[str, float] | None = None,
+    matched: bool = False,
 ) -> pd.DataFrame:
     """Compute how much the data change the odds that each term belongs in the model.
 
@@ -42,6 +47,9 @@ def inclusion_bayes_factors(
         From each model's name to the terms that it includes. Terms that every model has are left out.
     prior_probs : dict of str to float, optional
         The prior probabilities that `compare` was given.
+    matched : bool, default False
+        Whether to use only the pairs of models that differ by that term alone. An interaction then gets no
+        credit for its main effects. The probabilities are those within the pairs.
 
     Returns
     -------
@@ -73,9 +81,11 @@ def inclusion_bayes_factors(
     scores = table["log_bf"].to_numpy() + priors
     if not np.allclose(special.softmax(scores), table["weight"] / table["weight"].sum(), atol=1e-6):
         raise RazorError("The table's weights come from other prior probabilities. Pass compare's `prior_probs`.")
-    rows = {}
+    sets, whole, rows = [frozenset(included[name]) for name in table.index], np.array([priors, errors, scores]), {}
     for term in dict.fromkeys(term for some in included.values() for term in some):
-        inside = np.array([term in included[name] for name in table.index])
+        partners = {own ^ {term} for own in sets}
+        is_used = np.array([not matched or own in partners for own in sets])
+        inside, (priors, errors, scores) = np.array([term in own for own in sets])[is_used], whole[:, is_used]
         if inside.any() and not inside.all():
             before, after = _log_odds(priors, inside), _log_odds(scores, inside)
             # If the data refute every model on one side, the odds are exact.
@@ -93,4 +103,5 @@ def inclusion_bayes_factors(
             }
     if not rows:
         raise RazorError("No term is in some of the models and absent from others. Add a model without the term.")
-    return pd.DataFrame.from_dict(rows, orient="index").sort_values("log_bf", ascending=False)
+    result = pd.DataFrame.from_dict(rows, orient="index").sort_values("log_bf", ascending=False)
+    return result.assign(fraction=fraction) if (fraction := fraction_of(table)) else result

@@ -10,6 +10,7 @@ import numpy as np
 from pymc_razor.array_types import Array, ArvizData
 from pymc_razor.comparison.bayes_factor import describe_log_bf
 from pymc_razor.comparison.entries import refuse_unknown
+from pymc_razor.comparison.ranking import facts_of
 from pymc_razor.errors import RazorError, ReliabilityWarning
 from pymc_razor.estimators.integrate import PosteriorIntegral, integrate
 from pymc_razor.estimators.request import EvidenceRequest, prepare
@@ -20,7 +21,7 @@ from pymc_razor.results import BayesFactor
 
 def nested_request(model: Any, idata: ArvizData, shared: Sequence[str], options: Mapping[str, Any]) -> EvidenceRequest:
     """The request for the full model. Each of the three integrals of a test gets an equal part of the precision."""
-    refuse_unknown(options)
+    refuse_unknown(options, takes_fraction=False)
     request = prepare(model, idata, shared=shared, **options)
     return request.with_options(precision=request.options.precision / np.sqrt(3))
 
@@ -60,4 +61,12 @@ def as_bayes_factor(
     reliable = run.evidence.reliable and not own
     error = 0.0 if reliable and np.isinf(log_bf) else error
     words = describe_log_bf(log_bf, error, reliable, sides)
-    return BayesFactor(float(log_bf), float(error), reliable, tuple(every), words)
+    return BayesFactor(
+        float(log_bf),
+        float(error),
+        reliable,
+        tuple(every),
+        words,
+        sides,
+        provenance={"the model": facts_of(run.evidence)},
+    )

@@ -96,6 +96,10 @@ class Program:
         is_long = effort.before + size * self.work > self._patience and effort.before > 0
         return self._function(is_long and not self._is_random)(np.empty(size), *arrays)
 
+    def at_once(self, *arrays: Array) -> list[Array]:
+        """The outputs, with each random variable drawn for the whole batch in one call of its generator."""
+        return self._plain.run(len(arrays[0]), arrays)
+
     def picked(self, outputs: slice, cases: Sequence[tuple[Mapping[int, Array], Array]]) -> "Program":
         """A program for a few entries of some outputs, as `passes.picking.picked` describes."""
         program = copy.copy(self)

@@ -10,8 +10,11 @@ from pymc_razor.diagnostics import Diagnostic, failed
 from pymc_razor.errors import ImproperPriorError, quoted
 from pymc_razor.estimators.undefined import judge_range, judge_undefined
 from pymc_razor.model.posterior.compiled import CompiledPosterior
+from pymc_razor.model.posterior.pinning import slice_through
 from pymc_razor.model.posterior.posterior import Posterior
-from pymc_razor.numerics.search.tails import divergent_ends
+from pymc_razor.numerics.core.budget import Budget
+from pymc_razor.numerics.search.modes import batched_bfgs
+from pymc_razor.numerics.search.propriety import endless_axes
 from pymc_razor.priors.maxent.marginal import MatchedRV
 
 # The share of the posterior that may lie beyond the table of a matched prior.
@@ -58,14 +61,22 @@ def check_sample(sample: Sample) -> tuple[Diagnostic, ...]:
     return tuple(flag for check in CHECKS for flag in check(sample))
 
 
-def refuse_improper_posterior(posterior: Posterior, draws: Array) -> None:
+def improper_in_posterior(posterior: Posterior) -> list[str]:
+    """Those of the variables with an improper prior along which the posterior's mass is infinite too."""
+    compiled = posterior.sampling
+    axes, point = slice_through(compiled.coordinates, posterior.point)
+    if not (axes := np.setdiff1d(axes, compiled.coordinates.discrete_axes).astype(int)).size:
+        return []
+    target, scale = Budget().metered(compiled.target.restricted(axes, point)), compiled.search_density.scale[axes]
+    (start,), (height,), _ = batched_bfgs(target, point[None, axes], scale, gain=1e-3)
+    owners = [compiled.coordinates.owner(axis) for axis in axes]
+    suspects = [i for i, name in enumerate(owners) if name in posterior.improper and np.isfinite(height)]
+    return list(dict.fromkeys(owners[i] for i in endless_axes(target, start, suspects)))
+
+
+def refuse_improper_posterior(posterior: Posterior) -> None:
     """Refuse a shared improper prior that the data are too few to turn into a finite integral."""
-    if posterior.shared:
-        compiled, x = posterior.sampling, _some(draws)
-        target = compiled.joint.target(gradient=False)
-        ends = divergent_ends(target, np.median(x, axis=0)[None], np.minimum(x.std(axis=0), 1))
-        names = dict.fromkeys(compiled.coordinates.owner(axis) for axis, _ in ends)
-        if free := [name for name in names if name not in posterior.point]:
-            raise ImproperPriorError(
-                f"The data are too few to make the posterior of {quoted(free)} proper. Give it `bounds`."
-            )
+    if posterior.shared and (names := improper_in_posterior(posterior)):
+        raise ImproperPriorError(
+            f"The data are too few to make the posterior of {quoted(names)} proper. Give it `bounds`."
+        )

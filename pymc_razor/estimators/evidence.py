@@ -8,7 +8,7 @@ from typing import Any, Literal
 from pymc_razor.arguments import Seed
 from pymc_razor.array_types import ArvizData
 from pymc_razor.estimators.methods import BUDGET
-from pymc_razor.estimators.request import prepare
+from pymc_razor.estimators.request import prepare, with_settled_fraction
 from pymc_razor.estimators.run import run_request, warn_about
 from pymc_razor.results import Evidence
 
@@ -22,6 +22,8 @@ def evidence(
     budget: float = BUDGET,
     starts: Sequence[Mapping[str, Any]] | None = None,
     prior_potentials: Sequence[str] | None = None,
+    shared: Sequence[str] = (),
+    fraction: float | Literal["minimal"] | None = None,
     random_seed: Seed = None,
     progressbar: bool = True,
     cores: int = 1,
@@ -54,6 +56,13 @@ def evidence(
         The Potentials that are part of the prior, which is then renormalised. All others count as
         likelihood. In a model with observed variables the default is its constraints: the Potentials
         that are 0 or -inf and read no observed variable.
+    shared : sequence of str, optional
+        Variables whose prior may be improper, because every model that this one is compared with has the
+        same. The result then holds up to that prior's constant, and compares only with others that share it.
+    fraction : float or "minimal", optional
+        A number b between 0 and 1 makes the result ln Z(1) - ln Z(b), where Z(b) has the likelihood to the
+        power b (O'Hagan 1995). Any prior may then be improper. ``"minimal"`` is the smallest share of the
+        observations that makes Z(b) finite. Only results with the same fraction compare.
     random_seed : int or numpy.random.Generator, optional
         The same seed gives the same result.
     progressbar : bool, default True
@@ -81,7 +90,7 @@ def evidence(
     Raises
     ------
     ImproperPriorError
-        If a prior has infinite mass.
+        If a prior has infinite mass, or the data or their fraction leave a posterior so.
     DataMismatchError
         If `idata` or a Jeffreys prior was made from other data.
     UnsupportedModelError
@@ -96,6 +105,9 @@ def evidence(
 
     Meng, X.-L. and Schilling, S. (2002). Warp bridge sampling. *Journal of Computational and Graphical
     Statistics* 11, 552-586.
+
+    O'Hagan, A. (1995). Fractional Bayes factors for model comparison. *Journal of the Royal Statistical
+    Society B* 57, 99-138.
 
     Balasubramanian, V. (1997). Statistical inference, Occam's razor, and statistical mechanics on the
     space of probability distributions. *Neural Computation* 9, 349-368.
@@ -116,6 +128,8 @@ def evidence(
         budget=budget,
         starts=starts,
         prior_potentials=prior_potentials,
+        shared=shared,
+        fraction=fraction,
         random_seed=random_seed,
         progressbar=progressbar,
         cores=cores,
@@ -124,6 +138,6 @@ def evidence(
         time_limit=time_limit,
         checkpoint=checkpoint,
     )
-    run = run_request(request)
+    run = run_request(with_settled_fraction({None: request}, fraction)[None])
     warn_about(run, "The evidence")
     return run.evidence

@@ -133,7 +133,7 @@ class Expansion:
             record
             and record.is_joint
             and record.dim == self.dim
-            and not (self.density.prior_potentials or self.density.shared)
+            and not (self.density.prior_potentials or self.density.improper)
         ):
             saddle = self._jeffreys(peak, sum(general.values()))
             # A correction as large as this belongs to a maximum that is not quadratic, or is at infinity.

@@ -28,11 +28,17 @@ def _priors(request: EvidenceRequest) -> str:
         ends = (
             np.array2string(end if len(np.unique(end)) > 1 else end.flat[0]) for end in (support.lower, support.upper)
         )
-        written[name] = f"{name} ~ Jeffreys on ({', '.join(ends)})"
+        written[name] = (
+            f"{name} ~ {'Jeffreys' if record and record.is_joint else 'Jeffreys, by blocks,'} on ({', '.join(ends)})"
+        )
     return "\n".join(written.get(name, name) for name in request.posterior.names)
+
+
+def versions() -> dict[str, str]:
+    return {"pymc_razor": __version__, "pymc": pm.__version__, "pytensor": pytensor.__version__}
 
 
 def provenance(request: EvidenceRequest) -> dict[str, str]:
     """The versions, the seed and the priors, with a line for each variable."""
-    versions = {"pymc_razor": __version__, "pymc": pm.__version__, "pytensor": pytensor.__version__}
-    return versions | {"random_seed": request.options.seed, "priors": _priors(request)}
+    found = versions() | {"random_seed": request.options.seed, "priors": _priors(request)}
+    return found | ({"prior_potentials": ", ".join(request.prior_potentials)} if request.prior_potentials else {})

@@ -116,6 +116,7 @@ def _estimate(posterior: Posterior, options: Options, budget: Budget) -> tuple[I
         is_empty = posterior.point and value == -np.inf and found.diagnostics[0].name == "no_mass"
         return Integral(-np.inf, 0.0, "") if is_empty else found, point[None]
 
+    refuse_improper_posterior(posterior)
     in_full = partial(embedded, axes=axes, point=point)
     integrator = Integrator(_survey(compiled, axes, point, options, budget))
     probes = in_full(np.asarray(integrator.survey.clues.draws)[: PROBES // 4 if compiled.target.cost else PROBES])
@@ -127,7 +128,6 @@ def _estimate(posterior: Posterior, options: Options, budget: Budget) -> tuple[I
     if result.draws is None:
         return result, probes[:2]
     draws = in_full(result.draws)
-    refuse_improper_posterior(posterior, draws)
     flags = check_sample(Sample(compiled, draws, [in_full(x) for x in budget.nan_points]))
     audited = np.array([draws[0, -1], draws[-1, 0], compiled.most_rewritten(probes)])
     return replace(result, draws=draws).flagged(*flags, cause=Cause.UNDEFINED if flags else None), audited

@@ -15,7 +15,8 @@ from pymc_razor.arguments import Seed, as_executor, as_folder, as_generator, as_
 from pymc_razor.array_types import Array, ArvizData
 from pymc_razor.compat import arviz_groups
 from pymc_razor.compiler.interpreter import UNDEFINED, Interpreter
-from pymc_razor.errors import DataMismatchError, RazorError, first_line, quoted
+from pymc_razor.errors import DataMismatchError, PriorWarning, RazorError, first_line, quoted, warn
+from pymc_razor.estimators.fractional import as_fraction, settle_fraction
 from pymc_razor.estimators.integrate import as_rows, reduced_form
 from pymc_razor.estimators.methods import BUDGET, METHODS, Options
 from pymc_razor.estimators.series import refuse_unexpandable
@@ -27,6 +28,8 @@ from pymc_razor.model.data.draws import divergent_share, draws_of
 from pymc_razor.model.data.fingerprint import fingerprint
 from pymc_razor.model.posterior.building import default_prior_potentials, posterior_of
 from pymc_razor.model.posterior.posterior import Posterior
+from pymc_razor.model.posterior.sharing import shared_by_default
+from pymc_razor.results import SharedScale
 
 
 @dataclass(frozen=True)
@@ -41,14 +44,24 @@ class EvidenceRequest:
     groups: Mapping[str, xr.Dataset]
     """The user's ArviZ data."""
     options: Options
+    fraction: float | None = None
 
     @cached_property
     def posterior(self) -> Posterior:
-        return posterior_of(self.model, self.prior_potentials, self.shared)
+        return posterior_of(self.model, self.prior_potentials, self.shared, self.fraction is not None)
 
     @property
     def fingerprint(self) -> str:
         return fingerprint(seen.data for seen in self.posterior.model_graph.observed)
+
+    @property
+    def scale(self) -> SharedScale:
+        return self.posterior.shared.scale if self.posterior.shared else SharedScale()
+
+    def with_fraction(self, fraction: float) -> "EvidenceRequest":
+        request = replace(self, fraction=fraction)
+        vars(request)["posterior"] = self.posterior
+        return request
 
     def with_options(self, **changes: Any) -> "EvidenceRequest":
         """The same request with some fields of its `Options` changed."""
@@ -129,8 +142,9 @@ def prepare(
     time_limit: float | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
     shared: Sequence[str] = (),
+    fraction: float | str | None = None,
 ) -> EvidenceRequest:
-    """Everything that can refuse a call of `evidence`, before any long work."""
+    """Everything that can refuse a call of `evidence`, before any long work, but for `with_settled_fraction`."""
     model, convention = unwrap_model(model)
     if method not in METHODS:
         raise RazorError(f"`method` must be one of {quoted(METHODS)}, not {method!r}.")
@@ -157,8 +171,18 @@ def prepare(
     prior_potentials = default_prior_potentials(model) if prior_potentials is None else prior_potentials
     prior_potentials = as_names("prior_potentials", prior_potentials, potentials, "a Potential")
     shared = as_names("shared", shared, [rv.name for rv in model.free_RVs], "a free variable")
+    # A fraction cancels every constant, so that nothing need be shared.
+    is_fractional = as_fraction(fraction) is not None
+    shared = [] if is_fractional else sorted({*shared, *shared_by_default(model)})
+    if convention.defaults:
+        warn(
+            f"The priors of {quoted(convention.defaults)} are Bambi's defaults, which are wide and scaled to the "
+            "observed data. A Bayes factor depends on that width, and on the reference levels. Give `priors` to "
+            "bambi.Model, or use `effects`.",
+            PriorWarning,
+        )
     try:
-        posterior = posterior_of(model, prior_potentials, shared)
+        posterior = posterior_of(model, prior_potentials, shared, is_fractional)
         first = posterior.own.sketch.value(posterior.own.coordinates.initial[None])[0]
     except RazorError:
         raise
@@ -184,3 +208,14 @@ def prepare(
     request = EvidenceRequest(model, convention, prior_potentials, shared, groups, options)
     vars(request)["posterior"] = posterior
     return request
+
+
+def with_settled_fraction(
+    requests: Mapping[Any, EvidenceRequest], fraction: float | str | None
+) -> dict[Any, EvidenceRequest]:
+    """Prepared requests with the one fraction that suits them all. A lone model has None for its name."""
+    if (fraction := as_fraction(fraction)) is None or not requests:
+        return dict(requests)
+    posteriors = {"the model" if name is None else f"the model {name!r}": r.posterior for name, r in requests.items()}
+    fraction = settle_fraction(posteriors, fraction)
+    return {name: request.with_fraction(fraction) for name, request in requests.items()}

@@ -8,6 +8,7 @@ import xarray as xr
 
 from pymc_razor.array_types import Array
 from pymc_razor.errors import BoundsWarning, ReliabilityWarning, warn
+from pymc_razor.estimators.fractional import integrate_fractionally
 from pymc_razor.estimators.history import modes_table, provenance
 from pymc_razor.estimators.integrate import PosteriorIntegral, as_rows, integrate
 from pymc_razor.estimators.methods import DRAWS_RETURNED
@@ -55,7 +56,8 @@ def observations(request: EvidenceRequest) -> Observations:
 @quietly()
 def run_request(request: EvidenceRequest) -> EvidenceRun:
     """Integrate a request's posterior, and make the result that a user gets. The caller warns if it is unreliable."""
-    estimate = integrate(request.posterior, request.options)
+    posterior, options, fraction = request.posterior, request.options, request.fraction
+    estimate = integrate_fractionally(posterior, options, fraction) if fraction else integrate(posterior, options)
     if estimate.log_value == -np.inf:
         refuse_undefined(request.posterior)
     groups, values = _groups(request, estimate.draws), as_rows(estimate.draws)
@@ -70,11 +72,13 @@ def run_request(request: EvidenceRequest) -> EvidenceRun:
         terms=dict(estimate.terms),
         fingerprint=request.fingerprint,
         observations=observations(request),
-        bounds=bounds_of(request.posterior, values) if estimate.log_value > -np.inf else (),
+        bounds=bounds_of(request.posterior, values) if estimate.log_value > -np.inf and not fraction else (),
         evaluations=estimate.evaluations,
         route=estimate.route,
         modes=modes_table(estimate),
         provenance=provenance(request),
+        fraction=fraction,
+        shared=request.scale,
     )
     chains = max(map(len, estimate.draws.values()), default=1)
     return EvidenceRun(replace(found, idata=stored_form(found, groups)), values, chains, replace(estimate, draws={}))

@@ -1,4 +1,4 @@
-"""The Fisher information of common distributions, in closed form."""
+"""The Fisher information of common univariate distributions, in closed form."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -118,16 +118,6 @@ def _beta(op: Any, alpha: Tensor, beta: Tensor) -> list[Term]:
     ]
 
 
-@closed_form.register(pm.Dirichlet.rv_type)
-def _dirichlet(op: Any, a: Tensor) -> list[Term]:
-    total = a.sum(axis=-1)
-    return [
-        Term(a, log(a) - pt.log(total)[..., None], axes=1),
-        Term(trigamma_excess(a), a, axes=1),
-        Term(-trigamma_excess(total), total),
-    ]
-
-
 @closed_form.register(pm.Binomial.rv_type)
 def _binomial(op: Any, n: Tensor, p: Tensor) -> list[Term]:
     logit = argument_of("Sigmoid", p)
@@ -140,11 +130,6 @@ def _binomial(op: Any, n: Tensor, p: Tensor) -> list[Term]:
 @closed_form.register(pm.Bernoulli.rv_type)
 def bernoulli(op: Any, p: Tensor) -> list[Term]:
     return _binomial(op, 1.0, p)
-
-
-@closed_form.register(pm.Multinomial.rv_type)
-def _multinomial(op: Any, n: Tensor, p: Tensor) -> list[Term]:
-    return [Term(safe_ratio(n[..., None], p), p, axes=1)]
 
 
 @closed_form.register(pm.Categorical.rv_type)
@@ -201,14 +186,3 @@ def _negative_binomial(op: Any, alpha: Tensor, p: Tensor) -> list[Term]:
     """The mean and alpha are orthogonal."""
     mu = _negative_binomial_mean(alpha, p)
     return [Term(alpha * (mu / (mu + alpha)), log(mu)), Term(tabulated(_about_dispersion, mu, alpha), alpha)]
-
-
-@closed_form.register(pm.MvNormal.rv_type)
-def _multivariate_normal(op: Any, mu: Tensor, cov: Tensor) -> list[Term]:
-    """|L^-1 d(mu)|^2 + |L^-1 d(cov) L^-T|^2 / 2, where cov = L L'."""
-    factor = pt.linalg.cholesky(cov)
-    whitener = pt.linalg.solve_triangular(factor, pt.eye(cov.shape[-1]), lower=True, b_ndim=2)
-    return [
-        Term(1.0, mu, axes=1, through=lambda dx: (whitener @ dx[..., None])[..., 0]),
-        Term(0.5, cov, axes=2, through=lambda dx: whitener @ dx @ whitener.mT),
-    ]

@@ -345,11 +345,8 @@ def quadrature(probes: Probes, name: str, rv: Tensor, data: Array) -> RowQuadrat
                 raise
         try:
             return _audit(_RowLikelihood(probes, name, as_elementwise(probes, rv, data), None, 1), rv, data)
-        except FailedAudit as reason:
-            raise UnsupportedModelError(
-                f"The Fisher information of {name!r} is not known, because {reason}. Write the `logp` entry by entry, "
-                "pass earlier observations as plain data to condition on them, or use proper priors."
-            ) from None
+        except FailedAudit:
+            raise NotRowwise from None
 
 
 def quadrature_over(probes: Probes, seen: Observed, latent: Free, *, shortcuts: bool) -> RowQuadrature:

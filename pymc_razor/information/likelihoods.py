@@ -12,14 +12,17 @@ from pymc_razor.compat import HURDLE_RV, MIXTURE_RV, is_kind, kind_names
 from pymc_razor.compiler.program import evaluate
 from pymc_razor.compiler.surgery import depends, stabilise, substitute
 from pymc_razor.errors import UnsupportedModelError, quoted, warn
+from pymc_razor.information import multivariate  # noqa: F401  (it adds to the table of closed forms)
 from pymc_razor.information.censoring import censored_terms
 from pymc_razor.information.families import bernoulli
-from pymc_razor.information.general import RowQuadrature, quadrature
+from pymc_razor.information.general import quadrature
 from pymc_razor.information.matrix import Information, differ
 from pymc_razor.information.probes import Probes
 from pymc_razor.information.registry import REGISTERED
 from pymc_razor.information.rows import NotRowwise, base_of
 from pymc_razor.information.scores import QUICK, REFUTED, SUSPECT, THOROUGH, trials
+from pymc_razor.information.series import autoregression_terms
+from pymc_razor.information.simulation import simulated_terms
 from pymc_razor.information.terms import Source, Term, closed_form, safe_ratio, scale_terms
 from pymc_razor.model.reading.model_graph import ModelGraph, Observed
 
@@ -94,22 +97,24 @@ class _ObservedVariable:
         terms = terms if kept.all() else scale_terms(kept, terms)
         return Information(self.probes, [Source(self.name, self.present.shape, terms)])
 
-    def quadrature(self) -> RowQuadrature:
+    def general(self) -> Information:
+        """The information by quadrature if the draws are independent scalars, and otherwise by simulation."""
         try:
-            return quadrature(self.probes, self.name, self.rv, self.data)
+            return self.information(quadrature(self.probes, self.name, self.rv, self.data).terms())
         except NotRowwise:
-            kind = getattr(self.rv.owner.op, "_print_name", (type(self.rv.owner.op).__name__,))[0]
-            raise UnsupportedModelError(
-                f"The Fisher information of {self.name!r}, a {kind} likelihood, is not known: it has no closed form, "
-                "and its draws are not independent scalars with a few parameters each. Write it with univariate "
-                "distributions or MvNormal, or give its parameters proper priors."
-            ) from None
+            if not self.present.all():
+                raise UnsupportedModelError(
+                    f"The values of {self.name!r} are not independent scalars, and some are missing, so its Fisher "
+                    "information is not known. Leave those out, or give its parameters proper priors."
+                ) from None
+        terms = simulated_terms(self.probes, self.name, self.rv, self.data)
+        return Information(self.probes, [Source(self.name, (), terms)])
 
     def _contradiction(self, terms: Sequence[Term]) -> Information | None:
         """The general rule's information, if there is one and it contradicts these terms."""
         try:
-            general = self.quadrature()
-        except UnsupportedModelError:
+            general = quadrature(self.probes, self.name, self.rv, self.data)
+        except (NotRowwise, UnsupportedModelError):
             return None
         probes = self.probes
         rows = general.some_rows(probes.rng)
@@ -124,9 +129,9 @@ class _ObservedVariable:
         )
         return self.information(general.terms())
 
-    def audit_closed_form(self, terms: Sequence[Term]) -> Information:
-        """The information from a closed form, unless the density contradicts that."""
-        information = self.information(terms)
+    def audit_closed_form(self, terms: Sequence[Term], others: Information | None = None) -> Information:
+        """The information from a closed form, with any `others` added, unless the density contradicts that."""
+        information = self.information(terms) + (others or Information(self.probes, []))
         arguments = (self.probes, information, self.rv, self.data.shape, self.present)
         distances = [trial.distance for here in trials(*arguments, QUICK) for trial in here]
         is_suspect = max(distances, default=0) > SUSPECT
@@ -146,13 +151,25 @@ class _ObservedVariable:
 
 def information_in(probes: Probes, seen: Observed) -> Information:
     """The information in one variable that has no latent parents."""
-    likelihood = _ObservedVariable(probes, seen)
-    terms = _closed_terms(probes.model_graph, likelihood.rv)
-    return (
-        likelihood.information(likelihood.quadrature().terms())
-        if terms is None
-        else likelihood.audit_closed_form(terms)
-    )
+    likelihood, model_graph, op = _ObservedVariable(probes, seen), probes.model_graph, seen.rv.owner.op
+
+    def in_part(rv: Tensor, data: Array) -> Information:
+        symbols = {model_graph.free[name].symbol for name in probes.names}
+        is_idle = not (data.size and depends(probes.alone(rv), symbols))
+        return Information(probes, []) if is_idle else information_in(probes, Observed(seen.name, rv, data))
+
+    if is_kind(op, "RandomWalkRV"):
+        path = np.moveaxis(seen.data, -op.ndim_supp, 0)
+        return in_part(seen.rv.owner.inputs[0], path[:1]) + in_part(seen.rv.owner.inputs[1], np.diff(path, axis=0))
+    if is_kind(op, "AutoRegressiveRV") and (terms := autoregression_terms(model_graph, seen.rv, seen.data.shape[-1])):
+        return likelihood.audit_closed_form(terms, in_part(seen.rv.owner.inputs[2], seen.data[..., : op.ar_order]))
+    if is_kind(op, "ICARRV"):
+        raise UnsupportedModelError(
+            f"PyMC's density for the ICAR {seen.name!r} leaves out the factor in sigma that would normalise it, so "
+            "it has no Fisher information. Use CAR, or MvNormal."
+        )
+    terms = _closed_terms(model_graph, likelihood.rv)
+    return likelihood.general() if terms is None else likelihood.audit_closed_form(terms)
 
 
 def informative_variables(

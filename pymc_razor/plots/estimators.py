@@ -84,6 +84,7 @@ def plot_diagnostics(result: Evidence | ArvizData, *, ax: Axes | None = None) ->
     else:
         ax.text(0.5, 0.5, "no samples to show", ha="center", transform=ax.transAxes)
     flags = "" if result.reliable else "\nflagged: " + ", ".join(diagnostic.name for diagnostic in result.diagnostics)
+    flags = f", fraction {result.fraction:.4g}{flags}" if result.fraction else flags
     ax.set_title(f"{result.method}: ln Z = {with_error(result.log_evidence, result.error).replace('+/-', '±')}{flags}")
     return ax
 

@@ -4,18 +4,16 @@ import itertools
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from pymc_razor.arguments import as_names
 from pymc_razor.array_types import Array
 from pymc_razor.errors import DataMismatchError, RazorError, quoted
-from pymc_razor.plots.canvas import Axes, canvas, escape
+from pymc_razor.plots.canvas import Axes, canvas, nats_scale, plain_log_scale, wrapped
 
-# A razor falls as -N D, which would flatten everything else. If one goes beyond the first of these, in nats,
-# the axis turns logarithmic beyond the second.
-WIDEST_LINEAR = 30.0
-LINEAR_RANGE = 2.0
 FIELDS = ("n", "log_razor", "error", "reliable")
+NOT_TERMS = ("diagnostics", "method", "learning_coefficient", "learning_coefficient_error")
 
 
 def _as_curves(razors: object) -> dict[str, xr.Dataset]:
@@ -30,6 +28,19 @@ def _as_curves(razors: object) -> dict[str, xr.Dataset]:
         str(name): (result if result["n"].ndim else result.expand_dims("n")).drop_duplicates("n").sortby("n")
         for name, result in given.items()
     }
+
+
+def razor_terms(razors: object, n: float | None) -> pd.DataFrame:
+    """The series of some razors at one sample size, the highest first, in the form of a comparison's table."""
+    curves, rows = _as_curves(razors), {}
+    n = min(float(curve["n"].max()) for curve in curves.values()) if n is None else n
+    for name, curve in curves.items():
+        if "fit" not in curve or n not in curve["n"]:
+            raise RazorError(f'The razor {name!r} has no terms at n = {n:g}. Compute it there, with method="series".')
+        there = curve.sel(n=n).drop_vars([*FIELDS, *NOT_TERMS], errors="ignore")
+        terms = {str(key): float(term) for key, term in there.items() if not term.ndim}
+        rows[name] = {"log_bf": float(curve["log_razor"].sel(n=n)), "warning": not curve["reliable"].sel(n=n), **terms}
+    return pd.DataFrame.from_dict(rows, orient="index").sort_values("log_bf", ascending=False)
 
 
 def _as_crossovers(crossovers: object) -> list[xr.DataArray]:
@@ -63,11 +74,11 @@ def _draw(ax: Axes, name: str, curve: xr.Dataset, base: xr.Dataset | None) -> Ar
     sound = np.where(reliable, values, np.nan)
     # A line needs two points.
     is_alone = reliable & ~np.r_[False, reliable[:-1]] & ~np.r_[reliable[1:], False]
-    (line,) = ax.plot(n, sound, label=escape(name), marker="o" if is_alone.any() else None, markevery=list(is_alone))
+    (line,) = ax.plot(n, sound, label=wrapped(name), marker="o" if is_alone.any() else None, markevery=list(is_alone))
     colour = line.get_color()
     ax.fill_between(n, sound - 2 * errors, sound + 2 * errors, color=colour, alpha=0.2, linewidth=0)
     if not reliable.all():
-        ax.plot(n[~reliable], values[~reliable], "x", color=colour, label=escape(f"{name} flagged".strip()))
+        ax.plot(n[~reliable], values[~reliable], "x", color=colour, label=wrapped(f"{name} flagged".strip()))
     return values
 
 
@@ -120,18 +131,16 @@ def plot_razor(
         if others := [name for name, curve in curves.items() if not np.array_equal(curve["n"], base["n"])]:
             raise DataMismatchError(f"{quoted(others)} and {relative_to!r} have different sample sizes. Use one `n`.")
     ax = canvas(ax)
-    ax.set_xscale("log")
     values = np.concatenate([_draw(ax, name, curve, base) for name, curve in curves.items()])
-    if np.abs(values).max(initial=0, where=np.isfinite(values)) > WIDEST_LINEAR:
-        ax.set_yscale("asinh", linear_width=LINEAR_RANGE)
-        ax.yaxis.set_major_formatter("{x:,.10g}")
+    nats_scale(ax, values)
+    plain_log_scale(ax)
     for size in _changes_of_lead(list(curves.values())) if exact is None else ():
         _mark(ax, size)
     for found in exact or ():
         for size, error, reliable in zip(*map(np.atleast_1d, (found, found["error"], found["reliable"])), strict=True):
             digits = int(np.clip(np.log10(size / max(error, 1e-9)), 1, 3))
             _mark(ax, size, f"N = {float(f'{size:.{digits}g}'):,.10g}" + " (flagged)" * (not reliable))
-    against = "" if relative_to is None else f" minus that of {escape(relative_to)}"
+    against = "" if relative_to is None else f" minus that of {wrapped(relative_to, 24, 2)}"
     ax.set(xlabel="sample size N", ylabel=f"ln R{against}")
     if ax.get_legend_handles_labels()[0]:
         ax.legend()

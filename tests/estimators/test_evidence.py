@@ -241,7 +241,7 @@ def test_bad_options(options, error, message):
         (lambda m: pm.Normal("y", m, observed=pm.Minibatch(np.ones(9), batch_size=3), total_size=9), "minibatch"),
         (lambda m: pm.Simulator("y", lambda rng, m, size: rng.normal(m, size=size), m, observed=[1.0]), "Simulator"),
         (lambda m: pm.Normal("y", m + pm.Normal.dist(), observed=[1.0]), "'y' depends on a random"),
-        (lambda m: pm.Dirichlet("many", np.ones(2000)), "limit is 1000"),
+        (lambda m: pm.Dirichlet("many", np.ones(20_000)), "limit is 10,000"),
         (lambda m: pm.Normal("vast", shape=(10**6, 10**6)), "limit is 250,000"),
     ],
 )

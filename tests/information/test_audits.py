@@ -142,7 +142,7 @@ def test_a_logp_whose_rows_see_each_other_is_refused(seen):
     def logp(y, a):
         return pm.logp(pm.Normal.dist(a * seen(y), 1), y)
 
-    with pytest.raises(pmr.UnsupportedModelError, match="each observation on its own"):
+    with pytest.raises(pmr.UnsupportedModelError, match="cannot be drawn"):
         information(lambda: pm.CustomDist("y", pm.Flat("a"), logp=logp, observed=ONES), {})
 
 

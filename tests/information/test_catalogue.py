@@ -13,6 +13,7 @@ from pymc.distributions.shape_utils import change_dist_size
 
 import pymc_razor as pmr
 from pymc_razor.information.general import rules_in
+from pymc_razor.information.simulation import SimulatedRule
 from pymc_razor.information.structure import model_information
 from pymc_razor.model.reading.model_graph import ModelGraph
 from tests.distributions import UNIVARIATE
@@ -60,11 +61,11 @@ OTHERS = {
 }
 # These cannot be given both a continuous parameter and data in each of the supported releases.
 UNTRIED = dict.fromkeys(["Flat", "HalfFlat", "Interpolated"], "No parameters") | dict.fromkeys(
-    ["LKJCorr", "LKJCholeskyCov"], "Refused: multivariate, with no closed form here"
+    ["LKJCorr", "LKJCholeskyCov"], "Refused: PyMC's density is not normalised in the parameter"
 )
 REASONS = {
     "support": "Refused: the parameter moves the support",
-    "not known": "Refused: multivariate, with no closed form here",
+    "normalise": "Refused: PyMC's density is not normalised in the parameter",
     "Simulator": "Refused: it has no density",
 }
 
@@ -87,6 +88,8 @@ def outcome(name):
         rules = rules_in(model_information(ModelGraph(model), names).information.matrix(names))
     except pmr.UnsupportedModelError as error:
         return next(reason for word, reason in REASONS.items() if word in str(error))
+    if any(isinstance(rule, SimulatedRule) for rule in rules):
+        return "Simulation"
     return "The general rule" if rules else "Closed form"
 
 

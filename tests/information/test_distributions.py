@@ -176,7 +176,6 @@ def test_a_registered_formula_is_used_and_checked():
             "support",
         ),
         (lambda t: pm.CustomDist("y", t, logp=lambda y, t: -((y - t) ** 2), observed=[0.5]), "mass of 1.77"),
-        (lambda t: pm.MvStudentT("y", nu=t, mu=[0, 0], scale=np.eye(2), observed=[0.0, 1.0]), "not known"),
         (lambda t: pm.Potential("y", -t), "Potential 'y'"),
         (lambda t: pm.Binomial("y", pm.Poisson("n", t, observed=3), 1 / (1 + t), observed=1), "observed 'n'"),
     ],
@@ -190,7 +189,8 @@ def test_likelihoods_that_are_refused(likelihood, cause):
 
 def test_too_many_rows_for_quadrature_are_refused_at_once():
     with pm.Model() as model:
-        pm.Moyal("y", pm.Flat("b") * np.arange(6000), 1, observed=np.zeros(6000))
+        x = np.arange(1, 6001)
+        pm.SkewNormal("y", mu=pm.Flat("b") * x, sigma=np.sqrt(x), alpha=np.cos(x), observed=np.zeros(6000))
     with pytest.raises(pmr.UnsupportedModelError, match="limit is 5,000"):
         pmr.jeffreys(model)
 

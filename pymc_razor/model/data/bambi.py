@@ -36,6 +36,8 @@ class Convention:
     """For each non-centred group effect, the variable that scales it."""
     rows: tuple[str, ...] = ()
     """Which rows of the user's table are modelled, as in `Observations`."""
+    defaults: tuple[str, ...] = ()
+    """The terms whose priors Bambi has chosen."""
 
     def _shift_intercepts(self, posterior: xr.Dataset, sign: int) -> xr.Dataset:
         for intercept, terms in self.means.items():
@@ -92,6 +94,14 @@ def _rows(spec: Any) -> tuple[str, ...]:
     return tuple(found)
 
 
+def _defaults(spec: Any) -> tuple[str, ...]:
+    """A prior that the user gave has `auto_scale` turned off."""
+    parts = [part.component for part in spec.backend.distributional_components.values()]
+    terms = [(name, getattr(term, "prior", None)) for part in parts for name, term in part.terms.items()]
+    terms += [(name, part.component.prior) for name, part in spec.backend.constant_components.items()]
+    return tuple(name for name, prior in terms if spec.auto_scale and getattr(prior, "auto_scale", False))
+
+
 def unwrap_model(model: Any) -> tuple[pm.Model, Convention]:
     """The PyMC model that was given, that is in context, or that stands behind a Bambi model."""
     if not is_bambi(model):
@@ -99,4 +109,4 @@ def unwrap_model(model: Any) -> tuple[pm.Model, Convention]:
     if not model.built:
         model = copy.copy(model)
         model.build()
-    return model.backend.model, Convention(_means(model), _spreads(model.backend.model), _rows(model))
+    return model.backend.model, Convention(_means(model), _spreads(model.backend.model), _rows(model), _defaults(model))

@@ -15,13 +15,12 @@ from pymc_razor.compat import is_kind
 from pymc_razor.compiler.program import evaluate
 from pymc_razor.compiler.surgery import depends
 from pymc_razor.model.data.atoms import counted_values
-from pymc_razor.model.reading.model_graph import ModelGraph, Observed
+from pymc_razor.model.reading.model_graph import SERIES, ModelGraph, Observed
 from pymc_razor.results import Checksum, Observations
 
 WIDEST_PREDICTOR = 64
 _SELECTING = ("Subtensor", "AdvancedSubtensor", "AdvancedSubtensor1", "DimShuffle", "Reshape", "Cast", "TypeCastingOp")
 _LINEAR = ("Add", "Sub", "Neg", "Mul", "DimShuffle", "Identity", "Switch", "CheckAndRaise")
-_SERIES = ("RandomWalkRV", "AutoRegressiveRV", "GARCH11RV", "EulerMaruyamaRV")
 
 
 def _pool(arrays: Iterable[Array]) -> Array:
@@ -113,7 +112,7 @@ def _pairings(model_graph: ModelGraph, seen: Observed) -> Iterable[str]:
     count = len(seen.data)
     rows = _entry_hashes(_to_single(seen.data.astype(float)).reshape(count, -1)).sum(axis=1)
     arrays = [array for array, _ in _data_read(model_graph, seen.rv.owner.inputs)]
-    if is_kind(seen.rv.owner.op, *_SERIES) and seen.data.ndim == 1:
+    if is_kind(seen.rv.owner.op, *SERIES) and seen.data.ndim == 1:
         arrays.append(np.arange(float(count)))
     for array in (a for a in arrays if a.shape[:1] == (count,) and a.size <= count * WIDEST_PREDICTOR):
         for column in _entry_hashes(_to_single(array.reshape(count, -1).T)):

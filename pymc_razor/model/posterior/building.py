@@ -13,7 +13,13 @@ from pymc_razor.array_types import Tensor
 from pymc_razor.compiler.surgery import total
 from pymc_razor.errors import UnsupportedModelError, quoted
 from pymc_razor.model.coordinates.coordinates import steps_of
-from pymc_razor.model.posterior.constants import Constant, constant_of, observed_constant, refuse_improper
+from pymc_razor.model.posterior.constants import (
+    Constant,
+    constant_of,
+    flat_variables,
+    observed_constant,
+    refuse_improper,
+)
 from pymc_razor.model.posterior.posterior import Posterior, PriorMass
 from pymc_razor.model.posterior.renormalising import prior_mass
 from pymc_razor.model.posterior.sharing import shared_prior
@@ -64,10 +70,12 @@ def _mass(posterior: Posterior, constants: Mapping[str, Constant], cut: set[str]
     return PriorMass(*measure(cut, PRECISION), refine)
 
 
-def _build(model: pm.Model, written: Sequence[Tensor], potentials: Sequence[str], shared: Sequence[str]) -> Posterior:
+def _build(
+    model: pm.Model, written: Sequence[Tensor], potentials: Sequence[str], shared: Sequence[str], is_fractional: bool
+) -> Posterior:
     if (record := record_of(model)) is not None:
         refuse_stale(model, record)
-        if not shared:
+        if not (shared or is_fractional):
             refuse_infinite(record)
     # First by the shapes that are known without computing anything. Imputed values may not count.
     plain = [rv for rv in model.free_RVs if not rv.name.endswith("_unobserved")]
@@ -76,7 +84,10 @@ def _build(model: pm.Model, written: Sequence[Tensor], potentials: Sequence[str]
     names = tuple(name for name in model_graph.free if name not in model_graph.missing)
     _refuse_large(sum(model_graph.free[name].initial.size for name in names))
     touched = [name for potential in potentials for name in model_graph.parents(potential)]
-    refuse_improper(model_graph, [*shared, *touched])
+    improper = list(shared)
+    if is_fractional:
+        improper = [*flat_variables(model_graph), *(record.supports if record and record.divergent else ())]
+    refuse_improper(model_graph, [*improper, *touched])
     cut = model_graph.with_parents(touched, record.supports if record else ())
     if tied := [name for name in shared if name in cut]:
         raise UnsupportedModelError(
@@ -97,8 +108,13 @@ def _build(model: pm.Model, written: Sequence[Tensor], potentials: Sequence[str]
         tuple(likelihood),
         record=record,
         shared=shared_prior(model_graph, record, shared) if shared else None,
-        is_drawable=not potentials and all(constant.sampler_is_exact for constant in constants.values()),
+        improper=tuple(name for name in improper if name in names),
+        is_drawable=not potentials
+        and not improper
+        and all(constant.sampler_is_exact for constant in constants.values()),
     )
+    if is_fractional:  # Every constant of the prior cancels.
+        return unmeasured
     are_constraints = set(potentials) <= set(constraints_of(model))
     return replace(unmeasured, mass=_mass(unmeasured, constants | observed, cut, are_constraints))
 
@@ -111,9 +127,15 @@ def default_prior_potentials(model: pm.Model) -> list[str]:
 
 
 def posterior_of(
-    model: pm.Model, prior_potentials: Sequence[str] | None = None, shared: Sequence[str] = ()
+    model: pm.Model,
+    prior_potentials: Sequence[str] | None = None,
+    shared: Sequence[str] = (),
+    is_fractional: bool = False,
 ) -> Posterior:
-    """A model's posterior. It is built afresh only if the variables, or a number that they read, have changed."""
+    """A model's posterior. It is built afresh only if the variables, or a number that they read, have changed.
+
+    If it `is_fractional`, its prior is not normalised, and may be improper.
+    """
     refuse_unreadable(model)
     prior_potentials = default_prior_potentials(model) if prior_potentials is None else prior_potentials
     variables = model.basic_RVs + model.potentials + model.deterministics
@@ -128,7 +150,8 @@ def posterior_of(
         digest_of(numbers_in([*variables, *model.rvs_to_values.values(), *written, *bounds])),
         tuple(prior_potentials),
         tuple(shared),
+        is_fractional,
     )
     if model not in _posteriors or _posteriors[model][0] != state:
-        _posteriors[model] = state, _build(model, written, prior_potentials, shared)
+        _posteriors[model] = state, _build(model, written, prior_potentials, shared, is_fractional)
     return _posteriors[model][1]

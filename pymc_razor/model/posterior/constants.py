@@ -19,6 +19,7 @@ from pymc_razor.model.posterior.masses import has_mass_one, measured_constant
 from pymc_razor.model.reading.model_graph import Free, ModelGraph, Observed
 from pymc_razor.model.reading.refusals import has_own_formula, own_ops
 from pymc_razor.model.swapping.jeffreys_rv import JeffreysRV
+from pymc_razor.model.swapping.staleness import WITHOUT_BOUNDS
 
 # The mass of a prior with up to so many entries is checked against its own draws.
 MOST_AUDITED = 30
@@ -35,15 +36,18 @@ class Constant:
     """Whether PyMC's draws of the variable follow the normalised density."""
 
 
+def flat_variables(model_graph: ModelGraph) -> list[str]:
+    return [v.name for v in model_graph.free.values() if is_kind(v.rv.owner.op, "FlatRV", "HalfFlatRV")]
+
+
 def refuse_improper(model_graph: ModelGraph, made_proper: Sequence[str]) -> None:
     """Refuse priors without a finite mass, or without a density. `made_proper` are judged elsewhere."""
-    rvs = model_graph.rvs
-    flat = [v.name for v in model_graph.free.values() if is_kind(v.rv.owner.op, "FlatRV", "HalfFlatRV")]
+    rvs, flat = model_graph.rvs, flat_variables(model_graph)
     if improper := [name for name in flat if name not in made_proper]:
         example = ", ".join(f"{name!r}: (lower, upper)" for name in improper)
         raise ImproperPriorError(
             f"The prior on {quoted(improper)} is improper, so the model has no marginal likelihood. Give it a "
-            f"proper prior, or use jeffreys(model, bounds={{{example}}})."
+            f"proper prior, or use jeffreys(model, bounds={{{example}}}). {WITHOUT_BOUNDS}"
         )
     for rv in (rv for rv in rvs if rv.name not in flat and not isinstance(rv.owner.op, JeffreysRV)):
         ops = own_ops(rv, rvs)

@@ -9,7 +9,8 @@ import pymc as pm
 
 from pymc_razor.arguments import as_names
 from pymc_razor.array_types import Array
-from pymc_razor.errors import ImproperPriorError, RazorError, UnsupportedModelError, quoted
+from pymc_razor.compiler.program import evaluate
+from pymc_razor.errors import ImproperPriorError, RazorError, quoted
 from pymc_razor.model.coordinates.coordinates import Coordinates
 from pymc_razor.model.coordinates.recentring import non_centring
 from pymc_razor.model.posterior.posterior import Posterior, PriorMass
@@ -50,23 +51,24 @@ def as_point(model: pm.Model, posterior: Posterior, point: object) -> dict[str, 
     """The values of the variables that a point null is about, with NaN in the entries that stay free."""
     if not isinstance(point, Mapping) or not point:
         raise TypeError("`point` must be a dict from names to values, such as {'effect': 0} or {'beta[dose]': 0}.")
-    shapes = {name: posterior.model_graph.free[name].initial.shape for name in posterior.names}
+    model_graph = posterior.model_graph
+    shapes = {name: model_graph.free[name].initial.shape for name in posterior.names}
+    named = [
+        name for name in model_graph.deterministics if any(name in (key, str(key).partition("[")[0]) for key in point)
+    ]
+    graphs = model_graph.bind([model_graph.deterministics[name] for name in named])
+    shapes |= {name: np.shape(value) for name, value in zip(named, evaluate(graphs, model_graph.examples), strict=True)}
     places: dict[str, tuple[str, Any]] = {name: (name, ...) for name in shapes}
     places |= {key: (n, index) for n, shape in shapes.items() for key, index in _entries(model, n, shape).items()}
-    if derived := [key for key in point if key in posterior.model_graph.deterministics]:
-        raise UnsupportedModelError(
-            f"{quoted(derived)} is not a free variable. Reparametrise so that it is one, or test an interval around "
-            "the point with restriction_bayes_factor."
-        )
     values: dict[str, Array] = {}
-    for key in as_names("point", point, list(places), "a free variable or an entry of one"):
+    for key in as_names("point", point, list(places), "a free variable, a Deterministic or an entry of one"):
         name, index = places[key]
         array = values.setdefault(name, np.full(shapes[name], np.nan))
         try:
             array[index] = point[key]
         except (TypeError, ValueError) as error:
             raise RazorError(f"`point` needs numbers of shape {array[index].shape} for {key!r}.") from error
-        whole = not posterior.model_graph.free[name].is_discrete or np.all(array[index] % 1 == 0)
+        whole = name in named or not model_graph.free[name].is_discrete or np.all(array[index] % 1 == 0)
         if not np.isfinite(array[index]).all() or not whole:
             raise RazorError(f"`point` gives {key!r} the value {point[key]}, which it cannot take.")
     return values

@@ -39,7 +39,7 @@ def _candidates(posterior: "Posterior", effects_only: bool) -> Candidates:
     kept = {
         *posterior.point,
         *(record.supports if record and effects_only else ()),
-        *(posterior.shared.supports if posterior.shared else ()),
+        *posterior.improper,
     }
     variables = [model_graph.free[name] for name in posterior.names if name not in kept]
     variables = sorted((v for v in variables if v.initial.size), key=lambda variable: -variable.initial.size)

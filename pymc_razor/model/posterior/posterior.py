@@ -59,6 +59,8 @@ class Posterior:
     """What `jeffreys` left in the model, if it made it."""
     shared: SharedPrior | None = None
     """The improper part of the prior, whose constant cancels in a comparison."""
+    improper: tuple[str, ...] = ()
+    """The variables whose prior may have infinite mass, which the data must make finite."""
     is_drawable: bool = False
     """Whether PyMC's samplers are thought to follow the prior."""
     transforms: Mapping[str, Any] | None = None

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pymc as pm
 
 from pymc_razor.array_types import Array, Tensor
 from pymc_razor.compiler.program import Program, evaluate
@@ -17,6 +18,7 @@ from pymc_razor.model.swapping.jeffreys_rv import JeffreysRecord
 from pymc_razor.model.swapping.support import Support
 from pymc_razor.numerics.integration.normalise import probes
 from pymc_razor.numerics.search.factors import interacts, usable_pairs
+from pymc_razor.results import SharedScale
 
 PROBES = 16
 
@@ -32,10 +34,23 @@ class SharedPrior:
     """What to take from the model's log prior to get that scale, with all else normalised."""
     error: float
 
-    def matches(self, other: "SharedPrior") -> bool:
-        pairs = zip(self.supports.values(), other.supports.values(), strict=True)
-        same_ends = all(np.array_equal(a.lower, b.lower) and np.array_equal(a.upper, b.upper) for a, b in pairs)
-        return same_ends and np.allclose(self.shape, other.shape, rtol=0, atol=1e-5)
+    @property
+    def scale(self) -> SharedScale:
+        """What a result keeps of it."""
+        ends = [np.ravel(end) for support in self.supports.values() for end in (support.lower, support.upper)]
+        # On a scale on which the same tolerance suits ends of any size.
+        marks = [np.sign(end) * np.log1p(np.abs(end) * 1e100) for end in ends]
+        return SharedScale(tuple(self.supports), tuple(np.concatenate([*marks, self.shape]).tolist()))
+
+
+def share_by_default(rv: Tensor) -> Tensor:
+    """Mark a variable as one whose prior is shared, without the user's saying so."""
+    rv.tag.is_shared = True
+    return rv
+
+
+def shared_by_default(model: pm.Model) -> list[str]:
+    return [rv.name for rv in model.free_RVs if getattr(rv.tag, "is_shared", False)]
 
 
 def _support(model_graph: ModelGraph, name: str) -> Support:
@@ -86,7 +101,7 @@ def shared_prior(model_graph: ModelGraph, record: JeffreysRecord | None, shared:
     if not np.isfinite(found.log_value):
         names = dict.fromkeys(rest.owner(axis) for axis, _ in found.divergent) or others
         raise ImproperPriorError(
-            f"The prior on {quoted(names)} is improper too, and is not shared. Give it `bounds` in jeffreys, or "
-            "add it to `shared` if every model has it."
+            f"The prior on {quoted(names)} is improper too, and is not shared. Give it `bounds` in jeffreys, "
+            'add it to `shared` if every model has it, or pass fraction="minimal" in place of `shared`.'
         )
     return SharedPrior(supports, log_densities - log_densities[0], found.log_value, found.error)

@@ -25,6 +25,9 @@ from pymc_razor.errors import RazorError, UnsupportedModelError, first_line
 from pymc_razor.model.reading.pymc_terms import written_terms
 from pymc_razor.model.reading.refusals import refuse_unreadable
 
+SERIES = ("RandomWalkRV", "AutoRegressiveRV", "GARCH11RV", "EulerMaruyamaRV")
+"""The kinds of distribution whose draw is a time series."""
+
 
 def takes_whole_values(variable: Tensor) -> bool:
     """Whether a distribution is on the integers. Truncating, mixing or rounding can give one a float's dtype."""
@@ -80,7 +83,7 @@ class Observed:
     def count(self) -> int:
         """The number of observations: entries, or rows if the distribution is multivariate."""
         core = getattr(self.rv.owner.op, "ndim_supp", None) or 0
-        if is_kind(self.rv.owner.op, "RandomWalkRV", "AutoRegressiveRV", "GARCH11RV", "EulerMaruyamaRV"):
+        if is_kind(self.rv.owner.op, *SERIES):
             core -= 1
         return int(np.prod(self.data.shape[: max(self.data.ndim - core, 0)]))
 

@@ -12,6 +12,11 @@ from pymc_razor.errors import DataMismatchError, ImproperPriorError, Unsupported
 from pymc_razor.model.reading.model_graph import digest, observations
 from pymc_razor.model.swapping.jeffreys_rv import JeffreysRecord, JeffreysRV
 
+WITHOUT_BOUNDS = (
+    'To compare without bounds, pass fraction="minimal", or name in `shared` a variable whose improper prior all the '
+    "models have."
+)
+
 
 def _hidden_containers(model: pm.Model) -> list[Tensor]:
     """The containers that a user's `logp` reads without being given them. A copy of the model reads the same ones."""
@@ -66,13 +71,13 @@ def refuse_stale(model: pm.Model, record: JeffreysRecord) -> None:
 def describe_divergence(record: JeffreysRecord) -> str:
     ends = ", ".join(f"the {'upper' if side > 0 else 'lower'} end of {name!r}" for name, side in record.divergent)
     example = ", ".join(f"{name!r}: (lower, upper)" for name in dict(record.divergent))
-    return f"Jeffreys' prior has infinite volume towards {ends}. Call jeffreys(model, bounds={{{example}}})."
+    call = f"jeffreys(model, bounds={{{example}}})"
+    return f"Jeffreys' prior has infinite volume towards {ends}. Call {call}. {WITHOUT_BOUNDS}"
 
 
 def refuse_infinite(record: JeffreysRecord) -> None:
     """Refuse a Jeffreys prior whose volume is infinite, and so cannot be normalised."""
     if record.divergent:
         raise ImproperPriorError(
-            f"{describe_divergence(record)} Without bounds the model has no marginal likelihood, and none are "
-            "chosen for you because Bayes factors depend on them."
+            f"{describe_divergence(record)} No bounds are chosen for you, because Bayes factors depend on them."
         )

@@ -25,6 +25,8 @@ MOST_DIMENSIONS, MOST_WITHOUT_GRADIENT = 200, 16
 REACH = 2.5
 # ...and is worth slicing if it has moved aside there by this many of its widths, or its width has changed by as much.
 SHARP_BEND = 3.0
+# A funnel's mouth opens slowly from its peak, so it is probed this far out too, if its slices still hold mass there.
+FAR_REACH = 7.5
 # A gradient across the ridge below this, in its widths, is that of an axis on which the others do not depend.
 FAINTEST_PULL = 1e-3
 # A ridge is sliced across this many axes, which are chosen by this many draws from the slices through its peak.
@@ -226,8 +228,8 @@ def ridge_along(target: Target, modes: Sequence[Mode], axis: int, rng: np.random
     return _with_slices_between(target, Ridge(axis, free, tuple(sorted(slices, key=lambda cut: cut.point[axis]))), rng)
 
 
-def _bends(target: Target, mode: Mode, rng: np.random.Generator) -> Array:
-    """For each axis, how far the ridge along it has moved aside in its widths, or the factor by which they changed."""
+def _probe(target: Target, mode: Mode, reach: float, rng: np.random.Generator) -> tuple[Array, Array, Array]:
+    """So many widths either way along each axis: the density's fall, and its pull and curvature across the ridge."""
     shape, dim = mode.shape, target.dim
     along = np.tile(shape.factor / np.linalg.norm(shape.factor, axis=1, keepdims=True), (2, 1))
     along[dim:] *= -1
@@ -236,17 +238,29 @@ def _bends(target: Target, mode: Mode, rng: np.random.Generator) -> Array:
         return v - along * (along * v).sum(axis=1, keepdims=True)
 
     aside = SHORT_STEP * across(rng.standard_normal(along.shape))
-    z = np.vstack([REACH * along, REACH * along + aside])
+    z = np.vstack([reach * along, reach * along + aside])
     log_densities, gradients = slope(target, shape.factor, 1e-4)(shape.centre + z @ shape.factor.T)
     here, there = np.split(gradients, 2)
     curvature = np.linalg.norm(across(here - there), axis=1) / np.linalg.norm(aside, axis=1)
     # Where the density is zero there is no gradient, and a wall is not a bend.
     curvature = np.where(curvature > 0, curvature, 1.0)
-    pull = np.linalg.norm(across(here), axis=1)
+    return mode.log_density - log_densities[: 2 * dim], np.linalg.norm(across(here), axis=1), curvature
+
+
+def _bends(target: Target, mode: Mode, rng: np.random.Generator) -> bool:
+    """Whether the ridge along some axis moves aside by many of its widths, or they change by a large factor."""
+    fall, pull, curvature = _probe(target, mode, REACH, rng)
     # A ridge with heavy tails across it pulls only faintly from afar, and then the fall shows how far it has moved.
-    fall = np.where(pull > FAINTEST_PULL, mode.log_density - log_densities[: 2 * dim], 0)
+    fall = np.where(pull > FAINTEST_PULL, fall, 0)
     shifts = [pull / np.sqrt(np.maximum(curvature, 1)), np.sqrt(np.maximum(2 * fall - REACH**2, 0))]
-    return np.max([*shifts, curvature**0.5, curvature**-0.5], axis=0).reshape(2, dim).max(axis=0)
+    return bool(np.any(np.array([*shifts, curvature**0.5, curvature**-0.5]) > SHARP_BEND))
+
+
+def _has_wide_mouth(target: Target, mode: Mode, rng: np.random.Generator) -> bool:
+    """Whether the slices far along some axis make up in width for most of what they have lost in height."""
+    fall, _, curvature = _probe(target, mode, FAR_REACH, rng)
+    growth = -np.log(curvature) / 2
+    return bool(np.any((growth > np.log(SHARP_BEND)) & (fall - (target.dim - 1) * growth < DEPTH / 2)))
 
 
 def _misfits_by_axis(target: Target, mode: Mode, rng: np.random.Generator) -> Array:
@@ -263,7 +277,7 @@ def ridges(target: Target, modes: Sequence[Mode], rng: np.random.Generator) -> l
     """The ridge through the peaks, if it bends or narrows sharply, sliced across each of the axes that suit it best."""
     if not modes or not 1 < target.dim <= (MOST_DIMENSIONS if target.gradient else MOST_WITHOUT_GRADIENT):
         return []
-    if not np.any(_bends(target, modes[0], rng) > SHARP_BEND):
+    if not (_bends(target, modes[0], rng) or _has_wide_mouth(target, modes[0], rng)):
         return []
     axes = np.argsort(_misfits_by_axis(target, modes[0], rng))[:MOST_AXES]
     return [ridge for axis in axes if (ridge := ridge_along(target, modes, int(axis), rng))]

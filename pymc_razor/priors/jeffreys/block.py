@@ -12,8 +12,9 @@ from pymc_razor.compiler.program import evaluate, fold
 from pymc_razor.compiler.surgery import depends, substitute, total
 from pymc_razor.errors import UnsupportedModelError, quoted
 from pymc_razor.information.general import rules_in
+from pymc_razor.information.simulation import SimulatedRule
 from pymc_razor.model.coordinates.density import CompiledDensity
-from pymc_razor.numerics.core.target import Target
+from pymc_razor.numerics.core.target import Target, log_mean_exp
 from pymc_razor.numerics.integration.normalise import BUDGET, SCORES, Factor, Options, normalise
 from pymc_razor.numerics.search.factors import groups, interacts, usable_pairs
 from pymc_razor.priors.jeffreys.chart import Chart
@@ -21,6 +22,8 @@ from pymc_razor.priors.jeffreys.conditional import choose_grid, draw_from, on_gr
 from pymc_razor.priors.jeffreys.predictors import linear_predictors
 
 CHECKED_DRAWS = 512
+# Other sets of simulations with which a simulated information is compared, and the prior's draws at which it is.
+REPLICAS, COMPARED_DRAWS = 12, 64
 # Evaluations times rows times parameters that one factor of the volume may take: a minute or two.
 WORK = 4e9
 
@@ -92,6 +95,23 @@ def _check_quadratures(chart: Chart, root: Tensor, target: Target, factors: Sequ
         )
 
 
+def _simulation_error(chart: Chart, root: Tensor, target: Target, factors: Sequence[Factor], axes: Array) -> float:
+    """The spread of the normalised log prior at the posterior's peak over other sets of simulations, if it has any."""
+    if not (rules := [rule for rule in rules_in(root) if isinstance(rule, SimulatedRule)]):
+        return 0.0
+    x = np.tile(chart.centre, (1 + COMPARED_DRAWS, 1))
+    x[1:, axes] += chart.rng.standard_normal((COMPARED_DRAWS, len(axes)))
+    for factor in factors:
+        x[1:, axes[factor.axes]] = factor.sample(COMPARED_DRAWS, chart.rng)
+    values = []
+    for seed in range(REPLICAS, -1, -1):
+        for rule in rules:
+            rule.seed = seed
+        values.append(target.value(x))
+    changes = (values - values[-1])[:, np.isfinite(values).all(axis=0) | (np.arange(len(x)) == 0)]
+    return float(np.std([change[0] - log_mean_exp(change[1:]) for change in changes], ddof=1))
+
+
 def normalised_block(chart: Chart, names: Sequence[str], root: Tensor, constraints: Sequence[Tensor]) -> Block:
     """The prior that is proportional to exp(root) in `names`, for each value of all other variables."""
     coordinates, free = chart.coordinates, chart.model_graph.free
@@ -140,7 +160,9 @@ def normalised_block(chart: Chart, names: Sequence[str], root: Tensor, constrain
 
     log_volume = log_density
     divergent: tuple[tuple[str, int], ...] = ()
-    if plain.any():
+    if not plain.any():
+        errors.append(_simulation_error(chart, root, target, (), axes))
+    else:
         rest, places = axes[plain], np.cumsum(plain) - 1
         together = [places[group] for group in joined if plain[group].all()]
         options = Options(
@@ -154,7 +176,7 @@ def normalised_block(chart: Chart, names: Sequence[str], root: Tensor, constrain
         log_volume = found.log_value
         divergent = tuple(dict.fromkeys((coordinates.owner(rest[axis]), side) for axis, side in found.divergent))
         draws += _draws(found.factors, rest)
-        errors.append(found.error)
+        errors += [found.error, _simulation_error(chart, root, target, found.factors, rest)]
         _check_quadratures(chart, root, target.restricted(rest, chart.centre), found.factors, rest)
     if np.isfinite(log_volume):
         density -= np.float64(log_volume - log_density * bool(reacting))

@@ -27,6 +27,7 @@ from pymc_razor.model.swapping.rebuilding import rebuild_model
 from pymc_razor.model.swapping.staleness import containers_of, describe_divergence
 from pymc_razor.priors.jeffreys.block import Block, normalised_block
 from pymc_razor.priors.jeffreys.chart import Chart
+from pymc_razor.priors.jeffreys.refusals import refuse_explosive, refuse_limits_from_outcomes
 from pymc_razor.priors.jeffreys.supports import supports_of
 
 _log = logging.getLogger("pymc_razor")
@@ -197,6 +198,7 @@ def jeffreys(
     count = None if n_obs is None else as_positive("n_obs", n_obs)
     refuse_unfit(model_graph, names)
     supports = supports_of(model_graph, names, bounds)
+    refuse_limits_from_outcomes(model_graph, names)
     found = model_information(
         model_graph, names, latent, outcomes, {name: own.transform() for name, own in supports.items()}
     )
@@ -210,6 +212,7 @@ def jeffreys(
         holds = {name: pt.all(model_graph.terms[name] > -np.inf) for name in cuts}
         chart = Chart(model_graph, supports, info, pt.all(pt.stack([is_valid, *holds.values()])), rng)
         _review_potentials(chart, cuts, recognised)
+        refuse_explosive(chart, pt.all(pt.stack([is_valid, *holds.values()])))
         reference, roots, own_cuts = chart.values(chart.centre), [], []
         for group in groups:
             dim = sum(supports[name].size for name in group)
@@ -254,9 +257,5 @@ def jeffreys(
     if record.latent:
         _log.info("Integrated the non-centred %s out of the information.", quoted(record.latent))
     if record.divergent:
-        _log.warning(
-            "%s Until then the model has a posterior but no evidence, except in comparisons where `shared` names a "
-            "variable whose improper prior all the models have.",
-            describe_divergence(record),
-        )
+        _log.warning("%s", describe_divergence(record))
     return _assemble(model, chart, record, parts)
