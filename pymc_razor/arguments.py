@@ -54,6 +54,12 @@ def as_positive(option: str, given: object) -> float:
     return float(given)
 
 
+def as_count(option: str, given: object) -> int:
+    if isinstance(given, bool) or not isinstance(given, numbers.Integral):
+        raise TypeError(f"`{option}` must be a whole number, not {type(given).__name__}.")
+    return int(as_positive(option, given))
+
+
 def as_positives(option: str, given: object) -> list[float]:
     """Check that an option is a list of one or more such numbers."""
     if isinstance(given, str) or not isinstance(given, Iterable) or not (values := list(given)):

@@ -6,6 +6,7 @@ Elsewhere classes are matched by name with `is_kind`, and a test checks that eac
 import functools
 import gc
 import os
+import re
 import uuid
 import warnings
 from collections.abc import Mapping, Sequence
@@ -132,14 +133,38 @@ def real_valued_logp(rv: Tensor, value: Tensor) -> Tensor:
 
 @functools.cache
 def run_in_python(op_type: type) -> None:
-    """Let the numba backend call an Op's `perform` without warning about it."""
+    """Let the numba backend call an Op's `perform` without warning about it.
+
+    An Op may have a method `shortcut`, which gives a compiled function to try first, or None. NaN stands for failure.
+    """
+    import numba
     from pytensor.link.numba.dispatch.basic import generate_fallback_impl, numba_funcify
 
     @numba_funcify.register(op_type)
     def _(op: Any, node: Any, **options: Any) -> Any:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Numba will use object mode")
-            return generate_fallback_impl(op, node, **options)
+            perform = generate_fallback_impl(op, node, **options)
+        if (shortcut := op.shortcut(node) if hasattr(op, "shortcut") else None) is None:
+            return perform
+        shape = node.outputs[0].type.shape
+
+        def either(x: Any) -> Any:
+            found = shortcut(x.copy().reshape(-1))
+            return perform(x) if np.isnan(found.sum()) else found.reshape(shape)
+
+        return numba.njit(either)
+
+
+def draw_in_python(op_type: type) -> None:
+    """Let the numba backend call a random variable's `rng_fn` without warning about it."""
+    from pytensor.link.numba.dispatch.random import numba_core_rv_funcify
+
+    @numba_core_rv_funcify.register(op_type)
+    def _(op: Any, node: Any) -> Any:
+        # PyTensor answers the exception with its notice, and has no other hook between the two.
+        warnings.filterwarnings("ignore", re.escape(f"Numba will use object mode to run {op}"))
+        raise NotImplementedError
 
 
 def inner_graph(node: Any, inputs: Sequence[Tensor] | None = None) -> list[Tensor]:

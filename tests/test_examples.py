@@ -18,7 +18,8 @@ from tests.latent_cases import components, same
 pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parent.parent
-PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```python" in page.read_text()]
+CODE = re.compile(r"```(?:python|\{code-cell\})\n(?::tags: .*?\n)?(.*?)```", re.DOTALL)
+PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))] if CODE.search(page.read_text())]
 # By two-dimensional quadrature of the closed-form likelihoods and determinants.
 BEARINGS = {"gamma": -118.7354, "lognormal": -119.6971, "weibull": -120.1845}
 
@@ -38,7 +39,7 @@ def test_quickstart(capsys):
 def test_code_in_the_manual(page, tmp_path, monkeypatch):
     """A line `expression  # about 1.23` must be true to its last digit, give or take five."""
     monkeypatch.chdir(tmp_path)
-    code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+    code = "\n".join(CODE.findall(page.read_text()))
     claims = []
     code = re.sub(r"^(\S.*?)  # about (-?\d+\.(\d+))$", r"claims.append((\1, \2, len('\3')))", code, flags=re.MULTILINE)
     exec(code, {"claims": claims})

@@ -62,12 +62,13 @@ def _evidence_within(
 
 
 def _is_tied(posterior: Posterior) -> bool:
-    """Whether a Jeffreys prior is normalised together with kept variables or Potentials."""
+    """Whether a Jeffreys prior is normalised together with kept variables or Potentials, or is simulated."""
     if posterior.record is None:
         return False
     swapped = posterior.record.supports
     cut = [name for term in posterior.prior_potentials for name in posterior.model_graph.parents(term)]
-    return bool(posterior.record.given) or not posterior.model_graph.with_parents(cut, swapped).isdisjoint(swapped)
+    is_local = posterior.record.given or posterior.record.emulation
+    return bool(is_local) or not posterior.model_graph.with_parents(cut, swapped).isdisjoint(swapped)
 
 
 def bounds_sensitivity(
@@ -117,8 +118,8 @@ def bounds_sensitivity(
     for label, entry in requests.items():
         if _is_tied(entry.posterior):
             raise UnsupportedModelError(
-                f"The prior of {label!r} is normalised together with kept variables or Potentials, for its own "
-                "bounds only. Call jeffreys and compare for each choice of bounds instead."
+                f"The prior of {label!r} is normalised together with kept variables or Potentials, or simulated, "
+                "for its own bounds only. Call jeffreys and compare for each choice of bounds instead."
             )
     names = dict.fromkeys(
         name for request in requests.values() if request.posterior.record for name in request.posterior.record.supports

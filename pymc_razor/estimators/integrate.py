@@ -33,6 +33,7 @@ from pymc_razor.numerics.integration.integrator import Integrator
 from pymc_razor.numerics.integration.normalise import LARGEST_ERROR
 from pymc_razor.numerics.integration.survey import Survey
 from pymc_razor.numerics.sampling.smc import NoMass
+from pymc_razor.priors.jeffreys.emulation import correction
 from pymc_razor.priors.maxent.accuracy import numerical_error
 
 _log = logging.getLogger("pymc_razor")
@@ -199,6 +200,10 @@ def _integrate_as_is(posterior: Posterior, options: Options, journal: Journal) -
         result = replace(result, log_value=result.log_value + restored.correction, error=error)
         result = result.flagged(*restored.diagnostics)
         terms |= {"latent": restored.correction} if terms and restored.correction else {}
+    shift, doubt = correction(posterior.record, as_rows(draws))
+    result = replace(result, log_value=result.log_value + shift, error=float(np.hypot(result.error, doubt)))
+    terms |= {"simulation": shift} if terms and shift else {}
+    result = result if doubt <= precision else result.flagged(failed("normaliser", doubt, precision))
     error = float(np.hypot(mass.error, numerical_error(posterior.model_graph, as_rows(draws))))
     if not error <= (limit := min(CONSTANTS_SHARE * precision, LARGEST_ERROR)):
         result = result.flagged(failed("normaliser", error, limit))

@@ -11,15 +11,14 @@ from pymc_razor.array_types import Array
 from pymc_razor.compiler.program import Program
 from pymc_razor.compiler.surgery import depends, stabilise
 from pymc_razor.errors import RazorError
-from pymc_razor.information.general import rules_in
 from pymc_razor.information.parameters import chosen_names, flat_names, is_simplex
-from pymc_razor.information.simulation import SimulatedRule
+from pymc_razor.information.simulation import simulations_in
 from pymc_razor.information.structure import model_information
 from pymc_razor.model.data.bambi import unwrap_model
 from pymc_razor.model.reading.model_graph import Free, ModelGraph
 
-# A single value of a simulated information can afford this many times the data sets of a prior.
-MORE_SIMULATIONS = 32
+# A single value of a simulated information can afford this many times the data sets of a point of a prior's design.
+MORE_SIMULATIONS = 128
 
 
 def _value(variable: Free, point: Mapping[str, Any]) -> Array:
@@ -74,9 +73,8 @@ def fisher_information(
         raise RazorError("The model has no continuous free variable, so there is no information to compute.")
     found = model_information(model_graph, names, latent)
     graphs = stabilise([found.information.matrix(names), found.is_valid])
-    for rule in rules_in(graphs[0]):
-        if isinstance(rule, SimulatedRule):
-            rule.sets *= MORE_SIMULATIONS
+    for rule in simulations_in(graphs[0]):
+        rule.sharpen(MORE_SIMULATIONS)
     needed = [v for v in model_graph.free.values() if any(depends(graph, {v.symbol}) for graph in graphs)]
     program = Program({v.symbol: v.initial for v in needed}, graphs)
 

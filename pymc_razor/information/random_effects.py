@@ -9,7 +9,6 @@ from pymc_razor.array_types import Array, Tensor
 from pymc_razor.compat import is_kind
 from pymc_razor.compiler.program import evaluate, fold
 from pymc_razor.compiler.surgery import depends, substitute
-from pymc_razor.errors import UnsupportedModelError
 from pymc_razor.information.layers import NotThisLayer, standardise
 from pymc_razor.information.probes import Probes
 from pymc_razor.information.squares import ArrayRule, ExpectedSquares
@@ -63,12 +62,9 @@ def _merge_rows(groups: Groups, offsets: Array, counts: Array) -> Array:
     return table
 
 
-def _binomial_terms(name: str, rows: Array, trials: Array, offsets: Tensor, tau: Tensor) -> list[Term]:
+def _binomial_terms(rows: Array, trials: Array, offsets: Tensor, tau: Tensor) -> list[Term]:
     if (outcomes := np.prod(trials + 1.0, axis=1).max()) > MOST_OUTCOMES:
-        raise UnsupportedModelError(
-            f"One group of {name!r} has {outcomes:,.0f} possible outcomes to sum over, and the limit is "
-            f"{MOST_OUTCOMES:,}. Use `outcomes` for the prior of the latent layer alone, or proper priors."
-        )
+        raise NotThisLayer(f"a group has {outcomes:,.0f} outcomes to sum over")
     parameters = pt.concatenate([offsets[rows], tau[:, None]], axis=1)
     rule = ArrayRule(binomial_moments, list(range(rows.shape[1] + 1)))
     information = ExpectedSquares(rule)(pt.concatenate([parameters, trials.astype(float)], axis=1))
@@ -110,4 +106,4 @@ def random_effect_source(
     )
     eta = offsets[rows] + effects
     layer.audit(probes, observed, (successes * eta - trials * pt.softplus(eta)).sum())
-    return Source(seen.name, (len(groups.rows),), _binomial_terms(seen.name, rows, trials, offsets, pt.abs(scale)))
+    return Source(seen.name, (len(groups.rows),), _binomial_terms(rows, trials, offsets, pt.abs(scale)))

@@ -86,8 +86,8 @@ def trials(
     try:
         draw = probes.program([probes.alone(rv)], draws=True)
         log_density = probes.program([probes.log_density(rv, y, example)], {y: example})
-    except (Unbatchable, NotImplementedError, ValueError, TypeError, IndexError):
-        # Any user's `random` may be behind this.
+    except (Unbatchable, NotImplementedError, ValueError, TypeError, IndexError, AssertionError):
+        # Any user's `random` may be behind this, and PyMC 5's Wishart takes no batch.
         return
     claim = probes.program([information.matrix(probes.names)])
     for point in probes.points:

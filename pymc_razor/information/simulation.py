@@ -1,9 +1,7 @@
-"""The last resort: the information of a likelihood from the scores of simulations whose noise is fixed.
-
-Every point gets the same random numbers, so the estimate is a smooth function of the parameters.
-"""
+"""The last resort: the information of a likelihood from the scores of seeded simulations."""
 
 import threading
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,17 +13,18 @@ import pytensor.tensor as pt
 from pymc_razor.array_types import Array, Tensor
 from pymc_razor.compat import is_kind
 from pymc_razor.compiler.instructions import Unbatchable
-from pymc_razor.compiler.program import Program
+from pymc_razor.compiler.program import Program, evaluate
 from pymc_razor.compiler.surgery import depends, freeze_data, substitute
 from pymc_razor.errors import UnsupportedModelError
+from pymc_razor.information.general import rules_in
 from pymc_razor.information.probes import Probes
 from pymc_razor.information.squares import ExpectedSquares, InformationRule
 from pymc_razor.information.terms import Term, argument_of, is_selection
 from pymc_razor.numerics.quadrature.expectation import ScoreMoments
 
 MOST_NUMBERS = 12
-# The scores that are averaged at each point, and the most values that may be simulated for them.
-SCORES, MOST_VALUES = 2**14, 2**17
+# The scores that are averaged at each point, the fewest that will do, and the most values that are simulated for them.
+SCORES, FEWEST_SCORES, MOST_VALUES = 2**12, 64, 2**17
 VALUES_AT_ONCE = 2**21
 # The root-mean-square change in a log density over which its score is taken.
 CHANGE = 1e-6
@@ -33,65 +32,63 @@ AUDITED_SETS, REFUTED = 512, 5.0
 _TURNS = threading.Lock()
 
 
-class _Repeating(np.random.Generator):
-    """A generator that repeats its normal noise along the first axis, so that many points are simulated at once."""
-
-    repeats = 1
-
-    def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:  # type: ignore[override]
-        if self.repeats == 1:
-            return super().normal(loc, scale, size)
-        noise = self.standard_normal((size[0] // self.repeats, *size[1:]))
-        return loc + scale * np.broadcast_to(noise, (self.repeats, *noise.shape)).reshape(size)
+class CannotSimulate(Exception):
+    """Simulation cannot find a likelihood's information. Carries the reason."""
 
 
 @dataclass(eq=False)
 class SimulatedRule(InformationRule):
-    """The mean square of the scores of `pieces`, each the log density of some of `y` given those before them."""
+    """The mean square of the scores of `pieces`, each the log density of some of the data given those before them."""
 
     parameters: Tensor
     example: Array
-    draw: Tensor
-    y: Tensor
+    draws: Sequence[Tensor]
+    data: Sequence[Tensor]
+    """The symbols by which `pieces` reads the `draws`."""
     pieces: Tensor
     sets: int
     """The number of data sets at each point."""
-    is_batched: bool = False
-    seed: int = 0
 
     def __post_init__(self) -> None:
         self.varying = range(len(self.example))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_programs"}
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
+    def sharpen(self, factor: int) -> None:
+        """From now on, spend about `factor` times the work on each point."""
+        self.sets *= factor
+
+    @property
+    def size(self) -> int:
+        """The numbers that one data set takes."""
+        return sum(int(np.prod(y.type.shape)) for y in self.data)
+
+    @property
+    def examples(self) -> dict[Tensor, Array]:
+        return {self.parameters: self.example} | {y: np.zeros(y.type.shape, y.dtype) for y in self.data}
 
     @cached_property
-    def _programs(self) -> tuple[_Repeating, Program, Program]:
-        rng, examples = _Repeating(np.random.PCG64()), {self.parameters: self.example}
-        data = {self.y: np.zeros(self.y.type.shape, self.y.dtype)}
-        return rng, Program(examples, [self.draw], rng), Program(examples | data, [self.pieces])
+    def _programs(self) -> tuple[np.random.Generator, Program, Program]:
+        rng = np.random.default_rng(0)
+        return rng, Program({self.parameters: self.example}, self.draws, rng), Program(self.examples, [self.pieces])
 
-    def simulate(self, a: Array) -> Array:
+    def simulate(self, a: Array) -> list[Array]:
         """The data sets of each row of parameters, one after another."""
-        (rng, draw, _), found = self._programs, []
+        rng, draw, _ = self._programs
         with _TURNS:
-            for rows in [a] if self.is_batched else a[:, None]:
-                rng.bit_generator.state, rng.repeats = np.random.PCG64(self.seed).state, len(rows)
-                try:
-                    found.append(draw.at_once(np.repeat(rows, self.sets, axis=0))[0])
-                except (ValueError, OverflowError):
-                    if len(rows) > 1:
-                        raise
-                    found.append(np.full((self.sets, *self.y.type.shape), np.nan))
-        return np.concatenate(found).reshape(len(a), self.sets, *self.y.type.shape)
+            # A single row always gets the same random numbers, and each batch gets its own.
+            rng.bit_generator.state = np.random.PCG64(zlib.crc32(a[1:].tobytes())).state
+            found = draw.at_once(np.repeat(a, self.sets, axis=0))
+        return [x.reshape(len(a) * self.sets, *y.type.shape) for x, y in zip(found, self.data, strict=True)]
 
-    def scores(self, a: Array) -> Array:
-        """By forward differences, with axes for the row, the data set, the piece and the parameter."""
-        data, density = self.simulate(a), self._programs[2]
+    def differences(self, a: Array, data: Sequence[Array]) -> Array:
+        """The slopes of the pieces, with axes for the row, the data set, the piece and the parameter."""
 
         def pieces(rows: Array, shift: Any) -> Array:
-            y = data[rows].reshape(-1, *self.y.type.shape).astype(self.y.dtype)
-            return density(np.repeat(a[rows] + shift, self.sets, axis=0), y)[0].reshape(len(rows), self.sets, -1)
+            own = (rows[:, None] * self.sets + np.arange(self.sets)).ravel()
+            (values,) = self._programs[2](np.repeat(a[rows] + shift, self.sets, axis=0), *(y[own] for y in data))
+            return values.reshape(len(rows), self.sets, -1)
 
         centre = pieces(np.arange(len(a)), 0.0)
         result = np.empty((len(self.example), *centre.shape))
@@ -110,13 +107,80 @@ class SimulatedRule(InformationRule):
                     break
         return np.moveaxis(result, 0, -1)
 
+    def scores(self, a: Array, data: Sequence[Array]) -> Array:
+        """The pieces' scores, in the shape of `differences`."""
+        return self.differences(a, data)
+
+    def _mean_squares(self, a: Array) -> Array:
+        try:
+            data = self.simulate(a)
+        except (ValueError, OverflowError):
+            # A generator refuses a whole batch for one impossible row.
+            if len(a) == 1:
+                return np.full((1, a.size, a.size), np.nan)
+            return np.concatenate([self._mean_squares(half) for half in np.array_split(a, 2)])
+        scores = self.scores(a, data).reshape(len(a), -1, a.shape[1])
+        return scores.mT @ scores / self.sets
+
     def moments(self, a: Array) -> ScoreMoments:
-        count, found = max(1, VALUES_AT_ONCE // (self.sets * int(np.prod(self.y.type.shape)))), []
-        for start in range(0, len(a), count):
-            scores = self.scores(a[start : start + count])
-            flat = scores.reshape(len(scores), -1, scores.shape[-1])
-            found.append(flat.swapaxes(1, 2) @ flat / self.sets)
-        return ScoreMoments(np.ones(len(a)), np.zeros(a.shape), np.concatenate(found))
+        parts = np.array_split(a, min(len(a), 1 + len(a) * self.sets * self.size // VALUES_AT_ONCE))
+        return ScoreMoments(np.ones(len(a)), np.zeros(a.shape), np.concatenate([*map(self._mean_squares, parts)]))
+
+
+def simulations_in(graph: Tensor) -> list[SimulatedRule]:
+    """The simulations that a graph relies on."""
+    return [rule for rule in rules_in(graph) if isinstance(rule, SimulatedRule)]
+
+
+class ParameterVector:
+    """The free variables on which a log density depends, as one vector."""
+
+    def __init__(self, probes: Probes, logp: Tensor) -> None:
+        parents = [v for v in probes.model_graph.free.values() if depends(logp, {v.symbol})]
+        ends = np.cumsum([0, *(v.initial.size for v in parents)])
+        if any(v.is_discrete for v in parents):
+            raise CannotSimulate("one of its parameters is discrete")
+        if ends[-1] > MOST_NUMBERS:
+            raise CannotSimulate(f"it has {ends[-1]} parameters, and the limit is {MOST_NUMBERS}")
+        self.symbol = pt.tensor(dtype="float64", shape=(int(ends[-1]),))
+        self.example = np.concatenate([v.initial.ravel() for v in parents]).astype(float)
+        self.points = np.array([np.concatenate([point[v.symbol].ravel() for v in parents]) for point in probes.points])
+        self._values = pt.concatenate([v.symbol.astype("float64").ravel() for v in parents])
+        self._parts = {
+            v.symbol: self.symbol[start:end].reshape(v.initial.shape).astype(v.symbol.dtype)
+            for v, start, end in zip(parents, ends, ends[1:], strict=False)
+        }
+
+    def express(self, graphs: Sequence[Tensor]) -> list[Tensor]:
+        return freeze_data(substitute(graphs, self._parts))
+
+    def terms(self, rule: SimulatedRule) -> list[Term]:
+        information = ExpectedSquares(rule)(pt.specify_shape(self._values, self.symbol.type.shape))
+        return [Term(information, self._values[:, None], self._values[None, :], axes=2)]
+
+
+def distance_from_zero(x: Array) -> float:
+    """In standard errors, how far from zero the mean of any column is."""
+    return float(np.nan_to_num(np.abs(x.sum(axis=0)) / np.linalg.norm(x, axis=0)).max())
+
+
+def trial_scores(rule: SimulatedRule, points: Array) -> list[tuple[Array, list[Array], Array]]:
+    """For each of the points where that works: the point, data simulated there, and the slopes of the pieces."""
+    found = []
+    for point in points[:, None]:
+        try:
+            data = rule.simulate(point)
+        except (ValueError, OverflowError):
+            continue
+        except (Unbatchable, NotImplementedError, TypeError, IndexError) as error:
+            raise CannotSimulate("it cannot be drawn from, as when a CustomDist has no `random` or `dist`") from error
+        if np.isfinite(slopes := rule.differences(point, data)[0]).all():
+            found.append((point, data, slopes))
+    if not found:
+        raise CannotSimulate("its `logp` is not finite or not smooth at its own draws")
+    if np.median([distance_from_zero(slopes.sum(axis=1)) for *_, slopes in found]) > REFUTED:
+        raise CannotSimulate("its draws do not follow its `logp`, or that is not normalised")
+    return found
 
 
 def _summands(logp: Tensor) -> list[Tensor]:
@@ -130,75 +194,36 @@ def _summands(logp: Tensor) -> list[Tensor]:
     return [logp]
 
 
-def _distances(scores: Array) -> tuple[float, float]:
-    """In standard errors, how far the pieces' scores are from having mean zero, and from being uncorrelated."""
-    totals = scores.sum(axis=1)
-    products = totals**2 - (scores**2).sum(axis=1)
-    first, second = (np.nan_to_num(np.abs(x.sum(axis=0)) / np.linalg.norm(x, axis=0)).max() for x in (totals, products))
-    return float(first), float(second)
-
-
-def _audited(rules: Sequence[SimulatedRule], points: Array, name: str) -> SimulatedRule:
-    """The first of the rules whose pieces are uncorrelated, once its draws are seen to be fit for the purpose."""
-    for rule in rules:
-        scores = replace(rule, sets=AUDITED_SETS).scores(points)
-        if not (is_usable := np.isfinite(scores).all(axis=(1, 2, 3))).any():
-            raise _refusal(name, "its `logp` is not finite or not smooth at its own draws")
-        bias, correlation = np.median([_distances(each) for each in scores[is_usable]], axis=0)
-        if max(bias, correlation) < REFUTED:
+def _finest_rule(vector: ParameterVector, draw: Tensor, y: Tensor, logp: Tensor, data: Array) -> SimulatedRule:
+    """The rule with the most pieces whose scores are uncorrelated, and so can be squared one by one."""
+    for summands in (_summands(logp), [logp], [logp.sum()]):
+        own, pieces = vector.express([draw, pt.concatenate([summand.ravel() for summand in summands])])
+        count = evaluate([pieces], {vector.symbol: vector.example, y: data})[0].size
+        sets = min(-(-SCORES // count), MOST_VALUES // data.size)
+        if sets * count < FEWEST_SCORES:
+            raise CannotSimulate(
+                f"it has {data.size:,} values, and the limit is {MOST_VALUES * count // FEWEST_SCORES:,}"
+            )
+        rule = SimulatedRule(vector.symbol, vector.example, [own], [y], pieces, sets)
+        trials = trial_scores(replace(rule, sets=min(AUDITED_SETS, 32 * MOST_VALUES // data.size)), vector.points)
+        if np.median([distance_from_zero(s.sum(axis=1) ** 2 - (s**2).sum(axis=1)) for *_, s in trials]) < REFUTED:
             break
-    if bias > REFUTED:
-        raise _refusal(name, "its draws do not follow its `logp`, or that is not normalised")
-    point = points[is_usable][0]
-    line = point + np.linspace(0, 1e-3, 5)[:, None] * np.abs(point)
-    data = rule.simulate(line)
-    if np.abs(np.diff(data, 2, axis=0)).max() > 0.5 * np.abs(np.diff(data, axis=0)).max() + 1e-9 * np.abs(data).max():
-        raise _refusal(name, "its draws jump as the parameters change, so they would give a prior without a gradient")
-    try:
-        is_same = np.allclose((batched := replace(rule, is_batched=True)).simulate(line), data, rtol=1e-9, atol=0)
-    except (ValueError, TypeError, IndexError):
-        # Any user's `random` may be behind this.
-        return rule
-    return batched if is_same else rule
-
-
-def _refusal(name: str, reason: str) -> UnsupportedModelError:
-    return UnsupportedModelError(
-        f"The Fisher information of {name!r} is not known. It has no closed form, its draws are not independent "
-        f"scalars, and simulation cannot find it, because {reason}. Write it with univariate distributions or "
-        "MvNormal, with any earlier observations as plain data, or give its parameters proper priors."
-    )
+    return rule
 
 
 def simulated_terms(probes: Probes, name: str, rv: Tensor, data: Array) -> list[Term]:
     """The terms of the information in the whole of `rv`, whose values have the shape of `data`."""
-    y, draw = pt.tensor(dtype=rv.dtype, shape=data.shape), probes.alone(rv)
-    logp = probes.log_density(rv, y, data.astype(rv.dtype))
-    parents = [v for v in probes.model_graph.free.values() if depends(logp, {v.symbol})]
-    ends = np.cumsum([0, *(v.initial.size for v in parents)])
-    if not rv.dtype.startswith("float") or any(v.is_discrete for v in parents):
-        raise _refusal(name, "it or one of its parameters is discrete, so its draws would give a prior with jumps")
-    if ends[-1] > MOST_NUMBERS or data.size > MOST_VALUES // 4:
-        limits = f"{MOST_NUMBERS} and {MOST_VALUES // 4:,}"
-        raise _refusal(name, f"it has {ends[-1]} parameters and {data.size:,} values, and the limits are {limits}")
-    a = pt.tensor(dtype="float64", shape=(int(ends[-1]),))
-    parts = {
-        v.symbol: a[start:end].reshape(v.initial.shape).astype(v.symbol.dtype)
-        for v, start, end in zip(parents, ends, ends[1:], strict=False)
-    }
-    points = np.array([np.concatenate([point[v.symbol].ravel() for v in parents]) for point in probes.points])
-    example, rules = np.concatenate([v.initial.ravel() for v in parents]), []
-    for summands in (_summands(logp), [logp], [logp.sum()]):
-        pieces = pt.concatenate([summand.ravel() for summand in summands])
-        own, pieces = freeze_data(substitute([draw, pieces], parts))
-        count = Program({a: example, y: data.astype(rv.dtype)}, [pieces])(example[None], data[None])[0].size
-        sets = int(np.clip(SCORES // count, 4, MOST_VALUES // data.size))
-        rules.append(SimulatedRule(a, example, own, y, pieces, sets))
+    y, data = pt.tensor(dtype=rv.dtype, shape=data.shape), data.astype(rv.dtype)
+    logp = probes.log_density(rv, y, data)
     try:
+        if data.size > MOST_VALUES // 4:
+            raise CannotSimulate(f"it has {data.size:,} values, and the limit is {MOST_VALUES // 4:,}")
+        vector = ParameterVector(probes, logp)
         with np.errstate(all="ignore"):
-            rule = _audited(rules, points, name)
-    except (Unbatchable, NotImplementedError, TypeError, IndexError) as error:
-        raise _refusal(name, "it cannot be drawn from, as when a CustomDist has no `random` or `dist`") from error
-    values = pt.concatenate([v.symbol.astype("float64").ravel() for v in parents])
-    information = ExpectedSquares(rule)(pt.specify_shape(values, a.type.shape))
-    return [Term(information, values[:, None], values[None, :], axes=2)]
+            return vector.terms(_finest_rule(vector, probes.alone(rv), y, logp, data))
+    except CannotSimulate as reason:
+        raise UnsupportedModelError(
+            f"The Fisher information of {name!r} is not known. It has no closed form, its draws are not independent "
+            f"scalars, and simulation cannot find it, because {reason}. Write it with univariate distributions or "
+            "MvNormal, with any earlier observations as plain data, or give its parameters proper priors."
+        ) from None

@@ -17,6 +17,7 @@ from pymc_razor.information.parameters import is_simplex, refuse_unfit, refuse_u
 from pymc_razor.information.probes import FailedAudit, Probes
 from pymc_razor.information.random_effects import random_effect_source
 from pymc_razor.information.rows import NotRowwise
+from pymc_razor.information.simulated_groups import simulated_group_source
 from pymc_razor.information.terms import Source
 from pymc_razor.model.latent.scaled import scaled_normals
 from pymc_razor.model.reading.model_graph import ModelGraph, Observed
@@ -60,7 +61,7 @@ def _per_row_source(probes: Probes, latent: Sequence[str], observed: Sequence[Ob
 def _integrate_out(probes: Probes, latent: Sequence[str], observed: Sequence[Observed], named: Sequence[str]) -> Source:
     """Integrate out `latent` by the first rule that applies and passes its audit, with its shortcuts or without."""
     reasons: list[Exception] = []
-    for rule in (gaussian_source, random_effect_source, _per_row_source):
+    for rule in (gaussian_source, random_effect_source, _per_row_source, simulated_group_source):
         for shortcuts in (True, False):
             try:
                 return rule(probes, latent, observed, shortcuts=shortcuts)
@@ -76,7 +77,7 @@ def _integrate_out(probes: Probes, latent: Sequence[str], observed: Sequence[Obs
     )
     raise UnsupportedModelError(
         f"The latent {quoted(latent)} cannot be integrated out: not exactly, because {reasons[0]}; not group by "
-        f"group, because {reasons[1]}; and not row by row, because {reasons[2]}. {remedy}, or give "
+        f"group, because {reasons[3]}; and not row by row, because {reasons[2]}. {remedy}, or give "
         f"{quoted(probes.names)} proper priors."
     )
 

@@ -124,7 +124,7 @@ def crossover(
 
     with quietly():
         problems = [
-            RazorProblem(model, truth, n_max, count)
+            RazorProblem(posterior_of(model), truth, n_max, count)
             for model, count in zip(models, _design_sizes(*models), strict=True)
         ]
         breaks = np.cumsum(problems[0].lengths[:-1])

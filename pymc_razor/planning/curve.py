@@ -13,11 +13,12 @@ from pymc_razor.estimators.methods import Options
 from pymc_razor.model.audits.density import TOLERANCE as GAP
 from pymc_razor.model.coordinates.prior_draws import PriorSampler
 from pymc_razor.numerics.core.proposals import SearchDensity
+from pymc_razor.numerics.core.statistics import effective_size
 from pymc_razor.numerics.core.stretching import Stretch
 from pymc_razor.numerics.core.target import log_sum_exp, normalised, resample
 from pymc_razor.numerics.curves.cubature import MOST_DIMENSIONS
-from pymc_razor.numerics.curves.estimates import DRAWS, Estimate, Points
-from pymc_razor.numerics.curves.family import log_integrand
+from pymc_razor.numerics.curves.estimates import DRAWS, Estimate, Points, mean_energy
+from pymc_razor.numerics.curves.family import log_integrand, weighted_sum
 from pymc_razor.numerics.curves.landscape import Landscape
 from pymc_razor.numerics.curves.sweep import by_cubature, by_importance, reweighted
 from pymc_razor.numerics.integration.normalise import LARGEST_ERROR
@@ -54,6 +55,8 @@ class Value:
     diagnostics: tuple[Diagnostic, ...] = ()
     is_bounded: bool = False
     """Whether `error` is a bound, and not a standard error."""
+    energy: tuple[float, float] = (np.nan, np.nan)
+    """The mean of -N D under the normalised integrand, and its error."""
 
 
 def _rungs(sizes: Array) -> Array:
@@ -80,7 +83,8 @@ class Curve:
         self._is_small = len(self._smooth) <= MOST_DIMENSIONS and problem.branches(self._most) is not None
         # In few dimensions the result never depends on the seed, even if the cubature has to give up.
         self.rng = np.random.default_rng(0) if self._is_small else rng
-        self._refinements = 0
+        self._refinements, self.typical = 0, self._hints
+        """Points that are typical of the sizes that were last asked for."""
         while not problem.coordinates.discrete_axes and self._refine(*self._about_peaks()):
             pass
 
@@ -207,13 +211,16 @@ class Curve:
                 prior, fits = self.problem.family.parts(point[None])
                 log_densities = log_integrand(prior, fits, self.problem.family.loads(sizes))[:, 0]
                 only = Points(np.empty((1, 0)), np.empty((0, 0)))
-                found = {n: Estimate(float(h), 0.0, only) for n, h in zip(parts, log_densities, strict=True)}
+                found = {
+                    n: Estimate(float(h), 0.0, only, (h - prior[0], 0.0))
+                    for n, h in zip(parts, log_densities, strict=True)
+                }
             else:
                 found = by_cubature(landscape, sizes, min(TOLERANCE, 0.7 * self._aim))
             shared = {points: self._in_full(points, point) for points in {part.points for part in found.values()}}
             for n, part in found.items():
                 points, frayed = shared[part.points]
-                parts[n].append(Estimate(part.log_value + log_weight, part.error + frayed, points))
+                parts[n].append(Estimate(part.log_value + log_weight, part.error + frayed, points, part.energy))
         results = {n: _sum_estimates(some) for n, some in parts.items()}
         return {n: result for n, result in results.items() if result and result.error <= self.precision}
 
@@ -232,9 +239,18 @@ class Curve:
             raise nowhere(problem)
         x = problem.coordinates.unconstrained(as_rows(result.draws), self.rng) if result.draws else hints
         # The errors of the constants are added later, in proportion to the sample size.
-        estimate = Estimate(result.log_value, result.sampling_error, Points(self.rng.permutation(x)[:DRAWS], x[:0]))
-        value = Value(result.log_value, result.sampling_error, result.method, result.diagnostics)
-        return estimate, value, x.reshape(max(map(len, result.draws.values()), default=1), -1, problem.dim)
+        chains = x.reshape(max(map(len, result.draws.values()), default=1), -1, problem.dim)
+        points = Points(self.rng.permutation(x)[:DRAWS], x[:0])
+        estimate = Estimate(result.log_value, result.sampling_error, points, self._energy(n, chains, np.zeros(len(x))))
+        return estimate, Value(result.log_value, result.sampling_error, result.method, result.diagnostics), chains
+
+    def _energy(self, n: float, chains: Array, log_weights: Array) -> tuple[float, float]:
+        family = self.problem.family
+        energies = weighted_sum(family.fits, list(family.loads(n))).value(chains.reshape(-1, self.problem.dim))
+        mean, error = mean_energy(log_weights, energies)
+        if not error > 0:
+            return mean, 0.0 if len(energies) > DRAWS else np.inf
+        return mean, error * np.sqrt(max(len(energies) / effective_size(energies.reshape(chains.shape[:2])), 1))
 
     def _by_sampling(self, sizes: Array) -> dict[float, tuple[Estimate, Value]]:
         """Importance sampling, if the evidence's estimators confirm it at both ends, and those estimators elsewhere."""
@@ -265,8 +281,9 @@ class Curve:
                 steps = problem.family.loads(n) - problem.family.loads(home)
                 x = chains.reshape(-1, problem.dim)
                 ratios = sum(step * fit.value(x) for step, fit in zip(steps, problem.family.fits, strict=True) if step)
-                near = reweighted(estimate, chains, np.where(np.isnan(ratios), -np.inf, ratios), self.rng)
+                near = reweighted(estimate, chains, ratios := np.where(np.isnan(ratios), -np.inf, ratios), self.rng)
                 if near and near.error <= precision and n < 2 * home:
+                    near = replace(near, energy=self._energy(n, chains, ratios))
                     results[n] = near, replace(value, log_value=near.log_value, error=near.error)
                     continue
             has_neighbour = np.any((sizes > n) & (sizes < 2 * n))
@@ -315,7 +332,8 @@ class Curve:
         if not np.all(slips <= wanted + ROUNDING * sizes) and self._refine(x, at):
             return self(sizes)
         slips += self._from_normalisers(x, at, sizes)
-        return [self._complete(found[n][1], slip) for n, slip in zip(sizes, slips, strict=True)]
+        self.typical = x
+        return [self._complete(*found[n], slip) for n, slip in zip(sizes, slips, strict=True)]
 
     def _from_normalisers(self, x: Array, at: Array, sizes: Array) -> Array:
         """The error that maximum-entropy distributions bring, from points `x` that are typical of the sizes `at`."""
@@ -328,7 +346,7 @@ class Curve:
             errors = np.maximum(errors, is_near * sum(each))
         return errors
 
-    def _complete(self, value: Value, slip: float) -> Value:
+    def _complete(self, estimate: Estimate, value: Value, slip: float) -> Value:
         """With the errors of the divergence and of the prior's constant."""
         constant, flags = self._mass_error, value.diagnostics
         if not slip <= self.precision:
@@ -340,9 +358,8 @@ class Curve:
         else:
             error = np.hypot(value.error, constant)
         error += slip + ROUNDING * abs(value.log_value)
-        return Value(
-            value.log_value - self.log_mass, float(error) if error >= 0 else np.inf, value.method, flags, is_bounded
-        )
+        error, energy = float(error) if error >= 0 else np.inf, (estimate.energy[0], estimate.energy[1] + slip)
+        return Value(value.log_value - self.log_mass, error, value.method, flags, is_bounded, energy)
 
 
 def _sum_estimates(parts: list[Estimate]) -> Estimate | None:
@@ -354,4 +371,9 @@ def _sum_estimates(parts: list[Estimate]) -> Estimate | None:
     chosen = rng.permutation(resample(shares, DRAWS, rng))
     draws = np.array([parts[i].points.draws[k % len(parts[i].points.draws)] for k, i in enumerate(chosen)])
     error = sum(share * part.error for share, part in zip(shares, parts, strict=True) if share > 1e-12)
-    return Estimate(float(log_sum_exp(logs)), float(error), Points(draws, parts[int(shares.argmax())].points.undefined))
+    means, errors = np.array([part.energy for part in parts]).T
+    mean, spread = mean_energy(logs, means, error)
+    points = Points(draws, parts[int(shares.argmax())].points.undefined)
+    return Estimate(
+        float(log_sum_exp(logs)), float(error), points, (mean, spread + shares[shares > 0] @ errors[shares > 0])
+    )

@@ -15,6 +15,7 @@ from pymc_razor.model.swapping.jeffreys_rv import JeffreysRecord
 
 # The divergence has about fifteen digits, and is multiplied by the sample size.
 LARGEST_SIZE = 1e12
+CANDIDATES = 256
 
 
 def as_sizes(option: str, given: Any) -> Array:
@@ -61,11 +62,19 @@ def refuse_data_in_prior(posterior: Posterior) -> None:
         )
 
 
-def refuse_soft_potentials(posterior: Posterior, x: Array) -> None:
-    """A Potential counts as likelihood. Only one that is 0 or -inf at all the points `x` is the same for every N."""
+def candidates(posterior: Posterior) -> Array:
+    """The initial point, and others from all over the prior."""
+    compiled = posterior.own
+    x = compiled.coordinates.initial[None]
+    return np.vstack([x, compiled.search_density.sample(CANDIDATES, np.random.default_rng(0))]) if x.size else x
+
+
+def refuse_soft_potentials(posterior: Posterior) -> None:
+    """A Potential counts as likelihood. Only one that is 0 or -inf wherever it is tried is the same for every N."""
     model_graph, coordinates = posterior.model_graph, posterior.own.coordinates
     observed = {seen.rv for seen in model_graph.observed}
     for name, potential in model_graph.potentials.items():
+        x = candidates(posterior)
         program = Program(coordinates.examples, coordinates.express([pt.sum(model_graph.terms[name])]))
         (values,) = program(*coordinates.split(x), size=len(x))
         if depends(potential, observed) or np.any(np.isfinite(values) & (values != 0)):

@@ -153,7 +153,8 @@ class OutcomeLikelihood:
             return np.zeros((len(points), len(nodes)), bool)
         return self._run(self._compile(self._outside), points, nodes)[..., 0].astype(bool)
 
-    def _at(self, graph: Tensor, nodes: Array | Tensor) -> Tensor:
+    def at(self, graph: Tensor, nodes: Array | Tensor) -> Tensor:
+        """A graph of the outcome, for each of the nodes along a first axis."""
         shape = (-1, *self.rows, *self.core)
         if isinstance(nodes, np.ndarray):
             nodes = pt.constant(self._cast(nodes).reshape(shape), dtype=self._cast(nodes).dtype)
@@ -163,12 +164,12 @@ class OutcomeLikelihood:
 
     def expectation(self, nodes: Array | Tensor, weights: Array | Tensor, extremes: Array) -> Tensor:
         """The weighted sum over the nodes, or -inf where the support leaves out any of them or of `extremes`."""
-        values = self._at(self.logp, nodes)
+        values = self.at(self.logp, nodes)
         result = (values * weights.reshape((-1, *self.rows))).sum()
         # Weights that are zero or negative would make NaN of an impossible outcome.
         impossible = pt.eq(values.sum(), -np.inf)
         if self._outside is not None:
-            impossible |= pt.any(self._at(self._outside, extremes))
+            impossible |= pt.any(self.at(self._outside, extremes))
         return pt.switch(impossible, np.float64(-np.inf), result)
 
     @cached_property

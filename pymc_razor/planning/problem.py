@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pymc as pm
 from scipy import stats
 
 from pymc_razor.array_types import Array, Tensor
@@ -14,17 +13,15 @@ from pymc_razor.compiler.surgery import total
 from pymc_razor.errors import DataMismatchError, quoted
 from pymc_razor.model.audits.density import density_gap, gradient_holds
 from pymc_razor.model.coordinates.density import CompiledDensity
-from pymc_razor.model.posterior.building import posterior_of
 from pymc_razor.model.posterior.compiled import CompiledPosterior
 from pymc_razor.model.posterior.posterior import Posterior, PriorMass
 from pymc_razor.numerics.core.target import MOST_DENSE, Target
 from pymc_razor.numerics.curves.family import SampleSizeFamily, loads_of
 from pymc_razor.planning.centring import centring
-from pymc_razor.planning.design import design_size, refuse_data_in_prior, refuse_soft_potentials
+from pymc_razor.planning.design import candidates, design_size, refuse_data_in_prior, refuse_soft_potentials
 from pymc_razor.planning.divergence import Divergence
 from pymc_razor.planning.truths import as_stages
 
-CANDIDATES = 256
 # The error in N D that the rule for the truth aims at.
 TOLERANCE = 1e-5
 # In nats for each effect: four standard errors.
@@ -75,19 +72,17 @@ class RazorProblem:
         How many observations each stage of the truth lasts. Stages that are never reached are left out.
     """
 
-    def __init__(self, model: pm.Model, truth: Any, largest: float, count: float | None = None) -> None:
-        self.posterior = posterior = posterior_of(model)
+    def __init__(self, posterior: Posterior, truth: Any, largest: float, count: float | None = None) -> None:
+        self.posterior = posterior
         posterior.refuse_large(MOST_DENSE)
         model_graph, self.compiled = posterior.model_graph, posterior.own
         self.coordinates, self.dim = self.compiled.coordinates, self.compiled.coordinates.dim
         self.count = count or design_size(model_graph, posterior.record)
         stages, lengths = as_stages(truth, [seen.name for seen in model_graph.observed])
         self.lengths = lengths[loads_of(lengths, largest) > 0]
-        self._x = self.coordinates.initial[None]
-        if self.dim:
-            self._x = np.vstack([self._x, self.compiled.search_density.sample(CANDIDATES, np.random.default_rng(0))])
+        self._x = candidates(posterior)
         refuse_data_in_prior(posterior)
-        refuse_soft_potentials(posterior, self._x)
+        refuse_soft_potentials(posterior)
         self._cuts = [
             model_graph.terms[name] for name in model_graph.potentials if name not in posterior.prior_potentials
         ]

@@ -18,6 +18,7 @@ from pymc_razor.execution.quiet import quietly
 from pymc_razor.model.posterior.building import posterior_of
 from pymc_razor.planning.curve import Curve
 from pymc_razor.planning.design import as_sizes
+from pymc_razor.planning.learning import learning_coefficients
 from pymc_razor.planning.problem import RazorProblem
 from pymc_razor.planning.series import series
 
@@ -52,10 +53,10 @@ def razor(
     model : pymc.Model or None
         A model with proper priors, or one from `jeffreys` with a finite volume. None means the model
         in context. Its observed values do not matter, only their shape and the predictors.
-    truth : distribution, dict or list
+    truth : distribution, array_like, dict or list
         A frozen SciPy distribution or an unnamed PyMC one, for all rows of the design or with a row
-        for each. A dict gives one for each observed variable. A list of ``(distribution, count)`` pairs
-        is a truth that changes after so many observations; the last goes on for ever.
+        for each; or an array of pilot data. A dict gives one for each observed variable. A list of
+        ``(distribution, count)`` pairs is a truth that changes after so many observations; the last goes on for ever.
     n : float or array_like
         Sample sizes, which need not be whole. They count observed entries, or rows of a multivariate
         likelihood, or the units of `n_obs` in `jeffreys`. The design is repeated to reach them.
@@ -71,8 +72,10 @@ def razor(
     -------
     xarray.Dataset
         Over ``n``: `log_razor`, its `error`, whether it is `reliable`, the names of the `diagnostics`
-        that failed, and the `method` behind it. The series adds its terms, which sum to `log_razor`,
-        and each saddle's `place` and `share`.
+        that failed, the `method` behind it, and the `learning_coefficient` with its
+        `learning_coefficient_error`. That is minus the slope of ln R + N min D against ln N, which tends to
+        d/2 for a regular model and to less for a singular one. The series adds its terms, which sum to
+        `log_razor`, and each saddle's `place` and `share`.
 
     Raises
     ------
@@ -104,13 +107,15 @@ def razor(
     if len(sizes) > MOST_SIZES:
         raise RazorError(f"`n` has {len(sizes):,} sizes, and the limit is {MOST_SIZES:,}. Space them by np.geomspace.")
     with quietly():
-        if method == "series":
-            refuse_unexpandable(posterior_of(model))
-            aim = min(CHECK_PRECISION, precision / 3)
-            curve = Curve(RazorProblem(model, truth, sizes[-1]), sizes, precision, rng, aim)
-            values, details = series(curve, sizes, precision)
-        else:
-            values, details = Curve(RazorProblem(model, truth, sizes[-1]), sizes, precision, rng)(sizes), xr.Dataset()
+        posterior, is_series = posterior_of(model), method == "series"
+        if is_series:
+            refuse_unexpandable(posterior)
+        aim = min(CHECK_PRECISION, precision / 3) if is_series else None
+        curve = Curve(RazorProblem(posterior, truth, sizes[-1]), sizes, precision, rng, aim)
+        values, details = curve(sizes), xr.Dataset()
+        coefficients, coefficient_errors = learning_coefficients(curve, sizes, values)
+        if is_series:
+            values, details = series(curve, sizes, values, precision)
     warn_where_flagged("The razor", sizes, [value.diagnostics for value in values])
     columns: dict[str, Any] = {
         "log_razor": [value.log_value for value in values],
@@ -118,6 +123,8 @@ def razor(
         "reliable": [not value.diagnostics for value in values],
         "diagnostics": [", ".join(dict.fromkeys(flag.name for flag in value.diagnostics)) for value in values],
         "method": [value.method for value in values],
+        "learning_coefficient": coefficients,
+        "learning_coefficient_error": coefficient_errors,
     }
     result = xr.Dataset({name: ("n", column) for name, column in columns.items()}).merge(details)
     return result.isel(n=index).assign_coords(n=given.copy())

@@ -93,12 +93,12 @@ def _check(terms: Terms, has_saddle: bool, check: Value, precision: float) -> Va
     return Value(log_value, error, "series", check.diagnostics + flags)
 
 
-def series(curve: Curve, sizes: Array, precision: float) -> tuple[list[Value], xr.Dataset]:
+def series(curve: Curve, sizes: Array, checks: list[Value], precision: float) -> tuple[list[Value], xr.Dataset]:
     """The series at the ascending `sizes`, and along `n` its terms and each saddle's place and share.
 
     Saddles are numbered in the order in which they come to lead, or else by share.
     """
-    checks, expansion = curve(sizes), _RazorExpansion(curve)
+    expansion = _RazorExpansion(curve)
     terms, saddles = zip(*((dict(row), some) for row, some in map(expansion.at, sizes.tolist())), strict=True)
     for row in terms if curve.problem.posterior.prior_potentials else ():
         key = "volume" if "volume" in row else "prior"

@@ -1,4 +1,4 @@
-"""Cells spread evenly over a two-parameter family, as many as it holds."""
+"""Cells spread evenly over a family of one or two parameters, as many as it holds."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -41,8 +41,7 @@ class Tiling:
 
 
 def _squared_distances(x: Array, centre: Array, metric: Array) -> Array:
-    u, v = (x - centre).T
-    return metric[0, 0] * u * u + 2 * metric[0, 1] * u * v + metric[1, 1] * v * v
+    return np.einsum("pi,pi->p", (x - centre) @ metric, x - centre)
 
 
 def _middle(x: Array, metric: Metric) -> Array:
@@ -80,14 +79,14 @@ def _spread(x: Array, count: int, metric: Metric) -> tuple[Array, Array]:
 def tiling(model: pm.Model, n: float, kappa: float) -> Tiling:
     count, record = count_distinguishable(model, n, kappa), record_of(model)
     assert record is not None
-    if record.dim != 2:
+    if record.dim > 2:
         raise UnsupportedModelError(
-            f"Cells are drawn over two parameters, and this family has {record.dim}. Fix the others in the model."
+            f"Cells are drawn over one or two parameters, and this family has {record.dim}. Fix the others."
         )
     if count > MOST_CELLS:
         raise RazorError(
             f"The family holds {count:,.0f} cells, and no more than {MOST_CELLS:,} can be drawn. Use n = "
-            f"{n * MOST_CELLS / count:.3g} or less, a larger `kappa`, or narrower bounds."
+            f"{n * (MOST_CELLS / count) ** (2 / record.dim):.3g} or less, a larger `kappa`, or narrower bounds."
         )
     model_graph, supports, information = ModelGraph(model), record.supports, metric_of(model)
     kept = {name: free.initial for name, free in model_graph.free.items() if name not in supports}
@@ -97,8 +96,19 @@ def tiling(model: pm.Model, n: float, kappa: float) -> Tiling:
 
     cells, sampler = max(round(count), 1), PriorSampler(model_graph, model_graph.free)
     with quietly():
-        draws = sampler(max(DRAWS_PER_CELL * cells, FEWEST_DRAWS), np.random.default_rng(0))
-        centres, metrics = _spread(ravel_swapped(record, draws), cells, metric)
+        draws = sampler(
+            max(DRAWS_PER_CELL * cells, FEWEST_DRAWS) * (1 if record.dim > 1 else 20), np.random.default_rng(0)
+        )
+        x = ravel_swapped(record, draws)
+        if record.dim == 1:
+            # On a line the cells tile exactly: each holds the same share of the prior, and the last what is left.
+            edges = np.quantile(x, np.minimum(np.arange(np.ceil(count) + 1) / count, 1))
+            centres, metrics = (
+                (edges[1:, None] + edges[:-1, None]) / 2,
+                8 * kappa / n / np.diff(edges)[:, None, None] ** 2,
+            )
+        else:
+            centres, metrics = _spread(x, cells, metric)
         values, vectors = np.linalg.eigh(metrics)
         radii = vectors * np.sqrt(2 * kappa / n / np.abs(values))[:, None]
     lower, upper = ravel_swapped(record, {name: np.array([s.lower, s.upper]) for name, s in supports.items()})

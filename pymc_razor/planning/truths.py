@@ -1,5 +1,6 @@
 """Reading `truth`: SciPy's and PyMC's distributions as laws of arrays."""
 
+import numbers
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -37,6 +38,9 @@ class ScalarTruth:
     """The same, with 1 along the axes where all rows are known to be alike."""
     law: Callable[[Shape], ScalarLaw]
     """For rows of a shape to which `varies` broadcasts, raveled."""
+    is_discrete: bool
+    dist: Any = None
+    """The user's own object."""
 
 
 @dataclass(frozen=True)
@@ -48,9 +52,36 @@ class VectorTruth:
     """Without the last axis of `shape`, which is that of one outcome."""
     is_discrete: bool
     quadrature: Callable[[Shape], VectorQuadrature]
+    dist: Any = None
 
 
-Truth = ScalarTruth | VectorTruth
+@dataclass(frozen=True)
+class PilotTruth:
+    """Data that stand for the distribution from which they came. Each row is as likely as any other."""
+
+    data: Array
+
+    def varies(self, design: Shape) -> Shape:
+        """The shape of one replicate, of which a design of this shape may have one or several."""
+        return design if self.data.shape[1:] == design and self.data.ndim > 1 and np.prod(design) > 1 else ()
+
+    def outcomes(self, design: Shape, kept: Shape, is_discrete: bool) -> Array:
+        """The outcomes along a first axis, for the rows of a design that are `kept` to stand for the others."""
+        data = self.data
+        if is_discrete and np.any(data % 1):
+            raise DataMismatchError("The pilot data are not whole numbers, and the model is of counts.")
+        if data.ndim == len(design) and all(k == 1 or k == size for k, size in zip(kept, data.shape, strict=True)):
+            alike = [axis for axis, k in enumerate(kept) if k == 1]
+            return np.moveaxis(data, alike, range(len(alike))).reshape(-1, *kept)
+        if data.shape[1:] == kept or (data.ndim == 1 and np.prod(kept) == 1):
+            return data.reshape(-1, *kept)
+        raise DataMismatchError(
+            f"The pilot data have shape {data.shape}, and the rows of the design, of shape {design}, differ from each "
+            "other. Give a value for each row, or several such arrays along a first axis."
+        )
+
+
+Truth = ScalarTruth | VectorTruth | PilotTruth
 
 
 def _ravel(values: Any, shape: Shape, core: Shape = ()) -> Array:
@@ -89,7 +120,7 @@ def _from_scipy(dist: Any) -> ScalarTruth:
         atoms, jumps = _stack(table, shape), list(_stack(breaks, shape))
         return ScalarLaw(density(dist), ends[0], ends[1], is_discrete, atoms, guesses, humps, jumps)
 
-    return ScalarTruth(median.shape, median.shape, law)
+    return ScalarTruth(median.shape, median.shape, law, is_discrete)
 
 
 def _is_random(graph: Tensor) -> bool:
@@ -133,7 +164,7 @@ def _from_pymc(rv: Tensor) -> ScalarTruth:
         humps = [density(program) for program in programs[1:] or programs[: len(parts.humps)]]
         return ScalarLaw(density(programs[0]), found[0], found[1], is_discrete, found[2:count], found[count:], humps)
 
-    return ScalarTruth(_shape_of(rv), columns[0].shape if columns else (), law)
+    return ScalarTruth(_shape_of(rv), columns[0].shape if columns else (), law, is_discrete)
 
 
 def _shape_of(rv: Tensor) -> Shape:
@@ -186,7 +217,7 @@ _SCIPY_VECTORS: dict[str, Callable[[Any], VectorTruth]] = {
 }
 
 
-def as_truth(dist: Any) -> Truth:
+def _distribution(dist: Any) -> ScalarTruth | VectorTruth:
     """One distribution, of either library."""
     op = getattr(getattr(dist, "owner", None), "op", None)
     for kind, make in _PYMC_VECTORS.items():
@@ -209,7 +240,41 @@ def as_truth(dist: Any) -> Truth:
         return _from_scipy(dist)
     raise TypeError(
         "`truth` must be a frozen SciPy distribution such as stats.gamma(2), an unnamed PyMC one such as "
-        f"pm.Gamma.dist(2, 1), a dict of them, or a list of (distribution, count) pairs, not {type(dist).__name__}."
+        f"pm.Gamma.dist(2, 1), an array of pilot data, a dict of them, or a list of (distribution, count) pairs, "
+        f"not {type(dist).__name__}."
+    )
+
+
+def _is_data(given: Any) -> bool:
+    if isinstance(given, list | tuple):
+        return bool(given) and all(isinstance(item, numbers.Real) or _is_data(item) for item in given)
+    return hasattr(given, "__array__") and not hasattr(given, "owner")
+
+
+def as_truth(given: Any) -> Truth:
+    if not _is_data(given):
+        return replace(_distribution(given), dist=given)
+    try:
+        data = np.ma.filled(np.ma.array(given, dtype=float, ndmin=1), np.nan)
+    except (TypeError, ValueError):
+        raise TypeError("Pilot data must be an array of numbers, without missing values.") from None
+    if not (data.size and np.isfinite(data).all()):
+        raise RazorError("The pilot data are empty, or have missing or infinite values. Leave those rows out.")
+    return PilotTruth(data)
+
+
+def draw(truth: ScalarTruth | VectorTruth, count: int, rng: np.random.Generator) -> Array:
+    """So many draws, each of the truth's own shape."""
+    dist = truth.dist
+    if hasattr(dist, "owner"):
+        try:
+            return Program({}, freeze_data([dist]), rng)(size=count)[0]
+        except NotImplementedError:
+            raise UnsupportedModelError("The truth cannot be drawn from. Give its CustomDist a `random`.") from None
+    if isinstance(truth, VectorTruth):
+        return dist.rvs((count, *truth.varies), random_state=rng)
+    return (
+        dist.rvs(size=(count, *truth.shape), random_state=rng) if hasattr(dist, "rvs") else dist.sample(count, rng=rng)
     )
 
 
@@ -229,7 +294,7 @@ def _by_name(truth: Any, names: Sequence[str]) -> dict[str, Truth]:
 
 def as_stages(truth: Any, names: Sequence[str]) -> tuple[list[dict[str, Truth]], Array]:
     """A truth for each observed variable in each stage, and how long each stage lasts. The last never ends."""
-    if not isinstance(truth, list | tuple):
+    if not isinstance(truth, list | tuple) or _is_data(truth):
         return [_by_name(truth, names)], np.array([np.inf])
     if not truth or not all(isinstance(stage, list | tuple) and len(stage) == 2 for stage in truth):
         raise TypeError("A `truth` that changes must be a list of (distribution, count) pairs, with at least one.")

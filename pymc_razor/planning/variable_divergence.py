@@ -8,6 +8,7 @@ import pytensor.tensor as pt
 from pytensor.gradient import disconnected_grad
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
+from scipy import stats
 
 from pymc_razor.array_types import Array, Tensor
 from pymc_razor.compat import is_kind
@@ -16,9 +17,9 @@ from pymc_razor.model.reading.model_graph import ModelGraph, Observed
 from pymc_razor.numerics.core.thinning import thin
 from pymc_razor.numerics.quadrature.laws import ROUNDING, OutcomeQuadrature, OutcomeRule, ScalarQuadrature
 from pymc_razor.numerics.quadrature.panels import LARGEST_INTEGER
-from pymc_razor.numerics.quadrature.vector_laws import MOST_OUTCOMES, NoRule, independent, product
+from pymc_razor.numerics.quadrature.vector_laws import MOST_OUTCOMES, NoRule, VectorQuadrature, independent, product
 from pymc_razor.planning.likelihood import OutcomeLikelihood
-from pymc_razor.planning.truths import ScalarTruth, Shape, Truth
+from pymc_razor.planning.truths import PilotTruth, ScalarTruth, Shape, Truth
 
 # Rows with their own truth or parameters, unless the truth has few outcomes.
 MOST_ROWS = 5000
@@ -67,6 +68,8 @@ def _fitting(seen: Observed, truth: Truth) -> Shape:
         raise UnsupportedModelError(
             f"{seen.name!r} comes from data with missing values. The razor reads only their shape, so fill them in."
         )
+    if isinstance(truth, PilotTruth):
+        return truth.varies(shape)[: len(shape) - core]
     fits = len(truth.shape) <= len(shape) and all(
         a in (1, b) for a, b in zip(truth.shape[::-1], shape[::-1], strict=False)
     )
@@ -90,28 +93,50 @@ def _no_mass(name: str, how: str) -> DataMismatchError:
     )
 
 
+def outcome_likelihood(
+    model_graph: ModelGraph, names: Sequence[str], seen: Observed, truth: Truth, varies: Shape = ()
+) -> OutcomeLikelihood:
+    """The likelihood of the rows that differ in the model, in the truth, or along the axes of `varies`."""
+    return OutcomeLikelihood(model_graph, names, seen, np.broadcast_shapes(_fitting(seen, truth), varies))
+
+
+def refuse_other_kind(likelihood: OutcomeLikelihood, is_discrete: bool) -> None:
+    if is_discrete != likelihood.is_discrete:
+        kinds = ("discrete", "continuous") if is_discrete else ("continuous", "discrete")
+        raise _no_mass(likelihood.name, "the truth is {} and the model {}".format(*kinds))
+
+
+def _pilot_quadrature(likelihood: OutcomeLikelihood, truth: PilotTruth) -> VectorQuadrature:
+    """The data themselves. Counts have the entropy of their pooled frequencies, and other data none."""
+    rows, core = int(np.prod(likelihood.rows)), likelihood.core
+    nodes = truth.outcomes(likelihood.seen.data.shape, likelihood.rows + core, likelihood.is_discrete)
+    if nodes.size > MOST_SUMMED:
+        raise RazorError(f"The pilot data have {nodes.size:,} values, and the limit is {MOST_SUMMED:,}. Take a sample.")
+    counts = np.unique(nodes.reshape(-1, *core), axis=0, return_counts=True)[1]
+    entropy = rows * float(stats.entropy(counts)) * likelihood.is_discrete
+    rule = OutcomeRule(nodes.reshape(-1, rows, *core), np.full((len(nodes), rows), 1 / len(nodes)), entropy)
+    return VectorQuadrature(lambda: iter([rule, rule]))
+
+
 class VariableDivergence:
     """One observed variable's divergence from one truth, summed over the design."""
 
     def __init__(self, model_graph: ModelGraph, names: Sequence[str], seen: Observed, truth: Truth) -> None:
-        self.likelihood = likelihood = OutcomeLikelihood(model_graph, names, seen, _fitting(seen, truth))
+        self.likelihood = likelihood = outcome_likelihood(model_graph, names, seen, truth)
         self.name, self.rows = seen.name, int(np.prod(likelihood.rows))
         self.quadrature: OutcomeQuadrature
         if isinstance(truth, ScalarTruth):
             self.quadrature = self._scalars(truth)
+        elif isinstance(truth, PilotTruth):
+            self.quadrature = _pilot_quadrature(likelihood, truth)
         else:
-            self._match(truth.is_discrete)
+            refuse_other_kind(likelihood, truth.is_discrete)
             self.quadrature = truth.quadrature(likelihood.rows)
-
-    def _match(self, is_discrete: bool) -> None:
-        if is_discrete != self.likelihood.is_discrete:
-            kinds = ("discrete", "continuous") if is_discrete else ("continuous", "discrete")
-            raise _no_mass(self.name, "the truth is {} and the model {}".format(*kinds))
 
     def _scalars(self, truth: ScalarTruth) -> OutcomeQuadrature:
         likelihood = self.likelihood
         law = truth.law(likelihood.rows + likelihood.core)
-        self._match(law.is_discrete)
+        refuse_other_kind(likelihood, law.is_discrete)
         if len(law.lower) > (MOST_SUMMED // 64 if law.is_discrete else MOST_ROWS):
             raise UnsupportedModelError(
                 f"{self.name!r} has {len(law.lower):,} rows with their own parameters or truth, and the limit is "

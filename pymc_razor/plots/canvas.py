@@ -1,9 +1,13 @@
 """The axes that a plot draws on. Matplotlib is imported here, when it is first used."""
 
 import textwrap
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
+
+from pymc_razor.array_types import Array
+from pymc_razor.errors import RazorError
 
 Axes: TypeAlias = Any
 """A `matplotlib.axes.Axes`."""
@@ -11,6 +15,8 @@ FLAGGED = {"marker": "X", "markersize": 9, "markerfacecolor": "none", "linestyle
 ERRORS_SHOWN = 2
 # Values beyond the first of these, in nats, would flatten the rest, so the axis turns logarithmic beyond the second.
 WIDEST_LINEAR, LINEAR_RANGE = 30.0, 2.0
+# A positive quantity that spans this ratio gets a log axis.
+LOG_RATIO = 50.0
 
 
 def canvas(ax: Axes | None, **layout: Any) -> Axes:
@@ -79,3 +85,24 @@ def plain_log_scale(ax: Axes, which: str = "x") -> None:
     axis.set_major_locator(locator if decades > 0.7 else ticker.MaxNLocator(5))
     axis.set_major_formatter("{x:,.6g}")
     axis.set_minor_formatter(ticker.NullFormatter())
+
+
+def log_axes(log: Any, lowest: Array, suits: Array) -> list[bool]:
+    """For each axis, whether it is logarithmic: as the option `log` says, or else if it `suits` and is positive."""
+    flags = list(log) if isinstance(log, list | tuple) else [log] * len(lowest)
+    if len(flags) != len(lowest) or not all(flag is None or isinstance(flag, bool | np.bool_) for flag in flags):
+        raise RazorError(
+            f"`log` must be True, False or None, or one of those for each of {len(lowest)} axes, not {log!r}."
+        )
+    for flag, least in zip(flags, lowest, strict=True):
+        if flag and least <= 0:
+            raise RazorError(f"A quantity goes down to {least:.3g}, so it has no log axis. Pass log=False.")
+    return [bool(suited if flag is None else flag) for flag, suited in zip(flags, suits & (lowest > 0), strict=True)]
+
+
+def label_axes(ax: Axes, labels: Sequence[str], lower: Array, upper: Array, logs: Sequence[bool]) -> None:
+    """Give the x axis, and the y axis if there are two labels, its name, its range and its scale."""
+    for which, label, low, high, is_log in zip("xy", labels, lower, upper, logs, strict=False):
+        ax.set(**{f"{which}label": wrapped(label, 50, 2), f"{which}lim": (low, high)})
+        if is_log:
+            plain_log_scale(ax, which)

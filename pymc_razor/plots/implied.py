@@ -10,28 +10,21 @@ from pymc_razor.arguments import Seed, as_generator
 from pymc_razor.array_types import Array, Tensor
 from pymc_razor.compat import MODEL_TYPE
 from pymc_razor.errors import RazorError
-from pymc_razor.plots.canvas import Axes, canvas, escape
+from pymc_razor.plots.canvas import LOG_RATIO, Axes, canvas, escape, log_axes
 from pymc_razor.priors.maxent.implied import implied_prior
 
-# A positive statistic gets a log axis if the middle 90% of a model's draws span this ratio, and their median
+# A positive statistic gets a log axis if the middle 90% of a model's draws span `LOG_RATIO`, and their median
 # lies within this share of a linear axis.
-LOG_RATIO, LOW_MEDIAN = 50.0, 0.125
+LOW_MEDIAN = 0.125
 # Draws further than this many times the span of the middle 90% beyond it would squeeze the rest out of sight.
 OUTLYING = 2.0
 MOST_BINS = 60
 
 
-def _log_axes(log: Any, samples: Sequence[Array]) -> list[bool]:
-    lowest, count = np.vstack(samples).min(axis=0), samples[0].shape[1]
-    flags = list(log) if isinstance(log, list | tuple) else [log] * count
-    if len(flags) != count or not all(flag is None or isinstance(flag, bool | np.bool_) for flag in flags):
-        raise RazorError(f"`log` must be True, False or None, or one of those for each of {count} axes, not {log!r}.")
-    for flag, least in zip(flags, lowest, strict=True):
-        if flag and least <= 0:
-            raise RazorError(f"A statistic goes down to {least:.3g}, so it has no log axis. Pass log=False.")
+def log_axes_for(log: Any, samples: Sequence[Array]) -> list[bool]:
     low, middle, high = np.stack([np.quantile(sample, [0.05, 0.5, 0.95], axis=0) for sample in samples], axis=1)
-    suits = (lowest > 0) & np.any((high > LOG_RATIO * low) & (middle < LOW_MEDIAN * high), axis=0)
-    return [bool(suited if flag is None else flag) for flag, suited in zip(flags, suits, strict=True)]
+    suits = np.any((high > LOG_RATIO * low) & (middle < LOW_MEDIAN * high), axis=0)
+    return log_axes(log, np.vstack(samples).min(axis=0), suits)
 
 
 def _visible_rows(samples: Sequence[Array]) -> list[Array]:
@@ -144,7 +137,7 @@ def plot_implied_prior(
             )
         if not len(samples[-1]):
             raise RazorError(f"`statistic` is never finite in model {label!r}. Use one that is defined there.")
-    logs = _log_axes(log, samples)
+    logs = log_axes_for(log, samples)
     places = [np.log(sample, out=sample.copy(), where=logs) for sample in samples]
     ax = canvas(ax)
     for label, sample, y, shown in zip(named, samples, places, _visible_rows(places), strict=True):

@@ -163,14 +163,12 @@ def test_a_doubt_about_the_prior_s_constant_is_reported_once(monkeypatch):
         ({"mu[lo]": 0}, pmr.RazorError, r"Did you mean 'mu\[low\]'"),
         ({"mu": [0, 1]}, pmr.RazorError, "shape"),
         ({"mu": np.nan}, pmr.RazorError, "cannot take"),
-        ({"gap": 0}, pmr.UnsupportedModelError, "Reparametrise"),
         ({"s": -1}, pmr.RazorError, "inside the support"),
         ({"p[0]": 0.5}, pmr.UnsupportedModelError, "cannot be held alone"),
     ],
 )
 def test_bad_points(point, error, words):
     with groups() as model:
-        pm.Deterministic("gap", model["mu"][0] - model["mu"][1])
         pm.HalfNormal("s")
         pm.Dirichlet("p", np.ones(3))
     with pytest.raises(error, match=words):

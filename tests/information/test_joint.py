@@ -216,7 +216,7 @@ def test_the_evidence_of_a_series_counts_the_error_of_its_simulations(is_simulat
     swapped = cloudpickle.loads(cloudpickle.dumps(pmr.jeffreys(model, random_seed=1)))
     result = pmr.evidence(swapped, **QUIET)
     assert result.reliable
-    assert (pmr.volume(swapped).error > 1e-3) == is_simulated
+    assert (pmr.volume(swapped).error > 5e-4) == is_simulated
     assert abs(result.log_evidence - joint + log_integral(root, (-1, 1))) < 4 * result.error + 1e-4 < 0.1
 
 

@@ -237,14 +237,6 @@ def test_outcomes_give_the_prior_of_one_layer():
     assert_right(pmr.evidence(swapped, **QUIET), exact)
 
 
-def test_a_group_with_too_many_outcomes_is_refused():
-    with pm.Model() as model:
-        eta = pm.Normal("a", 0, pm.HalfFlat("tau")) + pm.Flat("slope") * np.arange(20)
-        pm.Bernoulli("y", logit_p=eta, observed=np.zeros(20))
-    with pytest.raises(pmr.UnsupportedModelError, match="limit is 4,096"):
-        pmr.jeffreys(model)
-
-
 def test_a_mean_that_pymc_divides_by_a_spread_is_not_an_effect():
     """With shape a = m^2 / s^2 and rate a / m, a row's information about s is (2 a / s)^2 (trigamma(a) - 1 / a)."""
     with pm.Model() as model:

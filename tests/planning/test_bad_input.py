@@ -161,7 +161,6 @@ CALLS = {
     "depends on 'sigma'": lambda: pmr.indistinguishable_volume(normal(), {"mu": 0}, 1, 1),
     "edge of the family|not defined": lambda: pmr.indistinguishable_volume(coin(), {"p": 0}, 1, 1),
     "floating point cannot hold": lambda: pmr.count_distinguishable(normal(), 1e12, 1e-300),
-    "two parameters, and this family has 1": lambda: pmr.plot_cells(coin(), 10, 1),
     "no more than 1,000": lambda: pmr.plot_cells(normal(), 1000, 1),
 }
 

@@ -68,7 +68,12 @@ def find_groups(model_graph: ModelGraph, change: Tensor, tangent: Tensor, count:
         return Groups(np.arange(count)[None], np.ones((1, count), bool), np.arange(size)[None])
     program = Program({tangent: np.zeros(size)}, pattern)
     weights = np.random.default_rng(0).uniform(1, 2, size)
-    columns, rows = _components(find_pattern(lambda masks: program(masks * weights)[0] != 0, count, size))
+    return groups_of(find_pattern(lambda masks: program(masks * weights)[0] != 0, count, size))
+
+
+def groups_of(pattern: sparse.csr_array) -> Groups:
+    """The groups of a pattern that has an entry wherever a row depends on a latent value."""
+    columns, rows = _components(pattern)
     used, groups = np.unique(rows), max(columns.max(), rows.max()) + 1
     table = _table(rows, groups)[used]
     return Groups(np.maximum(table, 0), table >= 0, _table(columns, groups)[used])

@@ -24,6 +24,19 @@ from pymc_razor.model.swapping.support import Support
 
 
 @dataclass(frozen=True, eq=False)
+class Emulation:
+    """What is needed to correct a prior that stands in for one from simulations."""
+
+    symbols: Mapping[str, Tensor]
+    gap: Tensor
+    """A graph of `symbols`: the simulated log prior less the stand-in. It is noisy and slow."""
+    roughness: float
+    """The typical size of that."""
+    draws: Mapping[str, Array]
+    """From the prior, if its volume is finite."""
+
+
+@dataclass(frozen=True, eq=False)
 class JeffreysRecord:
     """All that is known about one call of `jeffreys`. The *swapped* variables are those that got the prior."""
 
@@ -50,6 +63,7 @@ class JeffreysRecord:
     observed_shapes: Mapping[str, tuple[int, ...]]
     latent: tuple[str, ...] = ()
     outcomes: tuple[str, ...] = ()
+    emulation: Emulation | None = None
 
     @property
     def dim(self) -> int:

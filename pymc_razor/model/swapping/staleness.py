@@ -72,7 +72,8 @@ def describe_divergence(record: JeffreysRecord) -> str:
     ends = ", ".join(f"the {'upper' if side > 0 else 'lower'} end of {name!r}" for name, side in record.divergent)
     example = ", ".join(f"{name!r}: (lower, upper)" for name in dict(record.divergent))
     call = f"jeffreys(model, bounds={{{example}}})"
-    return f"Jeffreys' prior has infinite volume towards {ends}. Call {call}. {WITHOUT_BOUNDS}"
+    verb = "comes from simulations, and so counts as having" if record.emulation else "has"
+    return f"Jeffreys' prior {verb} infinite volume towards {ends}. Call {call}. {WITHOUT_BOUNDS}"
 
 
 def refuse_infinite(record: JeffreysRecord) -> None:

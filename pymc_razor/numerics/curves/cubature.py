@@ -16,7 +16,7 @@ from pymc_razor.array_types import Array
 from pymc_razor.numerics.core.proposals import Student, log_shares
 from pymc_razor.numerics.core.records import ParallelArrays
 from pymc_razor.numerics.core.target import log_sum_exp
-from pymc_razor.numerics.curves.estimates import Estimate, Points, points_from_nodes, representatives
+from pymc_razor.numerics.curves.estimates import Estimate, Points, mean_energy, points_from_nodes, representatives
 from pymc_razor.numerics.curves.family import SampleSizeFamily, log_integrand
 from pymc_razor.numerics.quadrature.rules import lobatto_nodes, tensor_grid
 
@@ -168,6 +168,12 @@ class _Cubature:
                     cells = self.split(cells, np.flatnonzero(coarse), (cells.half / reach).argmax(axis=1))
         return cells
 
+    def energy(self, cells: _Boxes, size: int, error: float) -> tuple[float, float]:
+        kept = cells.log_mass[:, size] > log_sum_exp(cells.log_mass[:, size]) - 21
+        log_masses = cells.base[kept] + np.log(self.weights * cells.half[kept].prod(axis=1)[:, None])
+        (energies,) = log_integrand(np.zeros(log_masses.shape), np.moveaxis(cells.fits[kept], 1, 0), self.loads[[size]])
+        return mean_energy(log_masses + energies, energies, error)
+
     def points(self, cells: _Boxes, size: int) -> Points:
         cells = cells.take(cells.log_mass[:, size] > log_sum_exp(cells.log_mass[:, size]) - 21)
 
@@ -223,5 +229,6 @@ def cubature(
     chosen = representatives(sizes)
     points = {i: run.points(cells, i) for i in np.unique(chosen)}
     return [
-        Estimate(float(value), float(error), points[i]) for value, error, i in zip(totals, sums, chosen, strict=True)
+        Estimate(float(value), float(error), points[i], run.energy(cells, size, error))
+        for size, (value, error, i) in enumerate(zip(totals, sums, chosen, strict=True))
     ]

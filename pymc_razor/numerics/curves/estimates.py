@@ -37,6 +37,17 @@ class Estimate:
     error: float
     points: Points
     """For this size, or for one a little larger."""
+    energy: tuple[float, float] = (np.nan, np.nan)
+    """The mean of -N D under the normalised integrand, and its error."""
+
+
+def mean_energy(log_masses: Array, energies: Array, error: float | None = None) -> tuple[float, float]:
+    """From a rule's nodes, whose masses have this relative `error` in all. Without it the nodes are random."""
+    shares = normalised(np.where(log_masses < np.inf, log_masses, -np.inf).ravel())
+    shares, energies = shares[shares > 0], energies.ravel()[shares > 0]
+    gaps = energies - (mean := float(shares @ energies))
+    # The mass that a rule misses may lie a few standard deviations from the mean.
+    return mean, float(np.linalg.norm(shares * gaps) if error is None else 5 * error * np.sqrt(shares @ gaps**2))
 
 
 def representatives(sizes: Array) -> Array:

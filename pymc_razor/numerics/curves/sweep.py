@@ -11,7 +11,14 @@ from pymc_razor.numerics.core.proposals import Mixture, Student
 from pymc_razor.numerics.core.statistics import tail_shape
 from pymc_razor.numerics.core.target import log_mean_exp, normalised, resample
 from pymc_razor.numerics.curves.cubature import cubature
-from pymc_razor.numerics.curves.estimates import DRAWS, Estimate, Points, points_from_nodes, representatives
+from pymc_razor.numerics.curves.estimates import (
+    DRAWS,
+    Estimate,
+    Points,
+    mean_energy,
+    points_from_nodes,
+    representatives,
+)
 from pymc_razor.numerics.curves.family import log_integrand
 from pymc_razor.numerics.curves.landscape import Landscape
 from pymc_razor.numerics.curves.trapezoid import trapezoid
@@ -124,6 +131,9 @@ class _Sample:
     def error(self, n: float) -> float:
         return float(np.sqrt((1 / max(_efficiency(self.log_weights(n)), 1e-300) - 1) / len(self.x)))
 
+    def energy(self, n: float) -> tuple[float, float]:
+        return mean_energy(self._raw(n), self._raw(n) - self.base)
+
     def points(self, n: float) -> Points:
         return points_from_nodes(self._raw(n), self.x.__getitem__)
 
@@ -173,7 +183,7 @@ def by_importance(
     served = np.array(list(found))
     chosen = served[representatives(served)] if found else served
     points = {n: found[n][2].points(n) for n in np.unique(chosen)}
-    return {n: Estimate(*found[n][:2], points[m]) for n, m in zip(found, chosen, strict=True)}
+    return {n: Estimate(*found[n][:2], points[m], found[n][2].energy(n)) for n, m in zip(found, chosen, strict=True)}
 
 
 def reweighted(known: Estimate, chains: Array, log_ratios: Array, rng: np.random.Generator) -> Estimate | None:

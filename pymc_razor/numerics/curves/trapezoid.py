@@ -14,7 +14,7 @@ import numpy as np
 from pymc_razor.array_types import Array
 from pymc_razor.numerics.core.proposals import Student, log_shares
 from pymc_razor.numerics.core.target import log_sum_exp
-from pymc_razor.numerics.curves.estimates import Estimate, points_from_nodes, representatives
+from pymc_razor.numerics.curves.estimates import Estimate, mean_energy, points_from_nodes, representatives
 from pymc_razor.numerics.curves.family import SampleSizeFamily, log_integrand
 from pymc_razor.numerics.quadrature.rules import sinh_rule, tensor_grid
 
@@ -170,6 +170,8 @@ def trapezoid(
     x, base = np.vstack([grid.x for grid in grids]), np.concatenate([grid.base for grid in grids])
     fits, chosen = np.hstack([grid.fits for grid in grids]), representatives(sizes)
     samples = {i: points_from_nodes(log_integrand(base, fits, loads[[i]])[0], x.__getitem__) for i in np.unique(chosen)}
+    energies = (log_integrand(0 * x[:, 0], fits, load[None])[0] for load in loads)
     return [
-        Estimate(float(v), float(e), samples[i]) for v, e, i in zip(log_values, errors + outside, chosen, strict=True)
+        Estimate(float(v), float(e), samples[i], mean_energy(base + energy, energy, e))
+        for v, e, i, energy in zip(log_values, errors + outside, chosen, energies, strict=True)
     ]

@@ -132,6 +132,12 @@ class Dual:
         return multipliers[rows], found.take(rows)
 
     @cached_property
+    def anchor_table(self) -> Array:
+        """For each anchor that a solve may start from: ln Z, the means, the raveled covariance and the multipliers."""
+        multipliers, found = self._regular
+        return np.hstack([part.reshape(len(multipliers), -1) for part in (*found.cumulants, multipliers)])
+
+    @cached_property
     def _guide(self) -> tuple[Array, Array, Array]:
         """With one feature: the anchors' means in order, their multipliers, and the slopes of one in the other."""
         multipliers, found = self._regular

@@ -26,7 +26,7 @@ TOLERANCE = 1e-8
 FORGOTTEN, NEGLIGIBLE = 80.0, 40.0
 # A peak rises above its best node by at most this many times the fall to the next node.
 OVERSHOOT = 3.0
-MOST_DIVISIONS = 40
+MOST_DIVISIONS, GENERATIONS = 40, 3
 MOST_PANELS = 2048
 """For one row."""
 # The tree is cut back to its roots at this size, some tens of megabytes.
@@ -110,7 +110,7 @@ class Line:
         self._leverage = 2 * np.log1p(np.abs(roots.features).max(axis=(1, 2)))
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_tree": copy.deepcopy(self._roots)}
+        return {k: v for k, v in vars(self).items() if k != "laid_out"} | {"_tree": copy.deepcopy(self._roots)}
 
     def _lay(self, index: int, edges: Array) -> _Tree:
         piece = self.pieces[index]
@@ -134,6 +134,33 @@ class Line:
             is_guess=np.broadcast_to(piece.is_guess(edges), (len(edges), values.shape[-1])),
             child=np.full(len(edges), -1),
         )
+
+    @cached_property
+    def laid_out(self) -> tuple[Array, Array]:
+        """The roots and a few generations of panels below the inner ones, for compiled code.
+
+        A panel has rows for the base, the features and the three kinds of weight. Its links are its first child and its
+        leverage. The child is -1 if there is none, and -2 if the panel cannot be trusted. A last link counts the roots.
+        """
+        line, panels = copy.copy(self), np.arange(len(self._roots.piece))
+        line._tree = copy.deepcopy(self._roots)
+        for _ in range(GENERATIONS):
+            tree = line._tree.take(panels)
+            is_inner = (np.abs(tree.outcomes).min(axis=1) < 1e9) & (np.ptp(tree.outcomes, axis=1) > 1e-9)
+            panels = line._children(panels[is_inner & (tree.blur < 1e-6)][:MOST_PANELS])
+        tree = line._tree
+        is_doubtful = (
+            tree.is_guess.any(axis=1)
+            | (np.abs(tree.edges).max(axis=1) >= 1e7)
+            | (tree.blur > 1e-9) & (tree.blur < np.inf)
+        )
+        # The guards of the outermost panels reach across the whole line, and would show a peak that is not theirs.
+        tree.base[np.ix_(np.flatnonzero(self._outermost), [0, -1])] = -np.inf
+        weights = np.pad(tree.weights.mT, ((0, 0), (0, 0), (0, 2)))
+        leverage = 2 * np.log1p(np.abs(tree.features).max(axis=(1, 2)))
+        links = np.column_stack([np.where(is_doubtful, -2, tree.child), leverage])
+        links = np.vstack([links, [len(self._roots.piece), 0]])
+        return np.ascontiguousarray(np.concatenate([tree.base[:, None], tree.features, weights], axis=1)), links
 
     def _children(self, panels: Array) -> Array:
         tree = self._tree

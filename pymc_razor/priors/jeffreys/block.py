@@ -1,29 +1,28 @@
 """The normalised Jeffreys prior of one block of variables."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
 from pymc_razor.array_types import Array, Tensor
-from pymc_razor.compiler.program import evaluate, fold
+from pymc_razor.compiler.program import Program, evaluate, fold
 from pymc_razor.compiler.surgery import depends, substitute, total
-from pymc_razor.errors import UnsupportedModelError, quoted
+from pymc_razor.errors import ImproperPriorError, UnsupportedModelError, quoted
 from pymc_razor.information.general import rules_in
-from pymc_razor.information.simulation import SimulatedRule
 from pymc_razor.model.coordinates.density import CompiledDensity
-from pymc_razor.numerics.core.target import Target, log_mean_exp
+from pymc_razor.model.swapping.jeffreys_rv import Emulation
+from pymc_razor.numerics.core.target import Target
 from pymc_razor.numerics.integration.normalise import BUDGET, SCORES, Factor, Options, normalise
 from pymc_razor.numerics.search.factors import groups, interacts, usable_pairs
 from pymc_razor.priors.jeffreys.chart import Chart
 from pymc_razor.priors.jeffreys.conditional import choose_grid, draw_from, on_grid
+from pymc_razor.priors.jeffreys.emulation import calibrated, emulate
 from pymc_razor.priors.jeffreys.predictors import linear_predictors
 
 CHECKED_DRAWS = 512
-# Other sets of simulations with which a simulated information is compared, and the prior's draws at which it is.
-REPLICAS, COMPARED_DRAWS = 12, 64
 # Evaluations times rows times parameters that one factor of the volume may take: a minute or two.
 WORK = 4e9
 
@@ -42,6 +41,7 @@ class Block:
     """The other variables on which the volume depends."""
     draws: Sequence[tuple[Array, Tensor]]
     """Axes of the chart, each with a random graph for their coordinates."""
+    emulation: Emulation | None = None
 
 
 def _draws(factors: Sequence[Factor], axes: Array) -> list[tuple[Array, Tensor]]:
@@ -95,23 +95,6 @@ def _check_quadratures(chart: Chart, root: Tensor, target: Target, factors: Sequ
         )
 
 
-def _simulation_error(chart: Chart, root: Tensor, target: Target, factors: Sequence[Factor], axes: Array) -> float:
-    """The spread of the normalised log prior at the posterior's peak over other sets of simulations, if it has any."""
-    if not (rules := [rule for rule in rules_in(root) if isinstance(rule, SimulatedRule)]):
-        return 0.0
-    x = np.tile(chart.centre, (1 + COMPARED_DRAWS, 1))
-    x[1:, axes] += chart.rng.standard_normal((COMPARED_DRAWS, len(axes)))
-    for factor in factors:
-        x[1:, axes[factor.axes]] = factor.sample(COMPARED_DRAWS, chart.rng)
-    values = []
-    for seed in range(REPLICAS, -1, -1):
-        for rule in rules:
-            rule.seed = seed
-        values.append(target.value(x))
-    changes = (values - values[-1])[:, np.isfinite(values).all(axis=0) | (np.arange(len(x)) == 0)]
-    return float(np.std([change[0] - log_mean_exp(change[1:]) for change in changes], ddof=1))
-
-
 def normalised_block(chart: Chart, names: Sequence[str], root: Tensor, constraints: Sequence[Tensor]) -> Block:
     """The prior that is proportional to exp(root) in `names`, for each value of all other variables."""
     coordinates, free = chart.coordinates, chart.model_graph.free
@@ -160,9 +143,7 @@ def normalised_block(chart: Chart, names: Sequence[str], root: Tensor, constrain
 
     log_volume = log_density
     divergent: tuple[tuple[str, int], ...] = ()
-    if not plain.any():
-        errors.append(_simulation_error(chart, root, target, (), axes))
-    else:
+    if plain.any():
         rest, places = axes[plain], np.cumsum(plain) - 1
         together = [places[group] for group in joined if plain[group].all()]
         options = Options(
@@ -176,7 +157,7 @@ def normalised_block(chart: Chart, names: Sequence[str], root: Tensor, constrain
         log_volume = found.log_value
         divergent = tuple(dict.fromkeys((coordinates.owner(rest[axis]), side) for axis, side in found.divergent))
         draws += _draws(found.factors, rest)
-        errors += [found.error, _simulation_error(chart, root, target, found.factors, rest)]
+        errors.append(found.error)
         _check_quadratures(chart, root, target.restricted(rest, chart.centre), found.factors, rest)
     if np.isfinite(log_volume):
         density -= np.float64(log_volume - log_density * bool(reacting))
@@ -187,6 +168,33 @@ def normalised_block(chart: Chart, names: Sequence[str], root: Tensor, constrain
     if np.isfinite(there):
         log_volume, varies_with = log_volume + there - here, [n for n in varies_with if n not in chart.supports]
     return Block(density, log_volume, float(np.linalg.norm(errors)), divergent, tuple(varies_with), draws)
+
+
+def joint_draw(blocks: Sequence[Block]) -> Tensor:
+    """A random graph for the swapped variables' coordinates."""
+    axes, parts = zip(*(draw for block in blocks for draw in block.draws), strict=True)
+    return pt.concatenate(parts)[np.argsort(np.concatenate(axes))]
+
+
+def simulated_block(chart: Chart, root: Tensor, allowed: Tensor, constraints: Sequence[Tensor]) -> Block:
+    """The block of all the swapped variables, if their information comes from simulations."""
+    stand_in, coordinates = emulate(chart, root, allowed), chart.coordinates
+    if stand_in.divergent:
+        if kept := [name for name in stand_in.emulation.symbols if name not in chart.supports]:
+            raise ImproperPriorError(
+                f"The information is simulated and depends on the kept {quoted(kept)}, so the volume must be finite. "
+                f"Give {quoted(dict(stand_in.divergent))} narrower `bounds`, or swap {quoted(kept)} too."
+            )
+        return Block(stand_in.root, np.inf, 0.0, stand_in.divergent, (), (), stand_in.emulation)
+    block = normalised_block(chart, list(chart.supports), stand_in.root, constraints)
+    if not np.isfinite(block.log_volume):
+        return replace(block, emulation=stand_in.emulation)
+    x = np.hstack([np.zeros((len(chart.kept_draws), chart.own)), chart.kept_draws])
+    draw = Program(coordinates.examples, coordinates.express([joint_draw([block])]), chart.rng)
+    (x[:, : chart.own],) = draw(*coordinates.split(x))
+    emulation, shift, error = calibrated(stand_in.emulation, coordinates.natural(x))
+    error = float(np.hypot(block.error, error))
+    return replace(block, log_volume=block.log_volume + shift, error=error, emulation=emulation)
 
 
 def _scales_volume(chart: Chart, target: Target, axes: Array) -> bool:

@@ -17,6 +17,7 @@ from pymc_razor.compiler.surgery import depends, substitute, total
 from pymc_razor.errors import ImproperPriorError, RazorError, UnsupportedModelError, quoted, warn
 from pymc_razor.execution.quiet import quietly
 from pymc_razor.information.parameters import chosen_names, flat_names, refuse_unfit
+from pymc_razor.information.simulation import simulations_in
 from pymc_razor.information.structure import model_information
 from pymc_razor.model.coordinates.coordinates import steps_of
 from pymc_razor.model.data.bambi import unwrap_model
@@ -25,7 +26,7 @@ from pymc_razor.model.reading.model_graph import ModelGraph, digest
 from pymc_razor.model.swapping.jeffreys_rv import JeffreysRecord, member, record_of
 from pymc_razor.model.swapping.rebuilding import rebuild_model
 from pymc_razor.model.swapping.staleness import containers_of, describe_divergence
-from pymc_razor.priors.jeffreys.block import Block, normalised_block
+from pymc_razor.priors.jeffreys.block import Block, joint_draw, normalised_block, simulated_block
 from pymc_razor.priors.jeffreys.chart import Chart
 from pymc_razor.priors.jeffreys.refusals import refuse_explosive, refuse_limits_from_outcomes
 from pymc_razor.priors.jeffreys.supports import supports_of
@@ -75,9 +76,7 @@ def _draws(chart: Chart, record: JeffreysRecord, blocks: Sequence[Block]) -> lis
         message = f"There are no draws from this prior. {describe_divergence(record)}"
         never = pm.Uniform.dist() < 0  # Random, so that it raises when drawn and not when compiled.
         return [CheckAndRaise(ImproperPriorError, message)(pt.constant(x), never) for x in record.start.values()]
-    axes, parts = zip(*(draw for block in blocks for draw in block.draws), strict=True)
-    x = pt.concatenate(parts)[np.argsort(np.concatenate(axes))]
-    coordinates = chart.coordinates
+    x, coordinates = joint_draw(blocks), chart.coordinates
     inputs = {
         coordinates.inputs[name]: x[coordinates.axes[name]].reshape(coordinates.shapes[name]) for name in chart.supports
     }
@@ -210,9 +209,10 @@ def jeffreys(
 
     with quietly():
         holds = {name: pt.all(model_graph.terms[name] > -np.inf) for name in cuts}
-        chart = Chart(model_graph, supports, info, pt.all(pt.stack([is_valid, *holds.values()])), rng)
+        is_allowed = pt.all(pt.stack([is_valid, *holds.values()]))
+        chart = Chart(model_graph, supports, info, is_allowed, rng)
         _review_potentials(chart, cuts, recognised)
-        refuse_explosive(chart, pt.all(pt.stack([is_valid, *holds.values()])))
+        refuse_explosive(chart, is_allowed)
         reference, roots, own_cuts = chart.values(chart.centre), [], []
         for group in groups:
             dim = sum(supports[name].size for name in group)
@@ -222,8 +222,17 @@ def jeffreys(
             roots.append(pt.switch(pt.all(pt.stack([is_valid, *own_cuts[-1]])), root, np.float64(-np.inf)))
         likelihood = [term for name, term in model_graph.terms.items() if name not in model_graph.free]
         # With its latent variables held fixed, a hierarchy's density would peak at a spread of zero.
-        chart.recentre(None if found.latent else total(roots + likelihood))
-        parts = [normalised_block(chart, *arguments) for arguments in zip(groups, roots, own_cuts, strict=True)]
+        is_simulated = any(map(simulations_in, roots))
+        chart.recentre(None if found.latent else total(likelihood if is_simulated else roots + likelihood))
+        if is_simulated and len(groups) > 1:
+            raise UnsupportedModelError(
+                "The information of this model comes from simulations, which cannot show that it factorises. Leave "
+                "out `blocks`."
+            )
+        if is_simulated:
+            parts = [simulated_block(chart, roots[0], is_allowed, own_cuts[0])]
+        else:
+            parts = [normalised_block(chart, *arguments) for arguments in zip(groups, roots, own_cuts, strict=True)]
 
     log_volume = sum(part.log_volume for part in parts)
     if np.isnan(log_volume):
@@ -252,6 +261,7 @@ def jeffreys(
         observed_shapes={seen.name: seen.data.shape for seen in model_graph.observed},
         latent=tuple(found.non_centred),
         outcomes=tuple(as_names("outcomes", outcomes, list(model_graph.free), "a free variable")),
+        emulation=parts[0].emulation,
     )
     _log.info("Swapped the priors of %s for Jeffreys' prior.", quoted(names))
     if record.latent:

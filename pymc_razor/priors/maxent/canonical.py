@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+import pytensor.tensor as pt
+
 from pymc_razor.array_types import Tensor
 from pymc_razor.priors.maxent.family import Family
 
@@ -106,6 +108,29 @@ class Canonical:
         array([[0.25]])
         """
         return self._family.formulas.fisher(self._family.as_parameters("multipliers", multipliers))
+
+    def entropy(self, multipliers: Any) -> Tensor:
+        """The entropy relative to the base, ln Z - multipliers . means. Under a flat base it is the usual entropy.
+
+        Parameters
+        ----------
+        multipliers : list or tensor_like
+            One for each feature, on the last axis. Leading axes are a batch.
+
+        Returns
+        -------
+        TensorVariable
+            One value for each row of multipliers.
+
+        Examples
+        --------
+        >>> positive = Canonical(lambda x: x, base=pm.HalfFlat.dist())
+        >>> positive.entropy([-1.0]).eval().round(4).item()
+        1.0
+        """
+        formulas, rows = self._family.formulas, self._family.as_parameters("multipliers", multipliers)
+        # A feature whose multiplier is zero adds nothing, even if its mean is infinite.
+        return formulas.log_partition(rows) - pt.switch(pt.eq(rows, 0), 0, rows * formulas.means(rows)).sum(axis=-1)
 
     def multipliers(self, means: Any) -> Tensor:
         """The multipliers for which the features have these means.

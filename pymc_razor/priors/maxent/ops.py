@@ -1,17 +1,19 @@
 """A family's cumulants and its convex solve as differentiable Ops. Leading axes are a batch."""
 
+import math
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.graph.basic import Apply
+from pytensor.graph.basic import Apply, Constant
 
 from pymc_razor.array_types import Array, Tensor
 from pymc_razor.compat import PullbackOp, register_vectorize, run_in_python
 from pymc_razor.errors import ReliabilityWarning
 from pymc_razor.numerics.exponential_family.dual import Dual
+from pymc_razor.numerics.exponential_family.line import Line
 from pymc_razor.numerics.exponential_family.measure import HIGHEST_ORDER, Moments, whitener
 
 # An error of ln Z above this draws a warning.
@@ -47,6 +49,49 @@ class RowOp(PullbackOp):
 
     def __str__(self) -> str:
         return f"{type(self).__name__}{self.order}"
+
+
+class _OfDual(RowOp):
+    """A function of a family's multipliers or means. In a function that PyTensor compiles, one row takes a shortcut."""
+
+    dual: Dual
+
+    def shortcut(self, node: Apply) -> Callable[[Array], Array] | None:
+        """A compiled function from the one row to the raveled result, which is NaN if it is not sure of it."""
+        shape, line, count, order = node.inputs[0].type.shape, self.dual.measure, self.dual.count, self.order
+        if None in shape or np.prod(shape) != count or order > 2 or not isinstance(line, Line):
+            return None
+        # Importing numba takes longer than many an evidence.
+        import numba
+
+        from pymc_razor.numerics.exponential_family.one_row import inverse, moments, solve
+
+        with np.errstate(all="ignore"):
+            (panels, links), first = line.laid_out, (0, 1, 1 + count)[order]
+            if isinstance(self, Solve):
+                anchors = self.dual.anchor_table
+                return numba.njit(lambda x: solve(panels, links, anchors, x)) if len(anchors) else None
+        if isinstance(self, Precision):
+            return numba.njit(lambda x: inverse(moments(panels, links, x)[first:], count))
+        return numba.njit(lambda x: moments(panels, links, x)[first : first + count**order].copy())
+
+    def make_thunk(self, node: Apply, storage_map: Any, compute_map: Any, *args: Any, **options: Any) -> Any:
+        general = super().make_thunk(node, storage_map, compute_map, *args, **options)
+        if isinstance(node.inputs[0], Constant) or (shortcut := self.shortcut(node)) is None:
+            return general
+        (given,), (result,), output = general.inputs, general.outputs, node.outputs[0]
+
+        def thunk() -> None:
+            found = shortcut(given[0].flatten())
+            if math.isnan(found[0] + found[-1]):
+                general()
+                return
+            result[0] = found.reshape(output.type.shape)
+            if compute_map is not None:
+                compute_map[output][0] = True
+
+        vars(thunk).update(vars(general))
+        return thunk
 
 
 @register_vectorize(RowOp)
@@ -88,7 +133,7 @@ def _warn_if_inaccurate(found: Moments) -> None:
         )
 
 
-class Cumulant(RowOp):
+class Cumulant(_OfDual):
     """A derivative of ln Z in the multipliers, which is a cumulant of the features."""
 
     __props__ = ("dual", "order")
@@ -108,7 +153,7 @@ class Cumulant(RowOp):
         return [_contract(cotangents[0], Cumulant(self.dual, self.order + 1)(inputs[0]), self.order)]
 
 
-class Precision(RowOp):
+class Precision(_OfDual):
     """The inverse of the features' covariance."""
 
     __props__ = ("dual",)
@@ -127,7 +172,7 @@ class Precision(RowOp):
         return [-_contract(outer, Cumulant(self.dual, 3)(inputs[0]), 2)]
 
 
-class Solve(RowOp):
+class Solve(_OfDual):
     """The multipliers for some means. By the inverse function theorem their Jacobian is the precision."""
 
     __props__ = ("dual",)

@@ -1,6 +1,7 @@
 """`log_tilt`: the constraint that a hierarchy imposes."""
 
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import pytensor.tensor as pt
 
 from pymc_razor.arguments import as_model, as_names
 from pymc_razor.array_types import Array, Tensor
-from pymc_razor.compiler.program import evaluate
+from pymc_razor.compiler.program import Program, evaluate
 from pymc_razor.compiler.surgery import depends, substitute
 from pymc_razor.errors import RazorError, ReliabilityWarning, UnsupportedModelError
 from pymc_razor.execution.quiet import quietly
@@ -24,9 +25,10 @@ from pymc_razor.model.swapping.staleness import refuse_infinite
 from pymc_razor.numerics.curves.cubature import MOST_DIMENSIONS
 from pymc_razor.numerics.curves.family import SampleSizeFamily
 from pymc_razor.numerics.curves.landscape import Landscape
+from pymc_razor.numerics.curves.lattice import lattice_integrals
 from pymc_razor.numerics.curves.sweep import by_cubature
 from pymc_razor.priors.maxent.distribution import MaxEntRV
-from pymc_razor.priors.maxent.family import as_rows, format_row
+from pymc_razor.priors.maxent.family import Family, as_rows, format_row
 from pymc_razor.priors.maxent.marginal import Matched, MatchedRV
 from pymc_razor.priors.maxent.matching import LARGEST_ERROR as LARGEST_MATCHED_ERROR
 
@@ -49,6 +51,10 @@ def _hyperparameters(model_graph: ModelGraph, multipliers: Tensor) -> list[str]:
     return [name for name in model_graph.free if name in found]
 
 
+def _tolerance(coordinates: Coordinates) -> float:
+    return LINE_TOLERANCE if coordinates.dim == 1 else PRECISION
+
+
 def _integral(compiled: CompiledPosterior) -> tuple[float, float]:
     """Of the hyperprior times the tilt, with its error. It has its own fixed seed, like any constant."""
     coordinates, rng, once = compiled.coordinates, np.random.default_rng(0), np.ones(1)
@@ -59,10 +65,9 @@ def _integral(compiled: CompiledPosterior) -> tuple[float, float]:
         if stretch := compiled.clues.spikes:
             family, search_density = family.stretched(stretch), stretch.search_density(search_density)
             hints, draws = stretch.forward(hints), stretch.forward(draws)
-        tolerance = LINE_TOLERANCE if coordinates.dim == 1 else PRECISION
         landscape = Landscape(family, search_density, hints, draws, once, rng)
         # An integral that diverges has no smooth peak, and ends where floating point does.
-        found = by_cubature(landscape, once, tolerance).get(1.0) if landscape.is_smooth else None
+        found = by_cubature(landscape, once, _tolerance(coordinates)).get(1.0) if landscape.is_smooth else None
         if found and found.error <= PRECISION:
             return found.log_value, found.error
     result = mass(coordinates, compiled.written, PRECISION, compiled.clues)
@@ -79,6 +84,19 @@ def _integral(compiled: CompiledPosterior) -> tuple[float, float]:
         np.ptp(rounded_otherwise(coordinates, compiled.written, x), axis=0), nan=np.inf, posinf=np.inf
     )
     return result.log_value, result.error + float(np.median(noise))
+
+
+def _all_at_once(prior: CompiledPosterior, graphs: Sequence[Tensor], weights: Array) -> tuple[Array, Array]:
+    """The integrals for many mean features, which share the multipliers and ln Z at the nodes of one lattice."""
+    coordinates = prior.coordinates
+    if coordinates.dim > MOST_DIMENSIONS or coordinates.discrete_axes or prior.clues.spikes:
+        return np.full(len(weights), np.inf), np.full(len(weights), np.inf)
+    program = Program(coordinates.examples, coordinates.express(graphs))
+
+    def columns(x: Array) -> Array:
+        return np.column_stack([prior.prior.value(x), *program(*coordinates.split(x))])
+
+    return lattice_integrals(columns, prior.search_density, weights, _tolerance(coordinates))
 
 
 def _over_hyperprior(model: pm.Model, name: str, rows: Array) -> tuple[Array, Array]:
@@ -103,7 +121,11 @@ def _over_hyperprior(model: pm.Model, name: str, rows: Array) -> tuple[Array, Ar
     prior = [model_graph.terms[other] for other in names] + [constant.value for constant in constants]
     coordinates = Coordinates(model_graph, names)
     coordinates = Coordinates(model_graph, names, window_centre=np.zeros(coordinates.dim))
-    values, errors = np.array([_integral(CompiledPosterior(coordinates, prior, [tilt])) for tilt in tilts]).T
+    log_z = pt.switch(family.formulas.exists(multipliers), family.formulas.log_partition(multipliers), np.inf)
+    weights = np.column_stack([np.ones(len(rows)), count * rows, np.full(len(rows), -count)])
+    values, errors = _all_at_once(CompiledPosterior(coordinates, prior, []), [multipliers, log_z], weights)
+    for i in np.flatnonzero(errors == np.inf):
+        values[i], errors[i] = _integral(CompiledPosterior(coordinates, prior, [tilts[i]]))
     return values, np.hypot(errors, np.linalg.norm([constant.error for constant in constants]))
 
 
@@ -133,6 +155,14 @@ def _of_matched(matched: Matched, rows: Array) -> tuple[Array, str]:
         worst = format_row(rows[errors.argmax()])
         return values, f"has an error of {errors.max():.2g} at {worst}. Use a less extreme value."
     return values, ""
+
+
+def tilted(model: pm.Model, name: str) -> Family | Matched:
+    """What stands behind a maximum-entropy variable."""
+    names = [rv.name for rv in model.basic_RVs if isinstance(rv.owner.op, MaxEntRV | MatchedRV)]
+    as_names("name", [name], names, "a maximum-entropy variable of the model")
+    op = model[name].owner.op
+    return op.family if isinstance(op, MaxEntRV) else op.matched
 
 
 def log_tilt(model: pm.Model | None, name: str, mean_features: Any) -> float | Array:
@@ -169,16 +199,14 @@ def log_tilt(model: pm.Model | None, name: str, mean_features: Any) -> float | A
     0.375
     """
     model = as_model(model)
-    names = [rv.name for rv in model.basic_RVs if isinstance(rv.owner.op, MaxEntRV | MatchedRV)]
-    as_names("name", [name], names, "a maximum-entropy variable of the model")
-    op = model[name].owner.op
-    count = op.family.count if isinstance(op, MaxEntRV) else op.matched.count
+    family = tilted(model, name)
+    count = family.count
     (given,) = evaluate([as_rows("mean_features", mean_features, count)])
     rows = np.array(given, float).reshape(-1, count)
     if not np.isfinite(rows).all():
         raise RazorError(f"`mean_features` must be finite, not {format_row(rows)}.")
     with quietly():
-        values, doubt = _of_matched(op.matched, rows) if isinstance(op, MatchedRV) else _of_hierarchy(model, name, rows)
+        values, doubt = _of_matched(family, rows) if isinstance(family, Matched) else _of_hierarchy(model, name, rows)
     if doubt:
         warnings.warn(f"ln g of {name!r} {doubt}", ReliabilityWarning, stacklevel=2)
     return float(values[0]) if given.ndim == 1 else values.reshape(given.shape[:-1])

@@ -10,7 +10,7 @@ from pymc.distributions.transforms import Transform
 from pytensor.tensor.random.op import RandomVariable
 
 from pymc_razor.array_types import Tensor
-from pymc_razor.compat import register_default_transform
+from pymc_razor.compat import draw_in_python, register_default_transform
 from pymc_razor.errors import RazorError
 from pymc_razor.model.swapping.support import Support
 
@@ -21,6 +21,7 @@ class BoxedRV(RandomVariable):
     def __init__(self, name: str, inputs: str, support: Support, is_discrete: bool, props: Mapping[str, Any]) -> None:
         """`inputs` is the left side of the signature. PyTensor passes `props` when it copies the Op."""
         self.support = support
+        draw_in_python(BoxedRV)
         signature, dtype = f"{inputs}->({','.join(map(str, support.shape))})", "int64" if is_discrete else "float64"
         super().__init__(**{"name": name, "signature": signature, "dtype": dtype, **props})
 
