@@ -219,9 +219,10 @@ def _integrate_as_is(posterior: Posterior, options: Options, journal: Journal) -
 def reduced_form(posterior: Posterior, options: Options, sharpening: float = 1.0) -> Posterior:
     """The posterior that is integrated first: without its latent values, if they can be integrated out."""
     tolerance = min(QUADRATURE_TOLERANCE, options.precision / 10) / sharpening
-    if options.method != "series":
+    if options.method != "series" and not options.draws:
         return posterior.marginalised(tolerance=tolerance)
-    # The series is about the model's parameters, so its coefficients stay unless they are too many for it.
+    # The series is about the model's parameters, and given draws bridge a few coefficients sooner than they are
+    # integrated out. So those stay, unless they are too many.
     reduced = posterior.marginalised(effects_only=True, tolerance=tolerance)
     return reduced if reduced.size <= MOST_EXPANDED else posterior.marginalised(tolerance=tolerance)
 

@@ -1,6 +1,5 @@
 """What is particular to time series: an autoregression's exact information, and where a series is stationary."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -77,7 +76,7 @@ def lag_weights(model_graph: ModelGraph, rv: Tensor) -> Tensor | None:
     return None
 
 
-def is_explosive(weights: Sequence[Array]) -> Array:
+def is_explosive(weights: Array) -> Array:
     """For each entry of the first axis, whether a series with these `lag_weights` grows without limit."""
     finite = np.nan_to_num(weights)
     companion = np.eye(finite.shape[-1], k=-1) + np.zeros((*finite.shape, 1))

@@ -67,7 +67,7 @@ class GroupedRule(SimulatedRule):
     def _slopes(self) -> list[Tensor]:
         """Of the rows, along each parameter and then along each effect of every group at once."""
         noise, size = self.data[-1], self.data[-1].type.shape[0]
-        moves = [(self.parameters, unit) for unit in np.eye(len(self.example))]
+        moves: list[tuple[Tensor, Array]] = [(self.parameters, unit) for unit in np.eye(len(self.example))]
         moves += [(noise, 1.0 * np.isin(np.arange(size), column)) for column in self.groups.entries.T]
         changes = [derivative(self.pieces, symbol, pt.constant(unit), self.examples) for symbol, unit in moves]
         return fold(changes, self.examples)
@@ -101,7 +101,7 @@ class GroupedRule(SimulatedRule):
         line = np.linspace(-1, 1, LINE_NODES)
         offsets = np.broadcast_to(line[:, None, None], (1, LINE_NODES, *self.groups.entries.shape))
         values, *slopes = (x[0] for x in self._evaluate([point, *(x[:1] for x in data)], offsets, True))
-        along = sum(slopes[len(self.example) :])
+        along = np.sum(slopes[len(self.example) :], axis=0)
         missed = np.abs(np.diff(values, axis=0) / (line[1] - line[0]) - (along[1:] + along[:-1]) / 2)
         return bool(np.any(np.isfinite(missed) & (missed > 3 * np.nanmax(np.abs(along), axis=0))))
 

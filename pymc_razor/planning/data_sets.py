@@ -75,7 +75,7 @@ class ObservedInBoth:
             )
         if isinstance(truth, PilotTruth):
             pilot = truth.outcomes(likelihood.seen.data.shape, shape, likelihood.is_discrete)
-            counts = rng.multinomial(entries, np.full(repeats * rows, 1 / (repeats * rows)), sets)
+            counts: Array = rng.multinomial(entries, np.full(repeats * rows, 1 / (repeats * rows)), sets)
             outcomes = np.broadcast_to(pilot, (sets, *pilot.shape))
         else:
             outcomes = _broadcast_draws(truth, shape, sets * repeats, rng).reshape(sets, repeats, *shape)

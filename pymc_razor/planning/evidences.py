@@ -58,7 +58,7 @@ def evidences(
     if (left := np.flatnonzero(np.isnan(values))).size > 20:
         _log.info("%d data sets are integrated one by one under %r, which is slow.", left.size, options.label)
     flags: list[set[str]] = [set() for _ in values]
-    for done, i in enumerate(left):
+    for done, i in enumerate(left.tolist()):
         report(f"{options.label}, data sets one by one", done / len(left))
         found = full.get(i) or integrate(many.one(i), options)
         values[i], errors[i], flags[i] = found.log_value, found.error, {flag.name for flag in found.diagnostics}

@@ -117,8 +117,8 @@ def plot_prior(
         first, last = np.where(logs, np.log([lower, upper]), [lower, upper])
         lines = first + (last - first) * (1 - np.cos(angles[:, None])) / 2
         lines = np.where(logs, np.exp(lines), lines)
-        cells = tensor_grid(np.outer(last - first, np.sin(angles) * angles[0])).prod(axis=1)
-        places = tensor_grid(lines.T)
+        cells = tensor_grid([width * np.sin(angles) * angles[0] for width in last - first]).prod(axis=1)
+        places = tensor_grid(list(lines.T))
         found = _densities(record, x[:count], [draws[name][:count] for name in record.given], axes, places)
         found *= np.where(logs, places, 1).prod(axis=1)
         density = found[0] if is_whole else np.nanmean(found / (found @ cells)[:, None], axis=0)

@@ -75,5 +75,5 @@ def plot_tilt(
         ax.figure.colorbar(ax.scatter(*t.T, c=log_tilt(model, name, t)), ax=ax, label="ln g(T)")
         labels = [f"{which} mean feature of {name}" for which in ("first", "second")]
     limits = np.where(logs, [lower / 1.1, upper * 1.1], [lower, upper] + 0.03 * (upper - lower) * [[-1], [1]])
-    label_axes(ax, labels, *limits, logs)
+    label_axes(ax, labels, limits[0], limits[1], logs)
     return ax

@@ -30,6 +30,8 @@ DISCRETE_TRIALS = 6
 ROWS_PER_LEVEL = 100
 # Up to this size a field is annealed in less time than groups of two or three take by quadrature.
 SMALL_FIELD = 400
+# A model of this size is sampled whole sooner than more than the fewest of `MOST_LEFT` parameters are beside a field.
+SMALL_MODEL = 250
 
 Kind = TypeVar("Kind", bound=Reduction)
 
@@ -169,7 +171,10 @@ def field(candidates: Candidates) -> Reduction:
         return _is_quadratic(candidates, names, in_prior=True) and (is_large or count(names) <= count(chosen))
 
     names = _grow(candidates, [variable for variable in candidates.variables if is_unbounded(variable)], admits)
-    _refuse_unless_worthwhile(candidates, names, 1, _most_without_gradient(candidates, names))
+    is_small = candidates.left_by([]) <= SMALL_MODEL
+    _refuse_unless_worthwhile(
+        candidates, names, 1, MOST_LEFT[0] if is_small else _most_without_gradient(candidates, names)
+    )
     return _reduce(FieldIntegral, candidates, names)
 
 

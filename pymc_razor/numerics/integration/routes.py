@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from pymc_razor.numerics.core.target import Cause
 from pymc_razor.numerics.integration import plans
 from pymc_razor.numerics.integration.given_draws import ContinuingGivenDraws, FromGivenDraws
@@ -11,6 +13,7 @@ from pymc_razor.numerics.integration.sampled import ByBridge, ByPilotAlone, BySm
 from pymc_razor.numerics.integration.survey import Survey
 from pymc_razor.numerics.integration.weighting import ByEnumeration, ByImportance
 from pymc_razor.numerics.sampling.smc import agree
+from pymc_razor.numerics.search.ridges import peak_misfit
 
 # Runs from afar that would take more steps than this give way to runs from a start that is fitted to their pilot.
 MOST_STEPS_FROM_AFAR = 1e6
@@ -18,6 +21,13 @@ MOST_STEPS_FROM_AFAR = 1e6
 
 def _peaks_are_known(survey: Survey, earlier: Sequence[Attempt]) -> bool:
     return survey.peaks.complete and survey.target.gradient is not None
+
+
+def _suits_bridge_from_peaks(survey: Survey, earlier: Sequence[Attempt]) -> bool:
+    """Where annealing applies, a peak that is far from normal is not worth the trial."""
+    if not ByAnnealing().applies(survey, earlier):
+        return _peaks_are_known(survey, earlier)
+    return peak_misfit(survey.target, survey.peaks.modes[0], survey.rng) < np.sqrt(survey.target.dim)
 
 
 def _has_endless_funnel(survey: Survey, earlier: Sequence[Attempt]) -> bool:
@@ -60,7 +70,9 @@ BY_SMC: list[Route] = [
     BySmc("SMC from a fitted start", _suits_smc_from_near, lambda survey: survey.plan_from_near),
 ]
 BY_BRIDGE: list[Route] = [
-    ByBridge("bridge from the peaks", _peaks_are_known, lambda survey: plans.from_peaks(survey, largest_step=1.0)),
+    ByBridge(
+        "bridge from the peaks", _suits_bridge_from_peaks, lambda survey: plans.from_peaks(survey, largest_step=1.0)
+    ),
     ByAnnealing(),
     ByBridge("bridge from afar", _has_at_most_one_peak, lambda survey: survey.plan_from_afar),
     ByBridge("bridge from a fitted start", _suits_bridge_from_near, lambda survey: survey.plan_from_near),

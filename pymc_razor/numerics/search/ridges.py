@@ -19,6 +19,8 @@ from pymc_razor.numerics.search.modes import Mode, newton_refine
 # Slices are followed until their mass has fallen by this many nats.
 DEPTH = 9.0
 MOST_SLICES = 150
+# From this many coordinates on, slicing is not worth its cost if holding the best axis leaves this share of the misfit.
+MANY_DIMENSIONS, SPREAD_OUT = 100, 0.5
 # Each slice needs a few Hessians, which cost too much beyond this dimension, or the second without a gradient.
 MOST_DIMENSIONS, MOST_WITHOUT_GRADIENT = 200, 16
 # A ridge is probed this many standard deviations from its peak...
@@ -279,5 +281,8 @@ def ridges(target: Target, modes: Sequence[Mode], rng: np.random.Generator) -> l
         return []
     if not (_bends(target, modes[0], rng) or _has_wide_mouth(target, modes[0], rng)):
         return []
-    axes = np.argsort(_misfits_by_axis(target, modes[0], rng))[:MOST_AXES]
+    misfits = _misfits_by_axis(target, modes[0], rng)
+    if target.dim >= MANY_DIMENSIONS and misfits.min() > SPREAD_OUT * np.median(misfits):
+        return []
+    axes = np.argsort(misfits)[:MOST_AXES]
     return [ridge for axis in axes if (ridge := ridge_along(target, modes, int(axis), rng))]

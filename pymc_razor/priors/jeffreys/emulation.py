@@ -19,9 +19,9 @@ from pymc_razor.model.swapping.jeffreys_rv import Emulation, JeffreysRecord
 from pymc_razor.numerics.core.regression import Network
 from pymc_razor.priors.jeffreys.chart import CANDIDATES, Chart
 
-# After a first design that is broad, the powers of the prior as fitted so far from which further points are drawn.
-POWERS = (0.4, 1.0)
-MOVES = 150
+# After each round of simulations, the power of the prior as fitted so far from which the next points are drawn.
+POWERS = (0.4, 1.0, 1.0)
+MOVES, MOST_UNITS = 150, 40
 # How many scales from the centre an unbounded variable is followed.
 REACH = 3.0
 # The simulations at a point of a check, as a multiple of those at a point of the design.
@@ -151,7 +151,7 @@ class _Design:
         program = self.program(pt.switch(self._allowed, root + jacobian, -np.inf))
         return lambda x: np.nan_to_num(program(x)[0], nan=-np.inf, neginf=-np.inf)
 
-    def walk(self, density: Callable[[Array], Array], x: Array, power: float, moves: int) -> Array:
+    def walk(self, density: Callable[[Array], Array], x: Array, power: float) -> Array:
         """Walkers that follow a power of the prior, each with its own kept values, within reach of the centre."""
         chart, rng, own, x = self.chart, self.chart.rng, self.chart.own, x.copy()
 
@@ -162,7 +162,7 @@ class _Design:
             return power * density(x) - (np.maximum(beyond, 0) ** 2).sum(axis=1)
 
         heights = height(x)
-        for _ in range(moves):
+        for _ in range(MOVES):
             steps = (x[rng.permutation(len(x))] - x[rng.permutation(len(x))])[:, :own]
             trial, is_moved = x.copy(), rng.random(steps.shape) < rng.choice([1.5 / own, 1.0])
             trial[:, :own] += (steps * rng.choice([0.1, 0.4, 1.0]) + 1e-3 * rng.standard_normal(steps.shape)) * is_moved
@@ -188,24 +188,28 @@ def emulate(chart: Chart, root: Tensor, allowed: Tensor) -> StandIn:
     names = [name for name in chart.coordinates.inputs if name in chart.supports or depends(root, {free[name].symbol})]
     new = design.broad()
     features, read = _features(chart, names, new)
-    simulated, x, y = design.program(features, root), [], []
-    network = None
-    for power in (*POWERS, 1.0):
+    simulated, size = design.program(features, root), design.program(features)(new[:1])[0].shape[1]
+    network, x, y = (
+        Network.random(read, size, min(8 + 4 * read, MOST_UNITS), chart.rng),
+        np.empty((0, size)),
+        np.empty(0),
+    )
+    level = 0.0
+    for power in POWERS:
         inputs, values = simulated(new)
         is_known = np.isfinite(values) & np.isfinite(inputs).all(axis=1)
-        x, y = [*x, *inputs[is_known]], [*y, *values[is_known]]
+        x, y = np.vstack([x, inputs[is_known]]), np.r_[y, values[is_known]]
         if len(y) < CANDIDATES // 4:
             raise UnsupportedModelError(
                 f"The information about {quoted(chart.supports)} comes from simulations, which overflow or tell "
                 "nothing on most of the range. Narrow the `bounds` to the values that are plausible."
             )
-        if network is None:
-            level, network = np.median(y), Network.random(read, inputs.shape[1], min(8 + 4 * read, 40), chart.rng)
-        network = network.fitted(np.array(x), np.array(y) - level)
+        level = level or float(np.median(y))
+        network = network.fitted(x, y - level)
         fitted = level + network(features, pt.softplus)
-        new = design.walk(density := design.density(fitted), new, power, MOVES)
+        new = design.walk(density := design.density(fitted), new, power)
     for rule in simulations_in(root):
         rule.sharpen(SHARPENING)
-    roughness = float(1.5 * np.median(np.abs(np.array(y) - level - network(np.array(x)))))
+    roughness = float(1.5 * np.median(np.abs(y - level - network(x))))
     emulation = Emulation({name: free[name].symbol for name in names}, root - fitted, roughness, {})
     return StandIn(pt.switch(allowed, fitted, np.float64(-np.inf)), design.divergent(density, new[:32]), emulation)
