@@ -1,5 +1,6 @@
 """Tables and paragraphs in Markdown and in LaTeX, in which a user's text stays text."""
 
+import itertools
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
@@ -7,6 +8,8 @@ from dataclasses import dataclass
 
 # In characters. A LaTeX table wraps a first column that is wider.
 WIDEST_NAMES = 24
+# A table cannot break across pages without a package, so it is cut into parts of about this many lines.
+MOST_LINES = 24
 _LATEX = {
     **{sign: f"\\{sign}" for sign in "&%$#_{}"},
     **{sign: f"{{{sign}}}" for sign in "[]*-`'"},
@@ -33,7 +36,11 @@ def _latex_sign(sign: str) -> str:
 
 
 def _latex_text(text: object) -> str:
-    return "".join(map(_latex_sign, " ".join(str(text).split())))
+    words = []
+    for word in str(text).split():
+        breaks = "_:" if len(word) > WIDEST_NAMES else ""
+        words.append("".join(_latex_sign(sign) + r"\allowbreak{}" * (sign in breaks) for sign in word))
+    return " ".join(words)
 
 
 def _markdown_table(rows: Sequence[Sequence[str]]) -> str:
@@ -42,12 +49,16 @@ def _markdown_table(rows: Sequence[Sequence[str]]) -> str:
 
 
 def _latex_table(rows: Sequence[Sequence[str]]) -> str:
-    is_wide = max(len(row[0]) for row in rows) > WIDEST_NAMES
+    widths = [len(row[0].replace(r"\allowbreak{}", "")) for row in rows]
+    is_wide = max(widths) > WIDEST_NAMES
     start = r"\raggedright " * is_wide
     head, *body = (start + " & ".join(row) + (r" \tabularnewline" if is_wide else r" \\") for row in rows)
-    columns = (r"p{0.27\linewidth}" if is_wide else "l") + "r" * (len(rows[0]) - 1)
-    lines = [r"\begin{center}\small", rf"\begin{{tabular}}{{{columns}}}", r"\hline", head, r"\hline", *body, r"\hline"]
-    return "\n".join([*lines, r"\end{tabular}", r"\end{center}"])
+    columns = (r"p{0.33\linewidth}" if is_wide else "l") + "r" * (len(rows[0]) - 1)
+    ends, lines = itertools.accumulate(1 + width // WIDEST_NAMES for width in widths[1:]), []
+    for _, part in itertools.groupby(zip(ends, body, strict=True), lambda pair: (pair[0] - 1) // MOST_LINES):
+        lines += [r"\begin{center}\footnotesize", rf"\begin{{tabular}}{{{columns}}}", r"\hline", head, r"\hline"]
+        lines += [*(row for _, row in part), r"\hline", r"\end{tabular}", r"\end{center}"]
+    return "\n".join(lines)
 
 
 @dataclass(frozen=True)

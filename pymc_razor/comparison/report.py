@@ -1,7 +1,7 @@
 """`report`: a comparison as a table for a paper, and a paragraph for its methods section."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal
 
 import numpy as np
@@ -13,6 +13,8 @@ from pymc_razor.errors import RazorError, quoted
 from pymc_razor.results import BayesFactor, Effects
 
 MOST_DIGITS = 4
+# A sentence names up to this many models, and counts them beyond.
+MOST_LISTED = 4
 _METHODS = {
     "smc": "tempered sequential Monte Carlo or importance sampling",
     "bridge": "bridge sampling (Meng and Wong 1996)",
@@ -100,12 +102,16 @@ def _listed(items: Iterable[str]) -> str:
     return f"{', '.join(others)} and {last}" if others else last
 
 
+def _some(names: Sequence[str]) -> str:
+    return _listed(names) if len(names) <= MOST_LISTED else f"{len(names)} of the models"
+
+
 def _by_value(facts: _Facts, key: str) -> dict[str, str]:
     """Each value of one fact, with the models that have it in words, which are none if all do."""
     groups: dict[str, list[str]] = {}
     for name, own in facts.items():
         groups.setdefault(own.get(key, ""), []).append(name)
-    return {value: f" for {_listed(names)}" * (len(names) < len(facts)) for value, names in groups.items() if value}
+    return {value: f" for {_some(names)}" * (len(names) < len(facts)) for value, names in groups.items() if value}
 
 
 def _methods(facts: _Facts) -> list[str]:
@@ -125,7 +131,7 @@ def _methods(facts: _Facts) -> list[str]:
     for lines, whose in _by_value(facts, "priors").items():
         sentences.append(f"The priors{whose} were {'; '.join(lines.splitlines())}.")
     if plain := [name for name, own in facts.items() if own.get("priors") == ""]:
-        sentences.append(f"There were no free parameters in {_listed(plain)}.")
+        sentences.append(f"There were no free parameters in {_some(plain)}.")
     templates = {
         "prior_potentials": "The prior was cut or tilted by {}, and normalised again.",
         "shared": "The prior on {} was the same in every model, so that its constant cancels.",
@@ -135,7 +141,7 @@ def _methods(facts: _Facts) -> list[str]:
     }
     sentences += [template.format(_listed(each(key))) for key, template in templates.items() if each(key)]
     if unknown := [name for name, own in facts.items() if "pymc_razor" not in own]:
-        sentences.append(f"The versions, the seed and the priors were not recorded for {_listed(unknown)}.")
+        sentences.append(f"The versions, the seed and the priors were not recorded for {_some(unknown)}.")
     return sentences
 
 

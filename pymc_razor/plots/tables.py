@@ -9,7 +9,7 @@ import xarray as xr
 from pymc_razor.array_types import Array
 from pymc_razor.comparison.ranking import COLUMNS, as_table
 from pymc_razor.errors import RazorError
-from pymc_razor.plots.canvas import ERRORS_SHOWN, FLAGGED, Axes, canvas, nats_scale, wrapped
+from pymc_razor.plots.canvas import ERRORS_SHOWN, FLAGGED, WIDEST_LINEAR, Axes, canvas, nats_scale, wrapped
 from pymc_razor.plots.razors import razor_terms
 from pymc_razor.results import Effects, fraction_of
 
@@ -52,7 +52,9 @@ def _draw_factors(ax: Axes | None, table: pd.DataFrame) -> Axes:
     ax = _axes_with_rows(ax, _labels(shown, shown["log_bf"]))
     ax.axvline(0, color="grey", linewidth=0.8, linestyle="--")
     _draw_estimates(ax, shown["log_bf"], shown["log_bf_error"], shown["warning"].to_numpy(bool))
-    nats_scale(ax, shown["log_bf"], "x")
+    # Far above a reference, a stretched axis would squeeze the leading models together.
+    if not shown["log_bf"].median() > WIDEST_LINEAR:
+        nats_scale(ax, shown["log_bf"], "x")
     add_title(ax, table, MOST_ROWS)
     return ax
 

@@ -76,3 +76,12 @@ def test_a_model_of_logarithms_compares_through_its_jacobian():
     table = pmr.compare({"plain": plain, "logged": logged}, log_jacobians={"logged": -np.log(y).sum()}, **QUIET)
     assert table["log_bf"].min() > -4 * table["log_bf_error"].max() - 1e-6
     assert "Jacobian" in pmr.report(table)
+
+
+def test_a_long_table_is_cut_into_parts_that_fit_on_a_page():
+    names = [f"a_model_with_a_very_long_name_{i}" for i in range(40)]
+    results = {name: pmr.Evidence(-0.1 * i, 0.01, "smc", True, (), {}, "") for i, name in enumerate(names)}
+    latex = pmr.report(pmr.compare(results), format="latex")
+    parts = latex.split(r"\end{tabular}")[:-1]
+    assert len(parts) > 2 and sum(part.count(r"\tabularnewline") - 1 for part in parts) == 40
+    assert r"a\_\allowbreak{}model" in latex and "for 40 of the models" in latex
