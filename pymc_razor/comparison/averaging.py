@@ -11,7 +11,7 @@ import pymc as pm
 import xarray as xr
 
 from pymc_razor.arguments import as_generator, as_names, as_positive
-from pymc_razor.array_types import Array
+from pymc_razor.array_types import Array, Tensor
 from pymc_razor.comparison.decisive import warn_of_decisive_bounds
 from pymc_razor.comparison.entries import Entry, prepare_entries, run_entries
 from pymc_razor.comparison.ranking import log_priors, rank_models
@@ -86,6 +86,12 @@ def _missing_variables(entry: Entry, draws: xr.Dataset, group: str) -> set[str]:
     if isinstance(entry, EvidenceRequest) and group == "posterior":
         left_out |= {*entry.posterior.model_graph.free, *entry.posterior.model_graph.deterministics}
     return left_out - {str(name) for name in draws}
+
+
+def as_auxiliary(rv: Tensor) -> Tensor:
+    """Mark a variable that means something else in each model, and so is averaged only if it is named."""
+    rv.tag.is_auxiliary = True
+    return rv
 
 
 def _variables_to_average(
@@ -261,7 +267,7 @@ def average(
     runs = run_entries(entries, executor)
     warn_of_decisive_bounds(runs, priors)
     table, rng = rank_models(runs, priors), as_generator(options.get("random_seed"))
-    sets = {}
+    sets, unknown = {}, {}
     for name in (name for name, run in runs.items() if run.evidence.log_evidence != -np.inf):
         entry, groups = entries[name], _groups(entries[name], runs[name])
         if isinstance(entry, EvidenceRequest) and to_predict[name] and "posterior" in groups:
@@ -272,8 +278,9 @@ def average(
             raise RazorError(
                 f"The entry {name!r} has no {group!r} draws. Add that group to its ArviZ data, and pass those."
             )
-        sets[name] = groups[group]
-    unknown = {name: _missing_variables(entries[name], found, group) for name, found in sets.items()}
+        unknown[name] = _missing_variables(entry, groups[group], group)
+        own = entry.model.free_RVs if isinstance(entry, EvidenceRequest) and var_names is None else []
+        sets[name] = groups[group].drop_vars([v.name for v in own if hasattr(v.tag, "is_auxiliary")], errors="ignore")
     parts = _align(sets, _variables_to_average(sets, unknown, var_names, fill), fill)
     _refuse_too_many(size * sum(values[0, 0].size for values in next(iter(parts.values())).values()))
     mixed, labels = _mix(parts, table["weight"][table["weight"] > 0], size, rng)

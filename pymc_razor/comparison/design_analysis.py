@@ -18,8 +18,8 @@ from pymc_razor.estimators.request import EvidenceRequest
 from pymc_razor.execution.progress import progress
 from pymc_razor.execution.quiet import quietly
 from pymc_razor.planning.curve import Curve
-from pymc_razor.planning.data_sets import ManyPosteriors, observed_in_both
-from pymc_razor.planning.design import as_sizes, design_size, refuse_data_in_prior, refuse_soft_potentials
+from pymc_razor.planning.data_sets import ManyPosteriors, draw_data_sets, observed_in_both, rows_for
+from pymc_razor.planning.design import as_sizes, design_sizes, refuse_data_in_prior, refuse_soft_potentials
 from pymc_razor.planning.evidences import evidences
 from pymc_razor.planning.problem import RazorProblem
 from pymc_razor.planning.truths import as_stages
@@ -124,7 +124,7 @@ def design_analysis(
     options = {"precision": precision, "random_seed": rng}
     requests = list(prepare_requests({"a": a, "b": b}, shared, False, options).values())
     posteriors = [request.posterior for request in requests]
-    count = design_size(posteriors[0].model_graph, posteriors[0].record)
+    count = design_sizes(posteriors)[0]
     stages = as_stages(truth, [seen.name for seen in posteriors[0].model_graph.observed])[0]
     if len(stages) > 1:
         raise UnsupportedModelError("A design analysis takes one truth, not one that changes. Use razor for that.")
@@ -134,10 +134,11 @@ def design_analysis(
             refuse_data_in_prior(posterior)
             refuse_soft_potentials(posterior)
         variables = observed_in_both(posteriors, stages[0])
+        rows = rows_for(sizes, variables, count)
         # The largest comes first, so that one beyond the limits is refused at once.
         for done, size in enumerate(sizes[::-1]):
             report(f"n = {size:g}", done / len(sizes))
-            data = [v.draw(max(1, round(size * v.entries / count)), sets, rng) for v in variables]
+            data = draw_data_sets(variables, rows[-1 - done], sets, rng)
             both = []
             for side, request in enumerate(requests):
                 many = ManyPosteriors(request.posterior, [v.likelihoods[side] for v in variables], data)

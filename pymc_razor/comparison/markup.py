@@ -10,6 +10,7 @@ from dataclasses import dataclass
 WIDEST_NAMES = 24
 # A table cannot break across pages without a package, so it is cut into parts of about this many lines.
 MOST_LINES = 24
+_SYMBOLS = {"≥": "geq", "≤": "leq", "≠": "neq", "≈": "approx", "∞": "infty", "ϵ": "epsilon", "ϕ": "phi"}
 _LATEX = {
     **{sign: f"\\{sign}" for sign in "&%$#_{}"},
     **{sign: f"{{{sign}}}" for sign in "[]*-`'"},
@@ -19,6 +20,8 @@ _LATEX = {
     "^": r"\textasciicircum{}",
     '"': r"\texttt{\char34}",
     "∕": "/",  # noqa: RUF001
+    **{sign: f"\\ensuremath{{\\{name}}}" for sign, name in _SYMBOLS.items()},
+    **{chr(ord("₀") + digit): f"\\textsubscript{{{digit}}}" for digit in range(10)},
 }
 # The Greek letters that have a command. The other capitals look like Latin ones.
 _GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ"

@@ -44,7 +44,8 @@ def settle_fraction(posteriors: Mapping[str, Posterior], fraction: float | str) 
                 raise ImproperPriorError(
                     f"A fraction of {fraction:g} of the likelihood leaves the posterior of {quoted(names)} in "
                     f"{subject} "
-                    'improper. Raise `fraction`, or pass fraction="minimal".'
+                    'improper. Raise `fraction`, or pass fraction="minimal". If that fails too, the data cannot fix '
+                    "it, and it needs `bounds` or a proper prior."
                 )
         return fraction
     if len(counts := {_count(posterior) for posterior in posteriors.values()}) > 1:

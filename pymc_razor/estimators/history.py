@@ -31,6 +31,8 @@ def _priors(request: EvidenceRequest) -> str:
         written[name] = (
             f"{name} ~ {'Jeffreys' if record and record.is_joint else 'Jeffreys, by blocks,'} on ({', '.join(ends)})"
         )
+    for name in (name for name, means in request.convention.means.items() if means and name in written):
+        written[name] += ", with the predictors centred"
     return "\n".join(written.get(name, name) for name in request.posterior.names)
 
 

@@ -194,7 +194,7 @@ def _integrate_as_is(posterior: Posterior, options: Options, journal: Journal) -
     if reduction and (draws or not coordinates.dim):
         journal.report("drawing the latent values", 0.0)
         with journal.working():
-            restored = restore(reduction, as_rows(draws), of_latent or allowed, options.rng)
+            restored = restore(reduction, as_rows(draws), of_latent or allowed, options.rng, posterior.power)
         draws, is_suspect = restored.draws, is_suspect or bool(restored.diagnostics)
         error = float(np.hypot(result.error, restored.error))
         result = replace(result, log_value=result.log_value + restored.correction, error=error)

@@ -10,7 +10,7 @@ from pymc_razor.model.audits.latent import LATENT_TOLERANCE, latent_gap
 from pymc_razor.model.latent.op import in_chunks
 from pymc_razor.model.latent.part import Reduction
 from pymc_razor.numerics.core.statistics import PARETO_K, effective_size, tail_shape
-from pymc_razor.numerics.core.target import log_mean_exp, normalised, resample
+from pymc_razor.numerics.core.target import log_mean_exp, log_sum_exp, normalised, resample
 
 # Numbers in the draws of the latent values: 80 MB.
 MOST_NUMBERS = 10**7
@@ -63,19 +63,23 @@ def _draw(
     return latent, np.nan_to_num(log_weights, nan=-np.inf, neginf=-np.inf)
 
 
-def _mean_weight(log_weights: Array) -> tuple[float, float]:
-    """The log of the mean of weights of shape (round, draw), and its error."""
-    log_mean = log_mean_exp(log_weights)
-    weights = np.exp(log_weights - log_mean).mean(axis=0)
+def _mean_weight(log_weights: Array, power: float) -> tuple[float, float]:
+    """From weights of shape (round, draw), the log of the mean of a power of each draw's own mean, and its error."""
+    each = power * (log_sum_exp(log_weights, axis=0) - np.log(len(log_weights)))
+    log_mean = log_mean_exp(each)
+    weights = np.exp(each - log_mean)
     if not weights.std() > 0:
         return log_mean, float(weights.std())
     return log_mean, float(weights.std() / np.sqrt(min(effective_size(weights.reshape(CHAINS, -1)), len(weights))))
 
 
-def restore(reduction: Reduction, values: dict[str, Array], precision: float, rng: np.random.Generator) -> Restored:
+def restore(
+    reduction: Reduction, values: dict[str, Array], precision: float, rng: np.random.Generator, power: float = 1.0
+) -> Restored:
     """Draw the latent values at posterior draws of the other parameters, which are given as rows, chain by chain.
 
-    The rule's own error is brought down to `precision` if it can be, and is flagged otherwise.
+    The rule's own error is brought down to `precision` if it can be, and is flagged otherwise. `power` is that to
+    which the integral over the latent values was raised.
     """
     part, available = reduction.part, max(map(len, values.values()), default=MOST_DRAWS)
     count = CHAINS * max(min(available, MOST_DRAWS, MOST_NUMBERS // part.size) // CHAINS, 1)
@@ -84,14 +88,16 @@ def restore(reduction: Reduction, values: dict[str, Array], precision: float, rn
     rounds = [log_weights]
     # Uneven weights would leave many copies among the returned draws. Those of two rounds together are more even.
     fewest = 1 + (count * (normalised(log_weights) ** 2).sum() > 1 / EVEN_SHARE)
-    while len(rounds) < (MOST_ROUNDS if (found := _mean_weight(np.array(rounds)))[1] > precision else fewest):
+    # A power of a noisy mean is biased.
+    fewest = MOST_ROUNDS // 2 if power != 1 and np.ptp(log_weights) > 0 else fewest
+    while len(rounds) < (MOST_ROUNDS if (found := _mean_weight(np.array(rounds), power))[1] > precision else fewest):
         new, new_weights = _draw(reduction, values, count, rng)
         rounds.append(new_weights)
         log_weights = np.logaddexp(log_weights, new_weights)
         is_taken = new_weights - log_weights > -rng.standard_exponential(count)
         for name, array in latent.items():
             array[is_taken] = new[name][is_taken]
-    gaps = reduction.error(part.given_at(_spread(values, count, REFINED), REFINED), REFINED)
+    gaps = power * reduction.error(part.given_at(_spread(values, count, REFINED), REFINED), REFINED)
     error = float(np.linalg.norm([found[1], gaps.mean(), gaps.std() / np.sqrt(REFINED)]))
     flags = []
     if gap := latent_gap(reduction, _spread(values, count, AUDITED), AUDITED):

@@ -29,6 +29,7 @@ from pymc_razor.model.data.fingerprint import fingerprint
 from pymc_razor.model.posterior.building import default_prior_potentials, posterior_of
 from pymc_razor.model.posterior.posterior import Posterior
 from pymc_razor.model.posterior.sharing import shared_by_default
+from pymc_razor.model.reading.constraints import constraints_of
 from pymc_razor.results import SharedScale
 
 
@@ -168,7 +169,14 @@ def prepare(
         seed=seed_in_words(random_seed),
     )
     potentials = [potential.name for potential in model.potentials]
-    prior_potentials = default_prior_potentials(model) if prior_potentials is None else prior_potentials
+    if prior_potentials is None:
+        prior_potentials = default_prior_potentials(model)
+        if fraction and model.observed_RVs and (soft := [n for n in potentials if n not in constraints_of(model)]):
+            warn(
+                f"The Potential {quoted(soft)} counts as likelihood, so `fraction` takes a power of it too. If it is "
+                "a prior, name it in `prior_potentials`. If it is not, pass prior_potentials=[].",
+                PriorWarning,
+            )
     prior_potentials = as_names("prior_potentials", prior_potentials, potentials, "a Potential")
     shared = as_names("shared", shared, [rv.name for rv in model.free_RVs], "a free variable")
     # A fraction cancels every constant, so that nothing need be shared.

@@ -15,6 +15,7 @@ import pytensor.tensor as pt
 from scipy import sparse, special
 
 from pymc_razor.array_types import Array, Tensor
+from pymc_razor.comparison.averaging import as_auxiliary
 from pymc_razor.errors import RazorError, quoted
 from pymc_razor.formulas.coding import columns, contrasts, groups_of, sparse_columns
 from pymc_razor.formulas.terms import Formula, Term
@@ -56,8 +57,9 @@ def _as_scales(scales: object, terms: Sequence[Term]) -> dict[str, float]:
 
 
 def _safe(name: str) -> str:
-    """PyMC takes no slash in a name, and reads two colons as the mark of a nested model."""
-    return name.replace("/", "\N{DIVISION SLASH}").replace("::", ":")
+    """PyMC takes no slash in a name, and reads two colons as the mark of a nested model. Our own names are taken."""
+    name = name.replace("/", "\N{DIVISION SLASH}").replace("::", ":")
+    return f"{name}_column" if name in ("sigma", "Intercept", "intercept", "log_sigma", "numeric", *SHARED) else name
 
 
 @dataclass(frozen=True)
@@ -170,14 +172,14 @@ class DefaultPriors:
         )
 
     def _coefficients(self, name: str, scale: float, sigma: Tensor, shape: tuple[int, ...]) -> Tensor:
-        g = pm.InverseGamma(f"g_{_safe(name)}", 0.5, scale**2 / 2)
-        return pt.sqrt(g) * sigma * pm.Normal(f"{_safe(name)}_z", shape=shape)
+        g = as_auxiliary(pm.InverseGamma(f"g_{name}", 0.5, scale**2 / 2))
+        return pt.sqrt(g) * sigma * as_auxiliary(pm.Normal(f"{name}_z", shape=shape))
 
     def _effect(self, model: pm.Model, term: Term, sigma: Tensor) -> Tensor:
         """What a term that has its own g adds to each row. Its effects become a Deterministic with labels."""
         own, name = columns(term), _safe(term.name)
         codes, labels = groups_of(term) if term.groups else (np.zeros(len(own), int), [""])
-        coefficients = self._coefficients(term.name, self.scales[term.name], sigma, (len(labels), own.shape[1]))
+        coefficients = self._coefficients(name, self.scales[term.name], sigma, (len(labels), own.shape[1]))
         if term.groups and not term.predictors:
             model.add_coord(f"{name}_group", labels)
             pm.Deterministic(name, coefficients[:, 0], dims=f"{name}_group")
@@ -204,7 +206,7 @@ class DefaultPriors:
     def model(self, terms: Sequence[Term]) -> pm.Model:
         """The model with these terms. Its two improper priors are in units of the response's own spread."""
         with pm.Model(model=None) as model:
-            intercept, log_sigma = (share_by_default(pm.Flat(name)) for name in SHARED)
+            intercept, log_sigma = (share_by_default(as_auxiliary(pm.Flat(name))) for name in SHARED)
             sigma = pm.Deterministic("sigma", self._spread * pt.exp(log_sigma))
             mean = pm.Deterministic("Intercept", self._mean + self._spread * intercept) + self._offset
             mean += sum(self._effect(model, term, sigma) for term in terms if not term.is_numeric)

@@ -108,7 +108,8 @@ def read_formula(formula: object, data: object, scope: dict[str, Any]) -> Formul
         parsed = formulae.model_description(formula)
     except Exception as error:  # The parser's errors have no common class.
         raise RazorError(
-            f"The formula cannot be read ({first_line(error)}). Put names with spaces in `backticks`."
+            f"The formula cannot be read ({first_line(error)}). Name every term, put names with spaces in "
+            "`backticks`, and write a power as I(x**2)."
         ) from error
     terms = [term for term in parsed.common_terms if term.name != "Intercept"]
     if parsed.response is None or len(terms) == len(parsed.common_terms):

@@ -83,7 +83,12 @@ def fisher_information(
             raise TypeError(f"The point must be a dict from names to values, not {type(point).__name__}.")
         for name in as_names("point", point, list(model_graph.free), "a free variable"):
             _value(model_graph.free[name], point)
-        values, is_valid = program(*(_value(v, point)[None] for v in needed), size=1)
+        given = [_value(v, point)[None] for v in needed]
+        values, is_valid = program(*given, size=1)
+        if np.isnan(values).any():
+            # The slope of a power such as rho ** 0 is 0 times infinity at zero itself.
+            near = program(*(np.where(x == 0, 1e-100, x).astype(x.dtype) for x in given), size=1)[0]
+            values = near if np.abs(near).max() < 1e50 else values
         if not is_valid[0] or np.isnan(values).any():
             raise RazorError(
                 f"The likelihood is not defined at {dict(point)}, or its mass there is beyond quadrature. "

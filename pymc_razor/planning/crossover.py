@@ -11,36 +11,17 @@ import xarray as xr
 from pymc_razor.arguments import Seed, as_generator, as_model, as_positive
 from pymc_razor.array_types import Array
 from pymc_razor.diagnostics import Diagnostic, failed
-from pymc_razor.errors import DataMismatchError, RazorError, ReliabilityWarning
+from pymc_razor.errors import RazorError, ReliabilityWarning
 from pymc_razor.execution.quiet import quietly
 from pymc_razor.model.posterior.building import posterior_of
 from pymc_razor.numerics.curves.crossings import crossings, first_points
 from pymc_razor.planning.curve import Curve
-from pymc_razor.planning.design import as_sizes, design_size
+from pymc_razor.planning.design import as_sizes, design_sizes
 from pymc_razor.planning.problem import RazorProblem
 from pymc_razor.planning.razor import warn_where_flagged
 
 # A sampled difference has a sure sign at this many standard errors. The cubature's errors are bounds.
 SURE = 3.5
-
-
-def _design_sizes(a: pm.Model, b: pm.Model) -> list[float]:
-    """Both models' numbers of observations, in the same unit. A model without a Jeffreys prior takes the other's."""
-    posteriors = [posterior_of(a), posterior_of(b)]
-    counts = [design_size(posterior.model_graph, posterior.record) for posterior in posteriors]
-    for own, other in ((0, 1), (1, 0)):
-        if posteriors[own].record is None and posteriors[other].record is not None:
-            counts[own] *= counts[other] / posteriors[other].model_graph.n_obs
-    first, second = (
-        sorted(seen.data.size / count for seen in posterior.model_graph.observed)
-        for posterior, count in zip(posteriors, counts, strict=True)
-    )
-    if len(first) != len(second) or not np.allclose(first, second):
-        raise DataMismatchError(
-            f"One observation is {np.round(first, 4).tolist()} entries of the first model's observed variables and "
-            f"{np.round(second, 4).tolist()} of the second's. Give both the same design, and the same `n_obs`."
-        )
-    return counts
 
 
 def crossover(
@@ -123,10 +104,8 @@ def crossover(
         return values, np.hypot(*errors.T), doubts
 
     with quietly():
-        problems = [
-            RazorProblem(posterior_of(model), truth, n_max, count)
-            for model, count in zip(models, _design_sizes(*models), strict=True)
-        ]
+        posteriors = [posterior_of(model) for model in models]
+        problems = [RazorProblem(p, truth, n_max, n) for p, n in zip(posteriors, design_sizes(posteriors), strict=True)]
         breaks = np.cumsum(problems[0].lengths[:-1])
         sizes = first_points(1.0, n_max, breaks)
         curves = [Curve(problem, sizes, precision, rng) for problem in problems]

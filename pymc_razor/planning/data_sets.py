@@ -41,6 +41,18 @@ def _broadcast_draws(truth: ScalarTruth | VectorTruth, shape: Shape, count: int,
     return draws.transpose(0, *order).reshape(count, *shape)
 
 
+def _ranks(sets: int, count: int, rng: np.random.Generator) -> Array:
+    return rng.permuted(np.tile(np.arange(count), (sets, 1)), axis=1)
+
+
+def _resampled(rows: int, width: int, entries: Array, rng: np.random.Generator) -> Array:
+    """How often each entry of a table is taken, if whole rows are drawn with replacement and the last is cut short."""
+    counts = rng.multinomial(entries // width, np.full(rows, 1 / rows))[..., None].repeat(width, axis=2)
+    last, sets = rng.integers(rows, size=len(entries)), np.arange(len(entries))
+    counts[sets, last] += _ranks(len(entries), width, rng) < (entries % width)[:, None]
+    return counts.reshape(len(entries), -1)
+
+
 class ObservedInBoth:
     """A variable that two models observe, with each one's likelihood of the same rows."""
 
@@ -63,26 +75,57 @@ class ObservedInBoth:
         )
         self.name, self.truth, self.entries = name, truth, int(np.prod(first.rows)) * first.copies
 
-    def draw(self, entries: int, sets: int, rng: np.random.Generator) -> DataSets:
-        """Whole repeats of the design, and a random choice of its rows for what is left. Pilot data are resampled."""
-        likelihood, truth = self.likelihoods[0], self.truth
-        shape, rows = likelihood.rows + likelihood.core, int(np.prod(likelihood.rows))
-        repeats = truth.data.size // int(np.prod(shape)) if isinstance(truth, PilotTruth) else -(-entries // rows)
+    def draw(self, entries: Array, rng: np.random.Generator, pilot_seed: int) -> DataSets:
+        """A data set for each number of `entries`: whole repeats of the design, and a random choice of its rows."""
+        likelihood, truth, sets = self.likelihoods[0], self.truth, len(entries)
+        design, shape, rows = (
+            likelihood.seen.data.shape,
+            likelihood.rows + likelihood.core,
+            int(np.prod(likelihood.rows)),
+        )
+        repeats = truth.data.size // int(np.prod(shape)) if isinstance(truth, PilotTruth) else -(-entries.max() // rows)
         if sets * repeats * np.prod(shape) > MOST_VALUES:
             raise RazorError(
                 f"{sets:,} data sets with {repeats * rows:,} values of {self.name!r} are beyond the limit of "
                 f"{MOST_VALUES:,} values. Use fewer `simulations` or a smaller `n`, or use razor."
             )
         if isinstance(truth, PilotTruth):
-            pilot = truth.outcomes(likelihood.seen.data.shape, shape, likelihood.is_discrete)
-            counts: Array = rng.multinomial(entries, np.full(repeats * rows, 1 / (repeats * rows)), sets)
+            pilot = truth.outcomes(design, shape, likelihood.is_discrete)
             outcomes = np.broadcast_to(pilot, (sets, *pilot.shape))
+            # Where each entry of the pilot data has gone among the outcomes.
+            core, numbers = int(np.prod(likelihood.core)), np.arange(truth.data.size).reshape(truth.data.shape)
+            places = PilotTruth(numbers).outcomes(design, shape, True).ravel()[::core] // core
+            width = int(np.prod(design[1 : len(likelihood.rows)])) if truth.data.ndim > 1 else 1
+            counts = _resampled(len(places) // width, width, entries, np.random.default_rng(pilot_seed))[:, places]
         else:
             outcomes = _broadcast_draws(truth, shape, sets * repeats, rng).reshape(sets, repeats, *shape)
-            counts = np.ones((sets, repeats, rows))
-            counts[:, -1] = rng.permuted(counts[:, -1] * np.arange(rows), axis=1) < entries - (repeats - 1) * rows
+            counts = _ranks(sets, rows, rng)[:, None] + rows * np.arange(repeats)[:, None] < entries[:, None, None]
         counts = counts.reshape(sets, repeats, *likelihood.rows).astype(float)
         return DataSets(outcomes.astype("int64" if likelihood.y.dtype.startswith("int") else float), counts)
+
+
+def rows_for(sizes: Array, variables: Sequence[ObservedInBoth], count: float) -> list[int]:
+    """The entries of all the variables that make each sample size, if the design counts as `count` observations."""
+    step = count / sum(variable.entries for variable in variables)
+    if not np.allclose(rows := np.maximum(np.round(sizes / step), 1), sizes / step, rtol=1e-9, atol=0):
+        raise RazorError(
+            f"One observed value counts as {step:g} observations, so `n` must hold multiples of that. For other sizes, "
+            "write the model with one value for each observation, as with Bernoulli in place of Binomial."
+        )
+    return rows.astype(int).tolist()
+
+
+def draw_data_sets(
+    variables: Sequence[ObservedInBoth], rows: int, sets: int, rng: np.random.Generator
+) -> list[DataSets]:
+    """Each variable gets its share of the `rows`. If those are not whole, the rest are drawn from the whole design."""
+    design = np.array([variable.entries for variable in variables])
+    entries, rest = np.tile(rows * design // design.sum(), (sets, 1)), rows % design.sum()
+    if (rows * design % design.sum()).any():
+        entries = rows // design.sum() * design + rng.multivariate_hypergeometric(design, rest, sets)
+    # With one seed, pilot data of the same length are resampled in the same rows, and so stay paired.
+    seed = int(rng.integers(2**63))
+    return [variable.draw(own, rng, seed) for variable, own in zip(variables, entries.T, strict=True)]
 
 
 def observed_in_both(posteriors: Sequence[Posterior], truths: Mapping[str, Truth]) -> list[ObservedInBoth]:

@@ -1,5 +1,6 @@
 """A model read as the design of a study: what one observation is, and what has no place in the razor."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytensor.tensor as pt
 from pymc_razor.array_types import Array
 from pymc_razor.compiler.program import Program
 from pymc_razor.compiler.surgery import depends
-from pymc_razor.errors import RazorError, UnsupportedModelError, quoted
+from pymc_razor.errors import DataMismatchError, RazorError, UnsupportedModelError, quoted
 from pymc_razor.model.posterior.posterior import Posterior
 from pymc_razor.model.reading.model_graph import ModelGraph
 from pymc_razor.model.swapping.jeffreys_rv import JeffreysRecord
@@ -50,6 +51,24 @@ def design_size(model_graph: ModelGraph, record: JeffreysRecord | None) -> float
             "shape of those data matters. Data in a Potential belong in pm.CustomDist(logp=..., observed=...)."
         )
     return float(record.n_obs if record and not record.outcomes else model_graph.n_obs)
+
+
+def design_sizes(posteriors: Sequence[Posterior]) -> list[float]:
+    """Both models' numbers of observations, in the same unit. A model without a Jeffreys prior takes the other's."""
+    counts = [design_size(posterior.model_graph, posterior.record) for posterior in posteriors]
+    for own, other in ((0, 1), (1, 0)):
+        if posteriors[own].record is None and posteriors[other].record is not None:
+            counts[own] *= counts[other] / posteriors[other].model_graph.n_obs
+    first, second = (
+        sorted(seen.data.size / count for seen in posterior.model_graph.observed)
+        for posterior, count in zip(posteriors, counts, strict=True)
+    )
+    if len(first) != len(second) or not np.allclose(first, second):
+        raise DataMismatchError(
+            f"One observation is {np.round(first, 4).tolist()} entries of the first model's observed variables and "
+            f"{np.round(second, 4).tolist()} of the second's. Give both the same design, and the same `n_obs`."
+        )
+    return counts
 
 
 def refuse_data_in_prior(posterior: Posterior) -> None:

@@ -10,6 +10,7 @@ from pymc_razor.estimators.integrate import PosteriorIntegral, as_rows, integrat
 from pymc_razor.estimators.methods import Options
 from pymc_razor.execution.progress import Report
 from pymc_razor.numerics.core.budget import Budget
+from pymc_razor.numerics.core.proposals import SearchDensity
 from pymc_razor.numerics.integration.many import many_integrals
 from pymc_razor.planning.data_sets import ManyPosteriors
 
@@ -31,7 +32,11 @@ def _batched(many: ManyPosteriors, count: int, first: PosteriorIntegral, options
     if not coordinates.dim:
         return np.array([target.value(np.arange(count)[:, None]), np.zeros(count)])
     x = coordinates.unconstrained(as_rows(first.draws), options.rng) if first.draws else coordinates.initial[None]
-    found = many_integrals(target, compiled.search_density, np.median(x, axis=0), count, options.precision, options.rng)
+    # An improper prior has no place and no width, so it takes them from the first posterior.
+    broad, start = compiled.search_density, np.median(x, axis=0)
+    is_improper = [coordinates.owner(axis) in posterior.improper and len(x) > 1 for axis in range(coordinates.dim)]
+    broad = SearchDensity(*np.where(is_improper, [start, 4 * x.std(axis=0)], [broad.centre, broad.scale]))
+    found = many_integrals(target, broad, start, count, options.precision, options.rng)
     return np.array([found[0] - posterior.mass.log_value, np.hypot(found[1], posterior.mass.error)])
 
 

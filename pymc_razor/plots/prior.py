@@ -22,8 +22,9 @@ from pymc_razor.planning.design import entry_names
 from pymc_razor.plots.canvas import LOG_RATIO, Axes, canvas, label_axes, log_axes
 
 # For one axis and for two: the nodes on each, and the draws of the other parameters whose conditionals are averaged.
-NODES, OTHERS = (128, 56), (512, 48)
-DRAWS, TAIL = 4000, 0.005
+# The two axes differ, so that no node falls on the pole along a simplex's edge.
+NODES, OTHERS = ([128], [56, 55]), (512, 48)
+DRAWS, TAIL, TAIL_NODES = 4000, 0.005, 14
 # An infinite prior is shown this far from its starting point: in ratio if it is positive, and otherwise in width.
 REACH = 10.0
 
@@ -48,6 +49,22 @@ def _ranges(record: JeffreysRecord, x: Array) -> tuple[Array, Array]:
         low, high = np.where(lower >= 0, [low / REACH, high * REACH], [low - widths, high + widths])
         lower = np.where((lower == 0) & np.isinf(upper), low, lower)
     return np.where(np.isfinite(lower), lower, low), np.where(np.isfinite(upper), upper, high)
+
+
+def _line(low: float, high: float, count: int, is_log: bool, is_open: Array) -> tuple[Array, Array]:
+    """Nodes and their widths. They crowd towards the ends, where there may be a pole, and go on past an open one."""
+    first, last = np.log([low, high]) if is_log else (low, high)
+    angles, far = np.pi * (np.arange(count) + 0.5) / count, 0.3 * (np.arange(TAIL_NODES) + 0.5)
+    edge = (last - first) / 8
+    parts = [
+        (first - edge * np.expm1(far[::-1]), 0.3 * edge * np.exp(far[::-1])),
+        (first + (last - first) * (1 - np.cos(angles)) / 2, (last - first) * np.sin(angles) * angles[0]),
+        (last + edge * np.expm1(far), 0.3 * edge * np.exp(far)),
+    ]
+    nodes, widths = np.hstack(
+        [part for part, is_used in zip(parts, (is_open[0], True, is_open[1]), strict=True) if is_used]
+    )
+    return np.exp(nodes) if is_log else nodes, widths
 
 
 def _densities(record: JeffreysRecord, x: Array, kept: Sequence[Array], axes: Sequence[int], places: Array) -> Array:
@@ -112,13 +129,10 @@ def plot_prior(
         x, count = ravel_swapped(record, draws), 1 if is_whole else OTHERS[dim - 1]
         lower, upper = (end[list(axes)] for end in _ranges(record, x))
         logs = log_axes(log, lower, upper > LOG_RATIO * lower)
-        # These nodes crowd towards the ends, where a prior often has a pole, and sum it correctly.
-        angles = np.pi * (np.arange(NODES[dim - 1]) + 0.5) / NODES[dim - 1]
-        first, last = np.where(logs, np.log([lower, upper]), [lower, upper])
-        lines = first + (last - first) * (1 - np.cos(angles[:, None])) / 2
-        lines = np.where(logs, np.exp(lines), lines)
-        cells = tensor_grid([width * np.sin(angles) * angles[0] for width in last - first]).prod(axis=1)
-        places = tensor_grid(list(lines.T))
+        bounds = ravel_swapped(record, {name: np.array([s.lower, s.upper]) for name, s in record.supports.items()})
+        is_open = np.isinf(bounds[:, axes]).T & (not is_whole)
+        lines, widths = zip(*map(_line, lower, upper, NODES[dim - 1], logs, is_open), strict=True)
+        places, cells = tensor_grid(lines), tensor_grid(widths).prod(axis=1)
         found = _densities(record, x[:count], [draws[name][:count] for name in record.given], axes, places)
         found *= np.where(logs, places, 1).prod(axis=1)
         density = found[0] if is_whole else np.nanmean(found / (found @ cells)[:, None], axis=0)
@@ -129,11 +143,11 @@ def plot_prior(
         min(density.max(), 2 * np.quantile(density, 0.75, weights=cells * density, method="inverted_cdf")),
     )
     if dim == 1:
-        ax.fill_between(lines[:, 0], density, color=ax.plot(lines[:, 0], density)[0].get_color(), alpha=0.2)
+        ax.fill_between(lines[0], density, color=ax.plot(lines[0], density)[0].get_color(), alpha=0.2)
         ax.set(ylabel=label, ylim=(0, 1.1 * top))
     else:
-        grid = np.ma.masked_equal(density.reshape(len(lines), -1).T, 0)
-        ax.figure.colorbar(ax.pcolormesh(*lines.T, grid, shading="gouraud", vmin=0, vmax=top), ax=ax, label=label)
+        grid = np.ma.masked_equal(density.reshape(len(lines[0]), -1).T, 0)
+        ax.figure.colorbar(ax.pcolormesh(*lines, grid, shading="gouraud", vmin=0, vmax=top), ax=ax, label=label)
     label_axes(ax, labels, lower, upper, logs)
     ax.set_title("Jeffreys' prior" + " (flagged)" * (not record.error <= LARGEST_ERROR))
     return ax

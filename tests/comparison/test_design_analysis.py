@@ -149,3 +149,42 @@ def test_bad_input(changes, error, words):
     given = {"a": coin, "b": lambda: coin(0.5), "truth": stats.bernoulli(0.6), "n": 10} | changes
     with pytest.raises(error, match=words):
         pmr.design_analysis(**given | {name: given[name]() for name in "ab"})
+
+
+def test_both_models_count_in_the_unit_of_a_jeffreys_prior():
+    with pm.Model() as flat:
+        pm.Binomial("y", 10, pm.Uniform("p"), observed=[0])
+    with pm.Model() as fair:
+        pm.Binomial("y", 10, 0.5, observed=[0])
+    arguments, heads = (fair, pmr.jeffreys(flat, n_obs=10), stats.binom(10, 0.7)), np.arange(41)
+    log_bf = special.betaln(heads + 0.5, 40.5 - heads) - np.log(np.pi) + 40 * np.log(2)
+    plan = pmr.design_analysis(*arguments, 40, simulations=300, **QUIET)
+    assert_chance(plan, "for_b", stats.binom.pmf(heads, 40, 0.7)[log_bf > np.log(10)].sum())
+    with pytest.raises(pmr.RazorError, match="counts as 10 observations"):
+        pmr.design_analysis(*arguments, 45)
+
+
+def test_a_part_of_a_design_is_shared_among_its_variables_by_chance(drawn):
+    def both(p):
+        with pm.Model() as model:
+            pm.Bernoulli("few", p, observed=[0])
+            pm.Bernoulli("many", 0.5, observed=[0] * 9)
+        return model
+
+    truth = dict.fromkeys(["few", "many"], stats.bernoulli(1))
+    plan = pmr.design_analysis(both(0.9), both(0.5), truth, 14, log_bf=1, simulations=400, **QUIET)
+    assert (drawn[0].counts.sum(axis=(1, 2)) + drawn[1].counts.sum(axis=(1, 2)) == 14).all()
+    assert_chance(plan, "for_a", 0.4)
+
+
+def test_paired_pilot_data_stay_paired():
+    """In each row the two differ by 1, which alone decides between these models."""
+
+    def shifted(gap):
+        with pm.Model() as model:
+            pm.Normal("y", np.array([-gap, gap]) / 2, 1, observed=np.zeros((3, 2)))
+        return model
+
+    pilot = np.array([[-5], [0], [1], [8]]) + np.array([0, 1])
+    plan = pmr.design_analysis(shifted(1), shifted(0), pilot, 20, simulations=20, **QUIET)
+    np.testing.assert_allclose(plan["log_bf"], 10 / 4)

@@ -4,10 +4,11 @@ import arviz as az
 import numpy as np
 import pymc as pm
 import pytest
-from scipy import special
+from scipy import special, stats
 
 import pymc_razor as pmr
-from tests.judging import METHODS, QUIET, assert_right
+from pymc_razor.model.latent import rules
+from tests.judging import METHODS, QUIET, assert_right, log_integral
 
 X = np.linspace(-1, 2, 14)
 Y = 0.6 * X + np.random.default_rng(3).normal(size=14)
@@ -115,3 +116,51 @@ def test_models_with_a_shared_prior_are_fitted_one_at_a_time(tmp_path):
     for rival in (pmr.evidence(proper, **QUIET), pmr.evidence(other, shared=["log_sigma"], **QUIET)):
         with pytest.raises(pmr.RazorError, match="log_sigma"):
             pmr.compare({"null": null, "rival": rival})
+
+
+@pytest.mark.parametrize("form", ["centred", "non-centred"])
+def test_a_fraction_is_one_of_the_likelihood_without_the_random_effects(form):
+    """The marginal likelihood of a one-way design is normal, and the mean integrates in closed form."""
+    y = np.random.default_rng(1).normal(size=(6, 1)) + np.random.default_rng(2).normal(size=(6, 4))
+    with pm.Model() as model:
+        mu, tau = pm.Flat("mu"), pm.HalfNormal("tau", 2)
+        u = pm.Normal("u", mu, tau, shape=(6, 1)) if form == "centred" else mu + tau * pm.Normal("u", shape=(6, 1))
+        pm.Normal("y", u, 1, observed=y)
+    within, between = y.var(axis=1).sum() * 4, y.mean(axis=1).var() * 24
+
+    def log_z(b):
+        def integrand(tau):
+            v = 1 + 4 * tau**2
+            fit = -12 * np.log(2 * np.pi) - 3 * np.log(v) - (between / v + within) / 2
+            return stats.halfnorm.logpdf(tau, 0, 2) + b * fit + np.log(v / b) / 2
+
+        return log_integral(integrand, (0, 20))
+
+    assert_right(pmr.evidence(model, fraction=0.4, **QUIET), log_z(1) - log_z(0.4))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("rule", ["groups", "field"])
+def test_a_fraction_of_a_likelihood_whose_effects_are_integrated_numerically(rule, monkeypatch):
+    monkeypatch.setattr("pymc_razor.model.posterior.marginalising.RULES", [getattr(rules, rule)])
+    y, (z, weights) = np.array([0, 3, 1, 9, 2, 0, 5, 1]), np.polynomial.hermite_e.hermegauss(150)
+    with pm.Model() as model:
+        pm.Poisson("y", pm.math.exp(pm.Normal("u", pm.Flat("mu"), 1, shape=8)), observed=y)
+
+    def log_z(b):
+        def integrand(mu):
+            each = stats.poisson.pmf(y[:, None], np.exp(mu[:, None, None] + z)) @ weights / weights.sum()
+            return b * np.log(each).sum(axis=1)
+
+        return log_integral(integrand, (-5, 6))
+
+    assert_right(pmr.evidence(model, fraction=0.25, **QUIET), log_z(1) - log_z(0.25))
+
+
+def test_a_fraction_of_a_potential_is_announced():
+    with pm.Model() as model:
+        sigma = pm.HalfFlat("sigma")
+        pm.Potential("jeffreys", -pm.math.log(sigma))
+        pm.Normal("y", 0, sigma, observed=[1.0, 2, -1, 0.5])
+    with pytest.warns(pmr.PriorWarning, match="'jeffreys' counts as likelihood"):
+        pmr.evidence(model, fraction=0.9, **QUIET)

@@ -144,3 +144,13 @@ def test_another_family_takes_the_users_priors():
 def test_bad_frames_and_formulas_are_refused_by_name(formula, change, message):
     with pytest.raises(pmr.RazorError, match=message):
         pmr.effects(formula, change(unbalanced()), **QUIET)
+
+
+@pytest.mark.slow
+def test_the_models_can_be_averaged_whatever_their_columns_are_called():
+    data = unbalanced().rename(columns={"age": "sigma"})
+    found = pmr.effects("y ~ sigma + score", data, **QUIET)
+    averaged = pmr.average(found.models, fill=0, **QUIET)
+    assert set(averaged.mean) == {"Intercept", "sigma", "sigma_column", "score"}
+    gaps = averaged.table["weight"] - found.table["weight"]
+    assert gaps.abs().max() < 0.03

@@ -137,12 +137,13 @@ class _Rewriter:
         return [tail for v in x.owner.inputs[: 1 if _kind(x) == "TrueDiv" else None] for tail in self._tails(v)]
 
     def _at(self, x: Tensor, tail: Tensor, value: float) -> Tensor:
-        """`x` with a number in place of `tail`."""
+        """`x` with a number in place of `tail`. A denominator is left alone, since `x` is not linear in that."""
         if x is tail:
             return pt.constant(np.full((1,) * x.ndim, value, float))
         if tail not in self._tails(x):
             return x
-        return x.owner.op(*(self._at(v, tail, value) for v in x.owner.inputs))
+        count = 1 if _kind(x) == "TrueDiv" else len(x.owner.inputs)
+        return x.owner.op(*(self._at(v, tail, value) for v in x.owner.inputs[:count]), *x.owner.inputs[count:])
 
     def _ends(self, tail: Tensor) -> tuple[float, float, Callable[[bool], Tensor | None]]:
         """The values between which `tail` runs, and the log of the share of the way that it has gone or has left."""

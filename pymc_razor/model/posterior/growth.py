@@ -28,6 +28,8 @@ PRECISION = 0.15
 VAST = 20.0
 LINES = 4
 MOST_ROUNDS = 12
+# The evaluations that one widened volume may take. It serves only a warning, which must not outlast the evidence.
+BUDGET = 30_000
 # The tanh-sinh rule on (0, 1), which bears a singularity at either end.
 _STEPS = np.linspace(-2.8, 2.8, 33)
 _NODES = special.expit(np.pi * np.sinh(_STEPS))
@@ -155,7 +157,7 @@ class _Widening:
         slab = replace(new, upper=end) if side == "lower" else replace(new, lower=end)
         is_interval = new.size == 1 and np.isfinite(new.upper - new.lower).all()
         if np.isnan(found := self._by_sampling({name: slab if is_interval else new}, self.log_volume)):
-            found = volume_within(self.posterior, {name: new}, PRECISION).log_value
+            found = volume_within(self.posterior, {name: new}, PRECISION, BUDGET).log_value
         return found - self.log_volume
 
 

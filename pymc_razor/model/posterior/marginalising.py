@@ -1,6 +1,7 @@
 """Choosing the latent values of a posterior that are integrated out, and the rule by which."""
 
 import logging
+from collections.abc import Collection
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -56,6 +57,12 @@ def _candidates(posterior: "Posterior", effects_only: bool) -> Candidates:
     return Candidates(model_graph, posterior.names, posterior.terms, variables, effects, fewest)
 
 
+def random_effects(posterior: "Posterior") -> tuple[str, ...]:
+    """The continuous vectors that other variables govern or scale, and those whose entries form a field."""
+    free = posterior.model_graph.free
+    return tuple(name for name in _candidates(posterior, True).effects if not free[name].is_discrete)
+
+
 def _tune(posterior: "Posterior", reduction: Reduction, tolerance: float) -> Reduction:
     """The reduction, tuned about the peak to which one climb on its rough form leads."""
     rough = posterior.reduced_by(reduction)
@@ -73,7 +80,9 @@ def _tune(posterior: "Posterior", reduction: Reduction, tolerance: float) -> Red
     return reduction.tuned(reduction.part.given_at(coordinates.natural(x) if x.size else {}, len(x)), len(x), tolerance)
 
 
-def find_reduction(posterior: "Posterior", effects_only: bool, tolerance: float) -> Reduction | list[str]:
+def find_reduction(
+    posterior: "Posterior", effects_only: bool, tolerance: float, required: Collection[str] = ()
+) -> Reduction | list[str]:
     """The reduction of the first rule that suits a posterior and passes its audit, or else why each rule did not."""
     candidates, reasons = _candidates(posterior, effects_only), []
     for rule in RULES if candidates.variables else ():
@@ -81,6 +90,8 @@ def find_reduction(posterior: "Posterior", effects_only: bool, tolerance: float)
             with np.errstate(all="ignore"):
                 reduction = rule(candidates)
                 part = reduction.part
+                if left := [name for name in required if name not in part.names]:
+                    raise Unsuitable(f"the rule for {quoted(part.names)} leaves {quoted(left)}")
                 some = {name: values[:AUDITED] for name, values in part.parameters.items()}
                 if latent_gap(reduction, some, AUDITED, skip_failures=True):
                     raise Unsuitable(f"the density of {quoted(part.names)} does not have the form that it seems to")

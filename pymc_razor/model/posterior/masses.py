@@ -11,7 +11,7 @@ from pymc_razor.model.coordinates.prior_draws import PriorSampler, prior_draws
 from pymc_razor.model.posterior.compiled import CompiledPosterior
 from pymc_razor.model.reading.model_graph import Free, ModelGraph
 from pymc_razor.numerics.core.budget import Budget
-from pymc_razor.numerics.integration.normalise import PRECISION, Normaliser, Options, normalise
+from pymc_razor.numerics.integration.normalise import BUDGET, PRECISION, Normaliser, Options, normalise
 from pymc_razor.numerics.sampling.bridge import bridge
 from pymc_razor.numerics.search.clues import Clues
 from pymc_razor.numerics.search.modes import batched_bfgs
@@ -24,7 +24,11 @@ MOST_MEASURED = 1000
 
 
 def mass(
-    coordinates: Coordinates, graph: Tensor, precision: float = PRECISION, clues: Clues | None = None
+    coordinates: Coordinates,
+    graph: Tensor,
+    precision: float = PRECISION,
+    clues: Clues | None = None,
+    budget: float = BUDGET,
 ) -> Normaliser:
     """The integral of a log density of the coordinates. It has its own fixed seed, like any constant."""
     target, rng = CompiledDensity(coordinates, graph).target(), np.random.default_rng(0)
@@ -40,7 +44,7 @@ def mass(
         # An improper density may have no peak, and the climb then ends where floating point does.
         centre = peak if np.all(np.abs(peak - x[0]) < 1e6 * widths(target, peak, axes)) else x[0]
         return normalise(
-            target, centre, widths(target, centre, axes) / 3, rng, Options(precision, clues=clues or Clues())
+            target, centre, widths(target, centre, axes) / 3, rng, Options(precision, budget, clues=clues or Clues())
         )
 
 

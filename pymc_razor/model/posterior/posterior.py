@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pymc_razor.array_types import Array, Tensor
-from pymc_razor.errors import UnsupportedModelError
+from pymc_razor.errors import UnsupportedModelError, quoted
 from pymc_razor.model.coordinates.coordinates import Coordinates
 from pymc_razor.model.coordinates.recentring import recentring
 from pymc_razor.model.coordinates.straightening import straightening
@@ -16,7 +16,7 @@ from pymc_razor.model.coordinates.wrapping import wrapping
 from pymc_razor.model.latent.op import IntegratedOut
 from pymc_razor.model.latent.part import Reduction
 from pymc_razor.model.posterior.compiled import CompiledPosterior
-from pymc_razor.model.posterior.marginalising import find_reduction
+from pymc_razor.model.posterior.marginalising import find_reduction, random_effects
 from pymc_razor.model.posterior.pinning import pinning
 from pymc_razor.model.posterior.sharing import SharedPrior
 from pymc_razor.model.reading.model_graph import ModelGraph
@@ -71,6 +71,8 @@ class Posterior:
     """Whether PyMC's own terms go to PyTensor's own compiler, which is slow but shares none of our shortcuts."""
     reduction: Reduction | None = None
     """How the latent variables that are not among `names` are integrated out, in the last term of the likelihood."""
+    power: float = 1.0
+    """The power to which the likelihood has been raised, that term included."""
 
     @property
     def size(self) -> int:
@@ -96,8 +98,19 @@ class Posterior:
         return replace(self, prior_terms=terms, is_drawable=False)
 
     def powered(self, power: float) -> "Posterior":
-        """The prior times a power of the likelihood."""
-        return self.with_likelihood(*(np.float64(power) * term for term in self.likelihood_terms))
+        """The prior times a power of the likelihood, from which any random effects have first been integrated out."""
+        found = self
+        if effects := random_effects(self):
+            found = self.marginalised(effects_only=True, required=effects)
+            if not found.reduction:
+                reasons = self._marginals[True, QUADRATURE_TOLERANCE, effects]
+                assert isinstance(reasons, list)
+                raise UnsupportedModelError(
+                    f"A `fraction` is one of the likelihood with the random effects {quoted(effects)} integrated out, "
+                    f"and that cannot be done{''.join(f': {reason}' for reason in reasons[:1])}. Use proper priors or "
+                    "`bounds`, and no `fraction`."
+                )
+        return replace(found.with_likelihood(*(np.float64(power) * t for t in found.likelihood_terms)), power=power)
 
     def reduced_by(self, reduction: Reduction) -> "Posterior":
         """The posterior of the other variables, in whose likelihood one term stands for the latent ones' integral."""
@@ -110,13 +123,16 @@ class Posterior:
             likelihood_terms=(*(term for term in self.likelihood_terms if term not in part.terms), integral),
             transforms=self.transforms and {name: t for name, t in self.transforms.items() if name not in part.names},
             reduction=reduction,
+            power=1.0,
         )
 
     @cached_property
-    def _marginals(self) -> dict[tuple[bool, float], "Posterior | list[str]"]:
+    def _marginals(self) -> dict[tuple[bool, float, tuple[str, ...]], "Posterior | list[str]"]:
         return {}
 
-    def marginalised(self, *, effects_only: bool = False, tolerance: float = QUADRATURE_TOLERANCE) -> "Posterior":
+    def marginalised(
+        self, *, effects_only: bool = False, tolerance: float = QUADRATURE_TOLERANCE, required: tuple[str, ...] = ()
+    ) -> "Posterior":
         """The posterior with as many latent values integrated out as is worth while, which may be none.
 
         Parameters
@@ -125,9 +141,13 @@ class Posterior:
             Whether to keep the coefficients and other parameters that are no random effects.
         tolerance
             The error in nats at which a rule that is not exact aims.
+        required
+            Variables without which a rule is not used.
         """
-        if (key := (effects_only, tolerance)) not in self._marginals:
-            found = find_reduction(self, effects_only, tolerance)
+        if self.reduction:
+            return self
+        if (key := (effects_only, tolerance, required)) not in self._marginals:
+            found = find_reduction(self, effects_only, tolerance, required)
             self._marginals[key] = found if isinstance(found, list) else self.reduced_by(found)
         return marginal if isinstance(marginal := self._marginals[key], Posterior) else self
 

@@ -14,7 +14,7 @@ from pymc_razor.model.posterior.posterior import Posterior
 from pymc_razor.model.reading.model_graph import ModelGraph
 from pymc_razor.model.swapping.jeffreys_rv import JeffreysRecord
 from pymc_razor.model.swapping.support import Support
-from pymc_razor.numerics.integration.normalise import Normaliser
+from pymc_razor.numerics.integration.normalise import BUDGET, Normaliser
 
 SIDES = ("lower", "upper")
 # The posterior presses on a bound if its density there exceeds this share of a normal's peak.
@@ -48,7 +48,9 @@ def _transforms(supports: Mapping[str, Support]) -> dict[str, object]:
     return {name: support.transform() for name, support in supports.items()}
 
 
-def volume_within(posterior: Posterior, supports: Mapping[str, Support], precision: float) -> Normaliser:
+def volume_within(
+    posterior: Posterior, supports: Mapping[str, Support], precision: float, budget: float = BUDGET
+) -> Normaliser:
     """The mass of Jeffreys' density when `supports` replace some of its own. Kept and shared variables are held."""
     assert posterior.record is not None
     model_graph, record = posterior.model_graph, posterior.record
@@ -58,7 +60,7 @@ def volume_within(posterior: Posterior, supports: Mapping[str, Support], precisi
         model_graph, [name for name in record.supports if name not in held], _transforms(supports)
     )
     compiled = CompiledPosterior(coordinates, substitute([continued(model_graph, record)], fixed), [])
-    return mass(coordinates, compiled.prior_graph, precision)
+    return mass(coordinates, compiled.prior_graph, precision, budget=budget)
 
 
 def posterior_within(posterior: Posterior, supports: Mapping[str, Support]) -> Posterior:
