@@ -90,7 +90,8 @@ def rows_for(name, build, exact, seeds, chosen):
             row |= {f"{side} s": seconds.mean(), f"{side} error": np.sqrt(np.nanmean((values - exact) ** 2))}
         squared = np.maximum([row["their error"], row["our error"]], SMALLEST_ERROR) ** 2
         row["time ratio"] = row["their s"] / row["our s"]
-        row["cost ratio"] = row["time ratio"] * squared[0] / squared[1]
+        # A peer that is off by more than a nat has failed, and has no cost to compare.
+        row["cost ratio"] = row["time ratio"] * squared[0] / squared[1] if squared[0] <= 1 else np.nan
         row["flagged"] = sum(np.isnan(run[RIVALS[peer]][0]) for run in runs)
         yield row
 
