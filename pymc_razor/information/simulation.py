@@ -51,6 +51,8 @@ class SimulatedRule(InformationRule):
 
     def __post_init__(self) -> None:
         self.varying = range(len(self.example))
+        # Which of the independent series of random numbers is used.
+        self.stream = 0
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}
@@ -78,7 +80,7 @@ class SimulatedRule(InformationRule):
         rng, draw, _ = self._programs
         with _TURNS:
             # A single row always gets the same random numbers, and each batch gets its own.
-            rng.bit_generator.state = np.random.PCG64(zlib.crc32(a[1:].tobytes())).state
+            rng.bit_generator.state = np.random.PCG64(zlib.crc32(a[1:].tobytes(), self.stream)).state
             found = draw.at_once(np.repeat(a, self.sets, axis=0))
         return [x.reshape(len(a) * self.sets, *y.type.shape) for x, y in zip(found, self.data, strict=True)]
 

@@ -23,7 +23,7 @@ from scipy import special, stats
 import pymc_razor as pmr
 
 # In units of the exact matrix's diagonal.
-TOLERANCE = 2e-4
+TOLERANCE, LARGEST_ERROR = 2e-4, 0.03
 _X, _W = np.polynomial.legendre.leggauss(12)
 UNIT = ((np.arange(24)[:, None] + (_X + 1) / 2) / 24).ravel(), np.tile(_W / 48, 24)
 NOISE, NOISE_WEIGHTS = (
@@ -506,15 +506,18 @@ def trial(seed):
     try:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
-            found = pmr.fisher_information(model)(point)
+            information = pmr.fisher_information(model)
+            found, error = information(point), information.error(point)
     except pmr.RazorError as error:
         return case.is_regular, "refused", f"{story}. {error}"
     except Exception as error:
         return case.is_regular, "crashed", f"{story}. {error!r}"
     root = np.sqrt(np.diag(exact) + 1e-5)
-    gap = np.max(np.abs(found - exact) / np.outer(root, root))
-    if not gap < TOLERANCE:
-        return case.is_regular, "silent miss", f"{story}. Off by {gap:.2g}"
+    gap, error = np.abs(found - exact) / np.outer(root, root), error / np.outer(root, root)
+    # Only what has no exact rule may be simulated, and it must say so.
+    may_err = not case.is_regular and any("by simulation" in str(w.message) for w in caught)
+    if not np.all((gap < TOLERANCE + 4 * error) & (error <= LARGEST_ERROR * may_err)):
+        return case.is_regular, "silent miss", f"{story}. Off by {gap.max():.2g}, with errors up to {error.max():.2g}"
     return case.is_regular, "false alarm" if any("closed form" in str(w.message) for w in caught) else "right", story
 
 

@@ -27,6 +27,11 @@ def summed_information(masses, point):
     return (slopes / masses(point)) @ slopes.T
 
 
+def simulated(model):
+    with pytest.warns(UserWarning, match="estimated by simulation"):
+        return pmr.fisher_information(model)
+
+
 def binary_masses(link, loadings, count=24):
     """From (intercept, slope, spreads...) to the chance of each of a group's outcomes."""
     z, weights = normal_grid(loadings.shape[1], count)
@@ -62,18 +67,40 @@ def test_binary_groups_agree_with_the_sum_over_their_outcomes(link, graph, effec
         eta = b[0] + b[1] * ROW_X + (u[GROUP] * np.tile(loadings, (GROUPS, 1))).sum(axis=1)
         pm.Bernoulli("y", graph(eta), observed=ROW_X > 0)
     point = np.array([-0.3, 0.8, 1.3, 0.9, 0.6])[: 2 + effects]
-    found = pmr.fisher_information(model)({"b": point[:2], "tau": point[2:]})
+    found = simulated(model)({"b": point[:2], "tau": point[2:]})
     assert_close(found, GROUPS * summed_information(binary_masses(link, loadings, 60 // effects), point))
 
 
-@pytest.mark.parametrize("sigma", [0.8, pytest.param(0.002, marks=pytest.mark.slow)])
+@pytest.mark.slow
+def test_the_errors_of_a_simulated_information_are_those_that_it_makes():
+    with pm.Model() as model:
+        b, tau = pm.Flat("b", shape=2), pm.HalfFlat("tau", shape=1)
+        eta = b[0] + b[1] * ROW_X + pm.Normal("u", 0, tau, shape=GROUPS)[GROUP]
+        pm.Bernoulli("y", pm.math.invprobit(eta), observed=ROW_X > 0)
+    information, masses, z = simulated(model), binary_masses(special.ndtr, np.ones((len(X), 1)), 60), []
+    for point in np.random.default_rng(0).uniform([-1, -1, 0.3], 1.5, (4, 3)):
+        named = {"b": point[:2], "tau": point[2:]}
+        z.append((information(named) - GROUPS * summed_information(masses, point)) / information.error(named))
+    assert np.abs(z).max() < 4
+    assert np.sqrt(np.mean(np.square(z))) > 0.4
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("sigma", [0.8, 0.002])
 def test_correlated_slopes_under_a_lognormal_have_the_information_of_its_logarithm(sigma):
     """With little noise the data fix the effects, and a score is a small difference of large terms."""
     design = np.vander(X, 2, increasing=True)
     with pm.Model() as model:
         b, tau, rho = pm.Flat("b", shape=2), pm.HalfFlat("tau", shape=2), pm.Uniform("rho", -1, 1)
         u = pm.MvNormal("u", b, pt.outer(tau, tau) * (np.eye(2) + rho * (1 - np.eye(2))), shape=(GROUPS, 2))
-        pm.LogNormal("y", u[GROUP, 0] + u[GROUP, 1] * ROW_X, pm.HalfFlat("sigma"), observed=np.ones(len(GROUP)))
+        # pm.LogNormal would get the exact rule.
+        pm.CustomDist(
+            "y",
+            u[GROUP, 0] + u[GROUP, 1] * ROW_X,
+            pm.HalfFlat("sigma"),
+            dist=lambda mean, sigma, size: pt.exp(pm.Normal.dist(mean, sigma, size=size)),
+            observed=np.ones(len(GROUP)),
+        )
 
     def cov(t):
         return design @ (np.outer(t[:2], t[:2]) * [[1, t[2]], [t[2], 1]]) @ design.T + t[3] ** 2 * np.eye(len(X))
@@ -85,7 +112,7 @@ def test_correlated_slopes_under_a_lognormal_have_the_information_of_its_logarit
         design.T @ np.linalg.solve(cov(point), design),
         np.einsum("aij,bji->ab", changes, changes) / 2,
     )
-    found = pmr.fisher_information(model)({"b": [0.5, -1], "tau": point[:2], "rho": 0.4, "sigma": sigma})
+    found = simulated(model)({"b": [0.5, -1], "tau": point[:2], "rho": 0.4, "sigma": sigma})
     assert_close(found, GROUPS * exact, 0.035)
 
 
