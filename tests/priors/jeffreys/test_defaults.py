@@ -45,7 +45,9 @@ def test_non_centred_effects_are_integrated_out_unless_latent_is_empty():
 
 def test_a_refusal_says_how_to_condition_on_the_effects():
     with pm.Model() as model:
-        pm.Gamma("y", 2, pt.exp(pm.HalfFlat("tau") * pm.Normal("z", shape=3))[GROUP], observed=X + 2)
+        # Every row shares five effects, which is more than a group may have.
+        effects = pm.HalfFlat("tau") * pm.Normal("z", shape=5)
+        pm.Gamma("y", 2, pt.exp(np.vander(X + 3, 5) / 100 @ effects), observed=X + 2)
     with pytest.raises(pmr.UnsupportedModelError, match=r"latent=\[\] to condition on 'z'"):
         pmr.jeffreys(model)
 
