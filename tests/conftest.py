@@ -1,8 +1,14 @@
+import gc
+
 import matplotlib
+import pytensor
 import pytest
 from matplotlib import pyplot
 
 matplotlib.use("Agg")
+# Much of the time would go to noting where each node of a graph was made, and to collecting garbage.
+pytensor.config.traceback__limit = 0
+gc.set_threshold(50_000)
 
 
 def pytest_configure(config):

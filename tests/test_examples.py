@@ -12,7 +12,7 @@ from scipy import special, stats
 
 import pymc_razor as pmr
 from pymc_razor.model.posterior.building import posterior_of
-from tests.judging import QUIET
+from tests.judging import QUIET, assert_right
 from tests.latent_cases import components, same
 
 pytestmark = pytest.mark.slow
@@ -82,5 +82,7 @@ def test_planets():
     velocity = 4 * (np.cos(2 * np.arctan(3**0.5 * np.tan(anomaly / 2)) + 1) + 0.5 * np.cos(1))
     np.testing.assert_allclose(scope["keplerian"](days, 17.3, 4.0, 0.5, 1.0, 2.0).eval(), velocity, atol=1e-5)
     result = pmr.evidence(scope["star"](days, scope["observed"], scope["errors"], 1), **QUIET)
-    assert result.reliable
+    # By importance sampling in NumPy, with the mean longitude in place of the phase. Its error is 0.002.
+    assert_right(result, -102.411)
+    assert result.evaluations < 10**6
     assert np.exp(result.modes["log_period_b"].iloc[0]) == pytest.approx(17.3, abs=0.1)

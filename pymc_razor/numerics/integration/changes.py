@@ -16,7 +16,7 @@ from pymc_razor.numerics.integration.survey import Survey
 from pymc_razor.numerics.sampling.moves import Kernel, Path, last_states, pooled
 from pymc_razor.numerics.search.far_peaks import BEYOND
 from pymc_razor.numerics.search.long_tails import long_tails
-from pymc_razor.numerics.search.modes import Search, newton_refine
+from pymc_razor.numerics.search.modes import newton_refine
 from pymc_razor.numerics.search.ridges import FLATTENING, MOST_DIMENSIONS, Ridge, peak_misfit, ridge_along
 from pymc_razor.numerics.search.scans import heavy_tails, seen_tails, widths
 from pymc_razor.numerics.search.trail import Trail
@@ -96,7 +96,8 @@ def _change_keeping_peaks(survey: Survey, maps: Sequence[CoordinateMap], purpose
     tops = np.array([mode.shape.centre for mode in modes])
     if len(modes) < len(old) or any((mode.shape.squared_distance(tops) < 0.1).sum() > 1 for mode in modes):
         return Change(tuple(maps), replace(changed, hints=np.vstack([changed.hints, frames[:, 0]])), purpose)
-    changed = replace(changed, known_peaks=Search(tuple(modes), tops[0], max(mode.log_density for mode in modes)))
+    peaks = replace(survey.peaks, modes=tuple(modes), highest=tops[0], top=max(mode.log_density for mode in modes))
+    changed = replace(changed, known_peaks=peaks)
     changed.trail.keep(points[is_kept := np.isfinite(log_densities)], log_densities[is_kept])
     return Change(tuple(maps), changed, purpose)
 

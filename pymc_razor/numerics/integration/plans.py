@@ -15,7 +15,7 @@ def from_peaks(survey: Survey, largest_step: float) -> Plan | None:
     """Straight from the peaks, which saves the run from afar. None if anything suggests mass away from them."""
     start, patience = survey.peak_mixture.defended(), PATIENCE * (10 + survey.target.dim) / 10
     try:
-        plan = survey.pilot(start, largest_step=largest_step, patience=patience, **_NEARBY)
+        plan = survey.covering_pilot(start, largest_step=largest_step, patience=patience, **_NEARBY)
     except (TooSlow, NoMass):
         return None
     if not plan.stages[-1].fits_well:

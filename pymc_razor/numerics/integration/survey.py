@@ -9,12 +9,12 @@ import numpy as np
 from pymc_razor.array_types import Array
 from pymc_razor.numerics.core.proposals import Mixture, Proposal, SearchDensity
 from pymc_razor.numerics.core.target import Integral, normalised
-from pymc_razor.numerics.sampling.moves import Path
+from pymc_razor.numerics.sampling.moves import Path, pooled
 from pymc_razor.numerics.sampling.smc import NoMass, Plan, TooSlow, pilot
 from pymc_razor.numerics.search.clues import SearchTask
 from pymc_razor.numerics.search.funnels import Funnel, funnels
 from pymc_razor.numerics.search.modes import NEGLIGIBLE, Kind, Mode, Search
-from pymc_razor.numerics.search.probing import probes
+from pymc_razor.numerics.search.probing import probes, with_thin_parts_filled
 from pymc_razor.numerics.search.ridges import Ridge, ridges
 from pymc_razor.numerics.search.strategies import search
 
@@ -24,6 +24,8 @@ PATIENCE, PATIENT_DIMENSIONS = 25_000, 40
 MOST_PEAKS = 64
 # In widths of such a peak: as far as it is probed.
 NEAR = 8.0
+# The times that a fitted start may get a further part.
+MOST_FILLINGS = 2
 
 
 @dataclass(frozen=True)
@@ -107,12 +109,23 @@ class Survey(SearchTask):
 
         return replace(self.budget.once("pilot", self.rng, run), start=start)
 
+    def covering_pilot(self, start: Mixture, **options: Any) -> Plan:
+        """A pilot run from a fitted `start`, which first gets further parts wherever such a run shows it to be thin."""
+        plan = self.pilot(start, **options)
+        for _ in range(MOST_FILLINGS):
+            particles = pooled(plan.chains)
+            if (filled := with_thin_parts_filled(start, self.peaks.modes, particles.x, particles.ratio)) is None:
+                break
+            plan = self.pilot(start := filled, **options)
+        return plan
+
     def _plan_from(self, fitted: Mixture) -> Plan:
-        return self.pilot(fitted.defended(), share=0.7, largest_step=0.5)
+        return self.covering_pilot(fitted.defended(), share=0.7, largest_step=0.5)
 
     def _plan_from_scans(self) -> Plan:
         """From the largest peaks, and from the backgrounds that hold all the smaller ones."""
-        modes, weights = self.peaks.modes, self.peak_mixture.weights
+        modes = self.peaks.modes
+        weights = normalised(np.array([mode.log_mass for mode in modes]))
         is_broad = np.array([mode.kind is Kind.BACKGROUND for mode in modes])
 
         def mixture(rows: Array) -> Mixture:
@@ -122,9 +135,9 @@ class Survey(SearchTask):
 
         peaks, share = mixture(np.flatnonzero(~is_broad)[:MOST_PEAKS]), np.clip(weights @ is_broad, 0.2, 0.7)
         if not is_broad.any():
-            return self._plan_from(peaks)
+            return self._plan_from(self.peak_mixture if self.along_ridge else peaks)
         start = Mixture.blend([peaks, mixture(np.flatnonzero(is_broad)).defended()], [1 - share, share])
-        return self.pilot(start, share=0.7, largest_step=0.5)
+        return self.covering_pilot(start, share=0.7, largest_step=0.5)
 
     @cached_property
     def plan_from_afar(self) -> Plan:
