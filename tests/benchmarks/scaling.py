@@ -1,6 +1,6 @@
-"""Where the time goes, and how it grows with cores and rows.
+"""Where the time goes, and how it grows with the rows.
 
-python -m tests.benchmarks.scaling [density] [cores] [rows] [imports]
+python -m tests.benchmarks.scaling [density] [rows] [imports]
 """
 
 import dataclasses
@@ -56,16 +56,6 @@ def density():
         print(f"density, precision {precision}: {sum(spent) / whole:.0%} of {whole / 6:.2f} s")
 
 
-def cores():
-    seconds, values = [], []
-    for count in (1, 2):
-        model, began = logistic(32_000), time.perf_counter()
-        values.append(pmr.evidence(model, method="smc", cores=count, **QUIET).log_evidence)
-        seconds.append(time.perf_counter() - began)
-    one, two = seconds
-    print(f"cores: {one:.1f} s and {two:.1f} s, ratio {one / two:.2f}, same result: {values[0] == values[1]}")
-
-
 def swap_and_integrate(count):
     rng = np.random.default_rng(0)
     design = rng.normal(size=(count, 5))
@@ -91,5 +81,5 @@ def imports():
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ["density", "cores", "rows", "imports"]:
+    for name in sys.argv[1:] or ["density", "rows", "imports"]:
         globals()[name]()
