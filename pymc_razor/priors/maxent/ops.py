@@ -3,11 +3,13 @@
 import math
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Constant
+from pytensor.graph.rewriting.basic import node_rewriter
+from pytensor.tensor.rewriting.basic import register_specialize
 
 from pymc_razor.array_types import Array, Tensor
 from pymc_razor.compat import PullbackOp, register_vectorize, run_in_python
@@ -56,10 +58,13 @@ class _OfDual(RowOp):
 
     dual: Dual
 
+    def is_one_row(self, node: Apply) -> bool:
+        shape = node.inputs[0].type.shape
+        return None not in shape and np.prod(shape) == self.dual.count and isinstance(self.dual.measure, Line)
+
     def shortcut(self, node: Apply) -> Callable[[Array], Array] | None:
         """A compiled function from the one row to the raveled result, which is NaN if it is not sure of it."""
-        shape, line, count, order = node.inputs[0].type.shape, self.dual.measure, self.dual.count, self.order
-        if None in shape or np.prod(shape) != count or order > 2 or not isinstance(line, Line):
+        if not (isinstance(self, Solve | _Together) and self.is_one_row(node)):
             return None
         # Importing numba takes longer than many an evidence.
         import numba
@@ -67,13 +72,16 @@ class _OfDual(RowOp):
         from pymc_razor.numerics.exponential_family.one_row import inverse, moments, solve
 
         with np.errstate(all="ignore"):
-            (panels, links), first = line.laid_out, (0, 1, 1 + count)[order]
+            (panels, links), count = cast(Line, self.dual.measure).laid_out, self.dual.count
             if isinstance(self, Solve):
                 anchors = self.dual.anchor_table
                 return numba.njit(lambda x: solve(panels, links, anchors, x)) if len(anchors) else None
-        if isinstance(self, Precision):
-            return numba.njit(lambda x: inverse(moments(panels, links, x)[first:], count))
-        return numba.njit(lambda x: moments(panels, links, x)[first : first + count**order].copy())
+
+        def together(x: Array) -> Array:
+            found = moments(panels, links, x)
+            return np.concatenate((found, inverse(found[1 + count :], count)))
+
+        return numba.njit(together)
 
     def make_thunk(self, node: Apply, storage_map: Any, compute_map: Any, *args: Any, **options: Any) -> Any:
         general = super().make_thunk(node, storage_map, compute_map, *args, **options)
@@ -186,3 +194,32 @@ class Solve(_OfDual):
 
     def pullback(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], cotangents: Sequence[Tensor]) -> Any:
         return [_contract(cotangents[0], Precision(self.dual)(outputs[0]), 1)]
+
+
+class _Together(_OfDual):
+    """ln Z, the means, the raveled covariance and its inverse, one after another, from one quadrature."""
+
+    __props__ = ("dual",)
+    order = 1
+
+    def __init__(self, dual: Dual) -> None:
+        self.dual = dual
+
+    def result_shape(self, shape: tuple[Any, ...]) -> tuple[Any, ...]:
+        return (*shape[:-1], 1 + self.dual.count + 2 * self.dual.count**2)
+
+    def rows(self, rows: Array) -> Array:
+        parts = [*(Cumulant(self.dual, order) for order in range(3)), Precision(self.dual)]
+        return np.hstack([part.rows(rows).reshape(len(rows), -1) for part in parts])
+
+
+@register_specialize
+@node_rewriter([Cumulant, Precision])
+def local_share_one_quadrature(fgraph: Any, node: Apply) -> list[Tensor] | None:
+    """In a function that PyTensor compiles, those of one row become parts of one Op, whose copies it then merges."""
+    op, count = node.op, node.op.dual.count
+    if op.order > 2 or not op.is_one_row(node):
+        return None
+    first = sum(count**order for order in range(op.order + isinstance(op, Precision)))
+    found = _Together(op.dual)(node.inputs[0])[..., first : first + count**op.order]
+    return [found.reshape(node.outputs[0].type.shape)]
