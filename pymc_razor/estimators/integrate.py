@@ -46,6 +46,8 @@ CONSTANTS_SHARE = 0.8
 LATENT_SHARE = 0.7
 # How much finer such a rule is made if it falls short.
 SHARPENING = 30.0
+# From given draws, up to this many parameters are bridged sooner than any of them are integrated out.
+MOST_BRIDGED_WHOLE = 24
 
 
 @dataclass(frozen=True)
@@ -221,6 +223,8 @@ def reduced_form(posterior: Posterior, options: Options, sharpening: float = 1.0
     tolerance = min(QUADRATURE_TOLERANCE, options.precision / 10) / sharpening
     if options.method != "series" and not options.draws:
         return posterior.marginalised(tolerance=tolerance)
+    if options.draws and posterior.size <= MOST_BRIDGED_WHOLE and not posterior.own.coordinates.discrete_axes:
+        return posterior
     # The series is about the model's parameters, and given draws bridge a few coefficients sooner than they are
     # integrated out. So those stay, unless they are too many.
     reduced = posterior.marginalised(effects_only=True, tolerance=tolerance)

@@ -129,8 +129,12 @@ class _Widening:
             mixture = Mixture((proposal,), np.ones(1))
             x = mixture.sample(64 * (2 + dim // 2), self.rng)
             log_weights = np.nan_to_num(self._beyond(x, supports) - mixture.value(x), nan=-np.inf, neginf=-np.inf)
-            if np.isfinite(log_weights).sum() <= 4 * dim:
+            if not (is_known := np.isfinite(log_weights)).any():
                 return np.nan
+            if is_known.sum() <= 4 * dim:
+                # Most of a wide box can lie beyond floating point.
+                proposal = Student(x[is_known].mean(axis=0), 0.7 * proposal.factor, 4.0)
+                continue
             before, found = found, float(np.logaddexp(known, log_mean_exp(log_weights)))
             # Even weights can have missed a ridge, so two rounds must agree.
             error = max(-np.expm1(known - found) / np.sqrt(_effective(log_weights)), abs(found - before) / 2)
