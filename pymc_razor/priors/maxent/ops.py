@@ -56,7 +56,10 @@ class RowOp(PullbackOp):
 class _OfDual(RowOp):
     """A function of a family's multipliers or means. In a function that PyTensor compiles, one row takes a shortcut."""
 
-    dual: Dual
+    __props__: tuple[str, ...] = ("dual",)
+
+    def __init__(self, dual: Dual) -> None:
+        self.dual = dual
 
     def is_one_row(self, node: Apply) -> bool:
         shape = node.inputs[0].type.shape
@@ -164,11 +167,7 @@ class Cumulant(_OfDual):
 class Precision(_OfDual):
     """The inverse of the features' covariance."""
 
-    __props__ = ("dual",)
     order = 2
-
-    def __init__(self, dual: Dual) -> None:
-        self.dual = dual
 
     def rows(self, rows: Array) -> Array:
         root = whitener(self.dual.moments(rows).cumulants[2])[0]
@@ -183,11 +182,7 @@ class Precision(_OfDual):
 class Solve(_OfDual):
     """The multipliers for some means. By the inverse function theorem their Jacobian is the precision."""
 
-    __props__ = ("dual",)
     order = 1
-
-    def __init__(self, dual: Dual) -> None:
-        self.dual = dual
 
     def rows(self, rows: Array) -> Array:
         return self.dual.solve(rows)
@@ -199,11 +194,7 @@ class Solve(_OfDual):
 class _Together(_OfDual):
     """ln Z, the means, the raveled covariance and its inverse, one after another, from one quadrature."""
 
-    __props__ = ("dual",)
     order = 1
-
-    def __init__(self, dual: Dual) -> None:
-        self.dual = dual
 
     def result_shape(self, shape: tuple[Any, ...]) -> tuple[Any, ...]:
         return (*shape[:-1], 1 + self.dual.count + 2 * self.dual.count**2)
