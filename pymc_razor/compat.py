@@ -135,7 +135,7 @@ def real_valued_logp(rv: Tensor, value: Tensor) -> Tensor:
 def run_in_python(op_type: type) -> None:
     """Let the numba backend call an Op's `perform` without warning about it.
 
-    An Op may have a method `shortcut`, which gives a compiled function to try first, or None. NaN stands for failure.
+    An Op may have a method `shortcut`, which gives a compiled function to try first. NaN stands for failure.
     """
     import numba
     from pytensor.link.numba.dispatch.basic import generate_fallback_impl, numba_funcify
@@ -145,9 +145,9 @@ def run_in_python(op_type: type) -> None:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Numba will use object mode")
             perform = generate_fallback_impl(op, node, **options)
-        if (shortcut := op.shortcut(node) if hasattr(op, "shortcut") else None) is None:
+        if not hasattr(op, "shortcut"):
             return perform
-        shape = node.outputs[0].type.shape
+        shortcut, shape = op.shortcut(), node.outputs[0].type.shape
 
         def either(x: Any) -> Any:
             found = shortcut(x.copy().reshape(-1))

@@ -9,6 +9,7 @@ from scipy import interpolate
 
 from pymc_razor.array_types import Array
 from pymc_razor.numerics.core.bisection import bisect
+from pymc_razor.numerics.exponential_family.line import Line
 from pymc_razor.numerics.exponential_family.measure import EPSILON, Measure, Moments, chunks, spectrum, whitener
 
 # Beyond this error in ln Z, the multipliers count as ones at which it is not known.
@@ -24,6 +25,8 @@ BARRIERS = (1.0, 1e-1, 1e-2, 1e-3, 1e-4, 1e-6, 0.0)
 INDEPENDENT = 1e-14
 # The share of a step past zero at which a multiplier's other sign is tried.
 JUST_BEYOND = 1e-9
+# The nodes of an anchor's quadrature on which a solve takes its first steps, and the most that it takes there.
+RULE_NODES, RULE_STEPS = 768, 12
 
 
 def _candidates(count: int) -> Array:
@@ -47,6 +50,25 @@ def _add_barrier(moments: Moments, multipliers: Array, weights: Array) -> Moment
         mean[:, k] -= weights[k] / multipliers[:, k]
         covariance[:, k, k] += weights[k] / multipliers[:, k] ** 2
     return moments
+
+
+def _steps_on_rules(rules: Array, gaps: Array) -> Array:
+    """The change of the multipliers that moves the means by `gaps`, for each row of `Dual.anchor_rules`."""
+    steps, rows = np.zeros(gaps.shape), np.arange(len(gaps))
+    for _ in range(RULE_STEPS):
+        features = rules[:, 1:]
+        log_weights = rules[:, :1] + steps[rows, None] @ features
+        weights = np.exp(log_weights - log_weights.max(axis=2, keepdims=True))
+        weighted = features * (weights / weights.sum(axis=2, keepdims=True))
+        mean = weighted.sum(axis=2)
+        matrix = whitener(weighted @ features.mT - mean[..., None] * mean[:, None])[0]
+        whitened = np.einsum("rij,rj->ri", matrix, gaps[rows] - mean)
+        size = np.linalg.norm(whitened, axis=1)
+        steps[rows] += np.einsum("rij,ri->rj", matrix, whitened) / np.maximum(size, 1)[:, None]
+        if not (going := size > 1e-6).any():
+            break
+        rows, rules = rows[going], rules if going.all() else rules[going]
+    return steps
 
 
 class _Face:
@@ -138,6 +160,14 @@ class Dual:
         return np.hstack([part.reshape(len(multipliers), -1) for part in (*found.cumulants, multipliers)])
 
     @cached_property
+    def anchor_rules(self) -> Array:
+        """The `Line.rules` of those anchors, with centred features. A sum on one costs far less than quadrature."""
+        multipliers, found = self._regular
+        rules = cast(Line, self.measure).rules(multipliers, RULE_NODES)
+        rules[:, 1:] -= found.cumulants[1][..., None]
+        return rules
+
+    @cached_property
     def _guide(self) -> tuple[Array, Array, Array]:
         """With one feature: the anchors' means in order, their multipliers, and the slopes of one in the other."""
         multipliers, found = self._regular
@@ -152,6 +182,16 @@ class Dual:
         steady = self._guide[2] < 1e100
         return interpolate.CubicHermiteSpline(*(column[steady] for column in self._guide), extrapolate=False)
 
+    def _first_steps(self, target: Array, nearest: Array) -> Array | None:
+        """From the nearest anchors, steps that go most of the way to the solutions. None if the measure gives none."""
+        anchors, at_anchors = self._regular
+        if self._inverse is not None:
+            return self._inverse(target) - anchors[nearest]
+        if not isinstance(self.measure, Line):
+            return None
+        gaps = target - at_anchors.cumulants[1][nearest]
+        return np.vstack([_steps_on_rules(self.anchor_rules[nearest[c]], gaps[c]) for c in chunks(len(gaps), 128)])
+
     def solve(self, means: Array) -> Array:
         """The multipliers for each row of means, or NaN where there are none."""
         lowest, highest = self.measure.ranges
@@ -161,7 +201,8 @@ class Dual:
         if active.size and len(anchors):
             target = means[active]
             nearest = np.argmin(at_anchors.cumulants[0] - target @ anchors.T, axis=1)
-            multipliers, moments = self._newton(target, anchors[nearest], at_anchors.take(nearest))
+            first = self._first_steps(target, nearest)
+            multipliers, moments = self._newton(target, anchors[nearest], at_anchors.take(nearest), first=first)
             if (failed := np.flatnonzero(np.isnan(multipliers[:, 0]))).size and self._walls.any():
                 multipliers[failed], found = self._from_inside(target[failed])
                 moments.put(failed, found)
@@ -213,7 +254,7 @@ class Dual:
         return result, at_result
 
     def _newton(
-        self, target: Array, multipliers: Array, at: Moments, barrier: Array | None = None
+        self, target: Array, multipliers: Array, at: Moments, barrier: Array | None = None, first: Array | None = None
     ) -> tuple[Array, Moments]:
         """Newton's method with backtracking. Each round tries one point for each row that is still going."""
         size = len(target)
@@ -236,9 +277,9 @@ class Dual:
             fresh = moved[rows]
             steps[rows[fresh]] = np.einsum("rij,ri->rj", matrix, whitened)[fresh]
             last_log_det[rows[fresh]] = log_det[fresh]
-            if evaluation == 0 and self._inverse is not None:
-                guess = self._inverse(target) - multipliers
-                steps = np.where(guess * steps > 0, guess, steps)
+            if evaluation == 0 and first is not None:
+                steps = np.where((first * miss).sum(axis=1, keepdims=True) > 0, first, steps)
+                last_log_det[:] = np.nan  # One long leap is no creeping.
             gain = length[rows] * (steps[rows] * miss).sum(axis=1)
             going = ~solved & ~hopeless & (fresh | (gain > 1e-13 * np.minimum(decrement**2, 1)))
             if not going.any():

@@ -331,6 +331,18 @@ class Line:
         order = np.argsort(outcomes, kind="stable")
         return outcomes[order], weights.ravel()[order]
 
+    def rules(self, multipliers: Array, size: int) -> Array:
+        """For each row, the log shares of Z and then the features at its `size` heaviest nodes, along a last axis."""
+        cover, shares, _, _, tree = self._cover(multipliers)
+        weights = cover.values * tree.weights[cover.panel, :, 0] * (shares / cover.sums[:, 0])[:, None]
+        columns = np.concatenate([np.log(weights)[None], tree.features[cover.panel, :, 1:-1].swapaxes(0, 1)])
+        result = np.empty((len(multipliers), len(columns), size))
+        for row in range(len(result)):
+            own = columns[:, cover.row == row].reshape(len(columns), -1)
+            result[row] = own[:, np.resize(np.argsort(-own[0]), size)]
+            result[row, 0, own.shape[1] :] = -np.inf
+        return result
+
     def centre(self, multipliers: Array) -> Array:
         """The node at which the cumulative mass passes 0.6, since the median is often a kink or a pole."""
         found = (self.nodes(row) for row in multipliers)

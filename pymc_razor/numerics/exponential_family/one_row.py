@@ -7,11 +7,22 @@ import numba
 import numpy as np
 
 from pymc_razor.array_types import Array
+from pymc_razor.numerics.exponential_family.dual import RULE_STEPS
 from pymc_razor.numerics.exponential_family.line import NEGLIGIBLE, OVERSHOOT, TOLERANCE
 from pymc_razor.numerics.exponential_family.pieces import CHILDREN, NODES
 
 MOST_STEPS = 60
+REACH = 64.0
 _compiled = numba.njit(cache=True, error_model="numpy", fastmath={"reassoc", "contract"})
+
+
+@_compiled
+def _exp(x: float) -> float:
+    """To 13 digits up to `REACH` from zero, and level beyond. Unlike a call of the C library, it is vectorised."""
+    y = (x if x > -REACH else -REACH) / 512
+    y = y if y < REACH / 512 else REACH / 512
+    high = 1 / 720 + y * (1 / 5040 + y * (1 / 40320 + y * (1 / 362880 + y / 3628800)))
+    return (1 + y * (1 + y * (1 / 2 + y * (1 / 6 + y * (1 / 24 + y * (1 / 120 + y * high)))))) ** 512
 
 
 @_compiled
@@ -65,8 +76,10 @@ def moments(panels: Array, links: Array, multipliers: Array) -> Array:
             if level != level:
                 level = top
                 centre[:] = table[1 : 1 + count, 1 + np.argmax(heights[1:-1])]
+            if top > level + REACH:
+                return result
             for node in range(NODES):
-                values[0, node] = np.exp(heights[1 + node] - level)
+                values[0, node] = _exp(heights[1 + node] - level)
             mass = sums[0, 0]
             for k in range(1 + count):
                 total = odd = even = largest = 0.0
@@ -113,40 +126,76 @@ def inverse(covariance: Array, count: int) -> Array:
 
 
 @_compiled
-def _gain(row: Array, multipliers: Array, means: Array) -> float:
-    gain = -row[0]
-    for k in range(len(means)):
-        gain += multipliers[k] * means[k]
-    return gain
+def _newton_step(at: Array, means: Array, step: Array) -> float:
+    """Fill in the step towards `means` from where `moments` gave `at`. Returns its squared length in deviations."""
+    count = len(means)
+    precision, decrement = inverse(at[1 + count : 1 + count + count**2], count), 0.0
+    for i in range(count):
+        step[i] = 0.0
+        for j in range(count):
+            step[i] += precision[i * count + j] * (means[j] - at[1 + j])
+        decrement += step[i] * (means[i] - at[1 + i])
+    return decrement
 
 
 @_compiled
-def solve(panels: Array, links: Array, anchors: Array, means: Array) -> Array:
-    """The multipliers, by Newton's method from the best of the `anchors`: rows of `moments`, then multipliers."""
+def _steps_on_rule(rule: Array, anchor: Array, means: Array) -> Array:
+    """The change of an anchor's multipliers that gives the `means`, as far as its row of `Dual.anchor_rules` shows."""
+    count, size = len(means), rule.shape[1]
+    at, total, step, weights = anchor.copy(), np.zeros(count), np.empty(count), np.empty(size)
+    for _ in range(RULE_STEPS):
+        decrement = _newton_step(at, means, step)
+        total += step / max(np.sqrt(decrement), 1.0)
+        if not decrement > 1e-10:
+            break
+        for node in range(size):
+            weights[node] = rule[0, node]
+        for k in range(count):
+            for node in range(size):
+                weights[node] += total[k] * rule[1 + k, node]
+        mass = 0.0
+        for node in range(size):
+            weights[node] = _exp(weights[node])
+            mass += weights[node]
+        for i in range(count):
+            for j in range(i + 1):
+                first = second = 0.0
+                for node in range(size):
+                    first += weights[node] * rule[1 + i, node]
+                    second += weights[node] * rule[1 + i, node] * rule[1 + j, node]
+                at[1 + i] = anchor[1 + i] + first / mass
+                covariance = (second - first * (at[1 + j] - anchor[1 + j])) / mass
+                at[1 + count + i * count + j] = at[1 + count + j * count + i] = covariance
+    return total
+
+
+@_compiled
+def solve(panels: Array, links: Array, anchors: Array, rules: Array, means: Array) -> Array:
+    """The `moments` and the multipliers, as in a row of the `anchors`, by Newton's method from the best of those."""
     count, best, gain = len(means), 0, -np.inf
     for i in range(len(anchors)):
-        own = _gain(anchors[i], anchors[i, -count:], means)
+        own = -anchors[i, 0]
+        for k in range(count):
+            own += anchors[i, k - count] * means[k]
         if own > gain:
             best, gain = i, own
-    at, multipliers, step = anchors[best, :-count].copy(), anchors[best, -count:].copy(), np.zeros(count)
-    length = decrement = 1.0
+    at, multipliers = anchors[best, :-count], anchors[best, -count:]
+    step, length, decrement = _steps_on_rule(rules[best], at, means), 1.0, 0.0
     for _ in range(MOST_STEPS):
-        if length == 1:
-            precision, decrement = inverse(at[1 + count :], count), 0.0
-            for i in range(count):
-                step[i] = 0.0
-                for j in range(count):
-                    step[i] += precision[i * count + j] * (means[j] - at[1 + j])
-                decrement += step[i] * (means[i] - at[1 + i])
-            if not decrement > 1e-12:
-                # A last step squares what is left. Means at the edge of the possible need ever longer steps.
-                is_settled = np.abs(step).max() < 1e-3 * (1 + np.abs(multipliers).max())
-                return multipliers + step * (1.0 if is_settled else np.nan)
         trial = multipliers + length * step
         found = moments(panels, links, trial)
-        new = _gain(found, trial, means)
+        new = (trial * means).sum() - found[0]
         if new > gain + 1e-4 * length * decrement - 1e-13 * (1 + abs(found[0])):
-            at, multipliers, gain, length = found, trial, new, 1.0
-        else:
+            at, multipliers, gain = found, trial, new
+        elif decrement:
             length /= 3
-    return means * np.nan
+            continue
+        is_last, length, decrement = 0 < decrement < 1e-12, 1.0, _newton_step(at, means, step)
+        if is_last or not decrement > 1e-16:
+            # A last step squares what is left. Means at the edge of the possible need ever longer steps.
+            if not np.abs(step).max() < 1e-3 * (1 + np.abs(multipliers).max()):
+                break
+            result = np.concatenate((at, multipliers + step))
+            result[0], result[1 : 1 + count] = at[0] + (step * means).sum(), means
+            return result
+    return np.full(anchors.shape[1], np.nan)

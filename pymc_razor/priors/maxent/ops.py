@@ -12,7 +12,7 @@ from pytensor.graph.rewriting.basic import node_rewriter
 from pytensor.tensor.rewriting.basic import register_specialize
 
 from pymc_razor.array_types import Array, Tensor
-from pymc_razor.compat import PullbackOp, register_vectorize, run_in_python
+from pymc_razor.compat import PullbackOp, is_kind, register_vectorize, run_in_python
 from pymc_razor.errors import ReliabilityWarning
 from pymc_razor.numerics.exponential_family.dual import Dual
 from pymc_razor.numerics.exponential_family.line import Line
@@ -54,55 +54,12 @@ class RowOp(PullbackOp):
 
 
 class _OfDual(RowOp):
-    """A function of a family's multipliers or means. In a function that PyTensor compiles, one row takes a shortcut."""
+    """A function of a family's multipliers or means."""
 
     __props__: tuple[str, ...] = ("dual",)
 
     def __init__(self, dual: Dual) -> None:
         self.dual = dual
-
-    def is_one_row(self, node: Apply) -> bool:
-        shape = node.inputs[0].type.shape
-        return None not in shape and np.prod(shape) == self.dual.count and isinstance(self.dual.measure, Line)
-
-    def shortcut(self, node: Apply) -> Callable[[Array], Array] | None:
-        """A compiled function from the one row to the raveled result, which is NaN if it is not sure of it."""
-        if not (isinstance(self, Solve | _Together) and self.is_one_row(node)):
-            return None
-        # Importing numba takes longer than many an evidence.
-        import numba
-
-        from pymc_razor.numerics.exponential_family.one_row import inverse, moments, solve
-
-        with np.errstate(all="ignore"):
-            (panels, links), count = cast(Line, self.dual.measure).laid_out, self.dual.count
-            if isinstance(self, Solve):
-                anchors = self.dual.anchor_table
-                return numba.njit(lambda x: solve(panels, links, anchors, x)) if len(anchors) else None
-
-        def together(x: Array) -> Array:
-            found = moments(panels, links, x)
-            return np.concatenate((found, inverse(found[1 + count :], count)))
-
-        return numba.njit(together)
-
-    def make_thunk(self, node: Apply, storage_map: Any, compute_map: Any, *args: Any, **options: Any) -> Any:
-        general = super().make_thunk(node, storage_map, compute_map, *args, **options)
-        if isinstance(node.inputs[0], Constant) or (shortcut := self.shortcut(node)) is None:
-            return general
-        (given,), (result,), output = general.inputs, general.outputs, node.outputs[0]
-
-        def thunk() -> None:
-            found = shortcut(given[0].flatten())
-            if math.isnan(found[0] + found[-1]):
-                general()
-                return
-            result[0] = found.reshape(output.type.shape)
-            if compute_map is not None:
-                compute_map[output][0] = True
-
-        vars(thunk).update(vars(general))
-        return thunk
 
 
 @register_vectorize(RowOp)
@@ -192,25 +149,77 @@ class Solve(_OfDual):
 
 
 class _Together(_OfDual):
-    """ln Z, the means, the raveled covariance and its inverse, one after another, from one quadrature."""
+    """ln Z, the means, the raveled covariance, the multipliers and the raveled precision of one row, in one vector.
 
+    The row holds the means if the Op `solves`, and otherwise the multipliers.
+    """
+
+    __props__ = ("dual", "solves")
     order = 1
 
+    def __init__(self, dual: Dual, solves: bool) -> None:
+        self.dual, self.solves = dual, solves
+
     def result_shape(self, shape: tuple[Any, ...]) -> tuple[Any, ...]:
-        return (*shape[:-1], 1 + self.dual.count + 2 * self.dual.count**2)
+        return (1 + 2 * self.dual.count + 2 * self.dual.count**2,)
 
     def rows(self, rows: Array) -> Array:
-        parts = [*(Cumulant(self.dual, order) for order in range(3)), Precision(self.dual)]
-        return np.hstack([part.rows(rows).reshape(len(rows), -1) for part in parts])
+        rows = self.dual.solve(rows) if self.solves else rows
+        parts = [*(Cumulant(self.dual, order).rows(rows) for order in range(3)), rows, Precision(self.dual).rows(rows)]
+        return np.concatenate(parts, axis=None)
+
+    def shortcut(self) -> Callable[[Array], Array]:
+        """A compiled function from the row to the result, which is NaN if it is not sure of it."""
+        # Importing numba takes longer than many an evidence.
+        import numba
+
+        from pymc_razor.numerics.exponential_family.one_row import inverse, moments, solve
+
+        with np.errstate(all="ignore"):
+            (panels, links), count = cast(Line, self.dual.measure).laid_out, self.dual.count
+            anchors, rules = (self.dual.anchor_table, self.dual.anchor_rules) if self.solves else (links, panels)
+
+        def from_means(x: Array) -> Array:
+            found = solve(panels, links, anchors, rules, x)
+            return np.concatenate((found, inverse(found[1 + count : -count], count)))
+
+        def from_multipliers(x: Array) -> Array:
+            found = moments(panels, links, x)
+            return np.concatenate((found, x, inverse(found[1 + count :], count)))
+
+        return numba.njit(from_means if self.solves else from_multipliers)
+
+    def make_thunk(self, node: Apply, storage_map: Any, compute_map: Any, *args: Any, **options: Any) -> Any:
+        general = super().make_thunk(node, storage_map, compute_map, *args, **options)
+        if isinstance(node.inputs[0], Constant):
+            return general
+        (given,), (result,), shortcut = general.inputs, general.outputs, self.shortcut()
+
+        def thunk() -> None:
+            result[0] = found = shortcut(given[0].flatten())
+            if math.isnan(found[0] + found[-1]):
+                general()
+            elif compute_map is not None:
+                compute_map[node.outputs[0]][0] = True
+
+        vars(thunk).update(vars(general))
+        return thunk
 
 
 @register_specialize
-@node_rewriter([Cumulant, Precision])
+@node_rewriter([Cumulant, Precision, Solve])
 def local_share_one_quadrature(fgraph: Any, node: Apply) -> list[Tensor] | None:
     """In a function that PyTensor compiles, those of one row become parts of one Op, whose copies it then merges."""
-    op, count = node.op, node.op.dual.count
-    if op.order > 2 or not op.is_one_row(node):
+    op, dual, (row,) = node.op, node.op.dual, node.inputs
+    if op.order > 2 or not isinstance(dual.measure, Line) or row.type.shape[:-1] != (1,) * (row.ndim - 1):
         return None
-    first = sum(count**order for order in range(op.order + isinstance(op, Precision)))
-    found = _Together(op.dual)(node.inputs[0])[..., first : first + count**op.order]
-    return [found.reshape(node.outputs[0].type.shape)]
+    while row.owner and is_kind(row.owner.op, "DimShuffle") and row.owner.inputs[0].ndim:
+        row = row.owner.inputs[0]
+    if solves := isinstance(op, Solve):
+        part = 3
+    else:
+        part, solves = 4 if isinstance(op, Precision) else op.order, bool(row.owner) and row.owner.op == Solve(dual)
+        row = row.owner.inputs[0] if solves else row
+    edges = np.cumsum([0, *(dual.count**order for order in (0, 1, 2, 1, 2))]).tolist()
+    found = _Together(dual, solves)(pt.specify_shape(row.flatten(), dual.count))[edges[part] : edges[part + 1]]
+    return [found.reshape((1,) * (node.inputs[0].ndim - 1) + (dual.count,) * op.order)]
