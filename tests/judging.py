@@ -1,5 +1,7 @@
 """What counts as a right answer, and small tools for expected values."""
 
+from collections import Counter
+
 import numpy as np
 from scipy import special
 
@@ -38,3 +40,13 @@ def run_smc(path, plan, precision, rng):
     while not state.is_finished:
         state, result = step_smc(path, state, Budget(), rng)
     return result
+
+
+class LongRun(Counter):
+    """The effort of a run in which every program has earned its machine code."""
+
+    def __init__(self, counts=("begun",)):
+        super().__init__(counts)
+
+    def __missing__(self, name):
+        return 10**12

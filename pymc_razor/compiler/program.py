@@ -28,8 +28,8 @@ _log = logging.getLogger("pymc_razor")
 CALL_WORK = 6000
 # The same for one NumPy call, and for compiling any block and each of its instructions.
 NUMPY_CALL_WORK, COMPILING_WORK = 2500, (15_000_000, 250_000)
-# A run has several programs, and may end soon, so it first does this many times the work of compiling one.
-PATIENCE = 2
+# The same for an entry of a function that NumPy takes several times longer over than machine code does.
+SLOW_WORK = {"Exp": 3, "Log": 3, "Sigmoid": 5, "Softplus": 12, "MulOrZero": 3}
 
 
 class Program:
@@ -76,7 +76,10 @@ class Program:
         self.work = block.work + CALL_WORK * bool(self.unbatched)
         """Roughly the operations on array entries that one point takes."""
         self._overhead = NUMPY_CALL_WORK * block.calls
-        self._patience = PATIENCE * (COMPILING_WORK[0] + COMPILING_WORK[1] * sum(1 for _ in block.walk()))
+        self._point = self.work + sum(SLOW_WORK.get(step.op, 0) * step.work for step in block.instructions)
+        self._patience = COMPILING_WORK[0] + COMPILING_WORK[1] * sum(1 for _ in block.walk())
+        self._name = f"{self._overhead} {self._point}"
+        """Under which its work is counted. It is the same in every process."""
         self._functions: dict[bool, Callable[..., list[Array]]] = {}
 
     def _function(self, is_compiled: bool) -> Callable[..., list[Array]]:
@@ -89,11 +92,11 @@ class Program:
     def __call__(self, *arrays: Array, size: int | None = None) -> list[Array]:
         """The outputs for inputs with a leading batch axis. `size` is needed only without inputs.
 
-        They come from machine code once the run has done several times the work that compiling takes.
+        They come from machine code once this program has done as much work in the run as compiling takes.
         """
         size, effort = len(arrays[0]) if size is None else size, present_effort()
-        effort.spent.append(self._overhead + size * self.work)
-        is_long = effort.before + size * self.work > self._patience and effort.before > 0
+        effort.spent.append((self._name, self._overhead + size * self._point))
+        is_long = effort.before[self._name] + size * self._point > self._patience and bool(effort.before)
         return self._function(is_long and not self._is_random)(np.empty(size), *arrays)
 
     def at_once(self, *arrays: Array) -> list[Array]:

@@ -7,6 +7,7 @@ import itertools
 import pickle
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, CancelledError, Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from contextvars import ContextVar
@@ -31,7 +32,7 @@ MOST_PIECES = 64
 FUNCTIONS_KEPT = 32
 
 Batched: TypeAlias = Callable[..., list[Array]]
-Outcome: TypeAlias = tuple[list[Array], list[int], float]
+Outcome: TypeAlias = tuple[list[Array], list[tuple[str, int]], float]
 """A piece's results, the work that was counted for it, and its seconds."""
 
 
@@ -69,7 +70,7 @@ def workers(cores: int, executor: Executor | None = None) -> Iterator[None]:
         yield
 
 
-def _in_worker(digest: bytes, parcel: bytes | None, before: int, arrays: Sequence[Array]) -> Outcome | None:
+def _in_worker(digest: bytes, parcel: bytes | None, before: Counter[str], arrays: Sequence[Array]) -> Outcome | None:
     """A piece's outcome, or None if this process has yet to be sent the function."""
     with _calling_python:
         if digest not in _received and parcel:
@@ -104,12 +105,12 @@ class Divisible:
         parcel = sendable(self.__reduce__()[1])
         return hashlib.sha256(parcel).digest(), parcel
 
-    def piece(self, before: int, arrays: Sequence[Array]) -> Outcome:
+    def piece(self, before: Counter[str], arrays: Sequence[Array]) -> Outcome:
         with workers(1), counting(before) as effort, np.errstate(all="ignore"):
             began = time.perf_counter()
             return self.function(*arrays), effort.spent, time.perf_counter() - began
 
-    def _elsewhere(self, executor: Executor, before: int, pieces: Sequence[Sequence[Array]]) -> list[Outcome]:
+    def _elsewhere(self, executor: Executor, before: Counter[str], pieces: Sequence[Sequence[Array]]) -> list[Outcome]:
         (digest, parcel), outcomes, futures = self._parcel, dict[int, Outcome](), {}
         try:
             for sent in (None, parcel):
@@ -142,7 +143,7 @@ class Divisible:
         else:
             outcomes = self._elsewhere(team.processes, effort.before, pieces)
         results, spent, seconds = zip(*outcomes, strict=True)
-        effort.spent.extend(map(sum, spent))
+        effort.spent.extend(itertools.chain(*spent))
         self._seconds = sum(seconds) / size
         return [np.concatenate(parts) for parts in zip(*results, strict=True)]
 

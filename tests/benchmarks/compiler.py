@@ -17,6 +17,7 @@ from pymc_razor.execution.effort import counting
 from pymc_razor.execution.quiet import quietly
 from pymc_razor.model.posterior.building import posterior_of
 from tests import cases, loop_cases
+from tests.judging import LongRun
 
 BATCH = 256
 MODELS = {
@@ -49,7 +50,7 @@ def with_numba(view):
 
 def as_in_a_long_run(view):
     def gradient(x):
-        with counting(10**12):
+        with counting(LongRun()):
             return view.joint.gradient(x)
 
     return gradient

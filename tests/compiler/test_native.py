@@ -13,7 +13,7 @@ from pymc_razor.compiler.program import Program
 from pymc_razor.execution.effort import counting
 from tests import loop_cases
 from tests.generators.graphs import in_machine_code
-from tests.judging import QUIET, assert_right
+from tests.judging import QUIET, LongRun, assert_right
 
 x = pt.dscalar("x")
 SIZES = np.r_[0, 5e-324, 1e-310, np.geomspace(1e-300, 1e300, 301), np.linspace(0, 750, 3001), np.inf, np.nan]
@@ -55,7 +55,7 @@ def test_a_run_goes_on_with_numpy_if_the_code_fails(plant, monkeypatch, caplog):
     plant(monkeypatch)
     caplog.set_level(logging.INFO, "pymc_razor")
     rows, points = np.linspace(0, 1, 500), np.arange(3.0)
-    with counting(10**12):
+    with counting(LongRun()):
         (found,) = Program({x: 1.0}, [pt.exp(x * rows).sum()])(points)
     np.testing.assert_allclose(found, np.exp(np.outer(points, rows)).sum(axis=1))
     assert "is not compiled" in caplog.text

@@ -1,5 +1,7 @@
 """The batched compiler against PyTensor's own evaluation, point by point."""
 
+from collections import Counter
+
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
@@ -13,6 +15,7 @@ from pymc_razor.compiler.rewrites.logarithms import in_logarithms
 from pymc_razor.compiler.surgery import stabilise
 from pymc_razor.execution.effort import counting
 from pymc_razor.execution.workers import workers
+from tests.judging import LongRun
 
 x, m, k = pt.dvector("x"), pt.dmatrix("m"), pt.lscalar("k")
 DESIGN = np.random.default_rng(0).normal(size=(6, 4))
@@ -125,7 +128,7 @@ def test_rewriting_does_not_turn_a_count_of_conditions_into_one_condition(zero):
     np.testing.assert_array_equal(Program({x: np.ones(3)}, [rewritten])(np.array([[-1, 0.5, 2]]))[0], [[0, 1, 2]])
 
 
-@pytest.mark.parametrize("effort", [0, 10**12], ids=["NumPy", "machine code"])
+@pytest.mark.parametrize("effort", [Counter(), LongRun()], ids=["NumPy", "machine code"])
 def test_chunks_and_threads_change_nothing(effort):
     rows = np.linspace(0, 1, 20_000)
     points = np.random.default_rng(0).normal(size=(43, 1))

@@ -15,7 +15,7 @@ from pymc_razor.model.posterior import building
 from pymc_razor.model.posterior.posterior import PriorMass
 from pymc_razor.numerics.core.target import Integral
 from pymc_razor.numerics.integration import sampled
-from pymc_razor.numerics.integration.given_draws import OneStep
+from pymc_razor.numerics.integration.weighting import OneStep
 from tests import cases
 from tests.judging import METHODS, QUIET, assert_right, flags
 

@@ -13,7 +13,7 @@ from pymc_razor.numerics.core.stretching import Shear
 from pymc_razor.numerics.core.target import Integral, Target
 from pymc_razor.numerics.integration import changes
 from pymc_razor.numerics.integration.checks import check_coverage, check_ridges
-from pymc_razor.numerics.integration.given_draws import FromGivenDraws, OneStep
+from pymc_razor.numerics.integration.given_draws import FromGivenDraws, Thinning
 from pymc_razor.numerics.integration.route import Attempt
 from pymc_razor.numerics.integration.routes import BY_SMC, automatic
 from tests.judging import flags
@@ -128,7 +128,7 @@ def test_draws_that_stop_short_on_a_ridge_are_flagged(reach, expected):
     (target, exact), rng = shapes.banana(width=0.01), np.random.default_rng(0)
     x = stats.truncnorm.rvs(-reach, reach, size=(4, 1000), random_state=rng)
     result = Integral(exact, 0.01, "bridge", draws=np.dstack([x, rng.normal(x**2, 0.01)]))
-    checked = check_ridges(shapes.survey_of(target, 0), Attempt(FromGivenDraws(), OneStep(), result))
+    checked = check_ridges(shapes.survey_of(target, 0), Attempt(FromGivenDraws(), Thinning(1, 0.01), result))
     assert flags(checked) == expected
 
 

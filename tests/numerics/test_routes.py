@@ -13,10 +13,10 @@ from pymc_razor.numerics.core.budget import Budget
 from pymc_razor.numerics.core.proposals import SearchDensity
 from pymc_razor.numerics.core.target import Integral, Target
 from pymc_razor.numerics.integration import integrator
-from pymc_razor.numerics.integration.given_draws import OneStep
 from pymc_razor.numerics.integration.integrator import Integrator
 from pymc_razor.numerics.integration.routes import BY_BRIDGE, BY_SMC
 from pymc_razor.numerics.integration.survey import Survey
+from pymc_razor.numerics.integration.weighting import OneStep
 from pymc_razor.numerics.search.clues import Clues
 
 LOG_MASS = 3.0

@@ -200,10 +200,10 @@ def _refuse_other_density(
     rows = rows[np.linspace(0, len(rows) - 1, DRAWS_CHECKED).astype(int)]
     transforms = {rv.name: model.rvs_to_transforms[rv] for rv in model.free_RVs}
     own = Coordinates(model_graph, list(model_graph.free), transforms)
-    graphs = stabilise([total(own.express(list(model_graph.terms.values()))), total(list(own.log_jacobians.values()))])
-    program = Program(own.examples, graphs)
+    graphs = [total(own.express(list(model_graph.terms.values()))), total(list(own.log_jacobians.values()))]
+    allowed = 1e-3 + LOG_DENSITY_ROUNDING * np.abs(stored[rows]).max()
 
-    def misfit(late: Collection[str]) -> float:
+    def misfit(program: Program, late: Collection[str] = ()) -> float:
         x = own.unconstrained({name: a[rows - (name in late)] for name, a in values.items()}, np.random.default_rng(0))
         x[:, own.discrete_axes] = np.floor(x[:, own.discrete_axes])
         density, jacobian = program(*own.split(x))
@@ -211,13 +211,17 @@ def _refuse_other_density(
         gaps = [sign * stored[rows] - density - extra for sign in (1, -1) for extra in (jacobian, 0)]
         return float(np.nanmin([np.quantile(np.abs(gap - np.median(gap)), 0.9) for gap in gaps] + [np.inf]))
 
+    if misfit(Program(own.examples, graphs)) <= allowed:
+        return
+    # The sampler's density was stabilised, which takes long and seldom matters.
+    stable = Program(own.examples, stabilise(graphs))
     # A user's own Gibbs step leaves no record of itself.
     orders = (late for count in range(3) for late in itertools.combinations(values, count))
-    allowed = 1e-3 + LOG_DENSITY_ROUNDING * np.abs(stored[rows]).max()
-    if all(misfit(late) > allowed for late in itertools.islice(orders, MOST_ORDERS)):
+    if all(misfit(stable, late) > allowed for late in itertools.islice(orders, MOST_ORDERS)):
         raise DataMismatchError(
             f"The draws of {list(values)} come from another model, or from other data: the log density stored with "
-            f"them differs from this model's by {misfit(()):.2g}. Sample this model, or call evidence without `idata`."
+            f"them differs from this model's by {misfit(stable):.2g}. Sample this model, or call evidence without "
+            "`idata`."
         )
 
 

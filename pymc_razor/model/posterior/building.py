@@ -26,7 +26,7 @@ from pymc_razor.model.posterior.sharing import shared_prior
 from pymc_razor.model.reading.constraints import constraints_of
 from pymc_razor.model.reading.model_graph import ModelGraph
 from pymc_razor.model.reading.pymc_terms import digest_of, numbers_in, written_terms
-from pymc_razor.model.reading.refusals import refuse_unreadable
+from pymc_razor.model.reading.refusals import has_own_formula, own_ops, refuse_unreadable
 from pymc_razor.model.swapping.jeffreys_rv import record_of
 from pymc_razor.model.swapping.staleness import refuse_infinite, refuse_stale
 from pymc_razor.numerics.integration.normalise import PRECISION
@@ -34,7 +34,9 @@ from pymc_razor.numerics.integration.normalise import PRECISION
 # Each evaluation of the density takes all the latent values, and their draws are returned.
 MOST_VALUES = 250_000
 
-_posteriors: weakref.WeakKeyDictionary[pm.Model, tuple[object, Posterior]] = weakref.WeakKeyDictionary()
+_posteriors: weakref.WeakKeyDictionary[pm.Model, tuple[object, object, Sequence[Tensor], Posterior]] = (
+    weakref.WeakKeyDictionary()
+)
 
 
 def _refuse_large(size: int) -> None:
@@ -139,19 +141,21 @@ def posterior_of(
     refuse_unreadable(model)
     prior_potentials = default_prior_potentials(model) if prior_potentials is None else prior_potentials
     variables = model.basic_RVs + model.potentials + model.deterministics
-    # A `logp` or a transform may read data that the variables' own graphs do not show.
-    written = written_terms(model.basic_RVs, model.potentials)
+    parts = [(id(v), id(model.rvs_to_transforms.get(v)), id(model.rvs_to_initial_values.get(v))) for v in variables]
+    # A `logp` or a transform may read data that the variables' own graphs do not show. A user's may read anything.
+    old_parts, old_state, written, _ = _posteriors.get(model, (None, None, (), None))
+    if parts != old_parts or any(has_own_formula(own_ops(rv, model.basic_RVs)) for rv in model.basic_RVs):
+        written = written_terms(model.basic_RVs, model.potentials)
     steps = [(rv, step) for rv in model.free_RVs for step in steps_of(model.rvs_to_transforms[rv])]
     bounds = [
         step.forward(rv, *rv.owner.inputs) for rv, step in steps if not step.ndim_supp and not rv.owner.op.ndim_supp
     ]
     state = (
-        [(id(v), id(model.rvs_to_transforms.get(v)), id(model.rvs_to_initial_values.get(v))) for v in variables],
         digest_of(numbers_in([*variables, *model.rvs_to_values.values(), *written, *bounds])),
         tuple(prior_potentials),
         tuple(shared),
         is_fractional,
     )
-    if model not in _posteriors or _posteriors[model][0] != state:
-        _posteriors[model] = state, _build(model, written, prior_potentials, shared, is_fractional)
-    return _posteriors[model][1]
+    if (parts, state) != (old_parts, old_state):
+        _posteriors[model] = parts, state, written, _build(model, written, prior_potentials, shared, is_fractional)
+    return _posteriors[model][-1]

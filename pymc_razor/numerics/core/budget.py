@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from operator import attrgetter
@@ -44,7 +44,7 @@ class Journal:
     targets: int = 0
     """It counts the densities that have been metered, whose entries in the checkpoint it keeps apart."""
     evaluations: int = 0
-    effort: int = 0
+    effort: Counter[str] = field(default_factory=Counter)
     """The work that those took, as `Effort` counts it."""
     route: list[str] = field(default_factory=list)
     """What was tried, in order, and why it was left."""
@@ -68,9 +68,10 @@ class Journal:
 
     def recalled(self, name: str, evaluate: Callable[[Array], tuple[Array, ...]], x: Array) -> tuple[Array, ...]:
         """`evaluate(x)`, which is taken from the checkpoint if it is there, and is put there if it is slow."""
-        key = f"{name} {self.effort} {hashlib.sha256(x.tobytes()).hexdigest()[:32]}" if self.checkpoint else ""
+        key = f"{name} {self.effort.total()} {hashlib.sha256(x.tobytes()).hexdigest():.32}" if self.checkpoint else ""
         if self.checkpoint and key in self.checkpoint.entries:
-            found, self.effort = self.checkpoint.entries[key]
+            found, effort = self.checkpoint.entries[key]
+            self.effort = Counter(effort)
         else:
             with self.working():
                 began, found = time.monotonic(), evaluate(x)
@@ -166,7 +167,8 @@ class Budget:
         key, first = f"{journal.targets} {name} {self.spent} {rng.bit_generator.state}", len(journal.batches)
         if checkpoint and key in checkpoint.entries:
             outcome, rng.bit_generator.state, account = checkpoint.entries[key]
-            self.spent, journal.evaluations, journal.effort, self.nan_points[:] = account
+            self.spent, journal.evaluations, effort, self.nan_points[:] = account
+            journal.effort = Counter(effort)
             yield outcome
         while outcome is None or not is_last(outcome):
             outcome = step(outcome)

@@ -8,38 +8,53 @@ import numpy as np
 from pymc_razor.numerics.core.target import Integral
 from pymc_razor.numerics.integration.route import Attempt
 from pymc_razor.numerics.integration.survey import Survey
-from pymc_razor.numerics.sampling.bridge import CHAINS, BridgeState, bridge, start_bridge, step_bridge
+from pymc_razor.numerics.sampling.bridge import CHAINS, STATES, BridgeState, bridge, start_bridge, step_bridge
 from pymc_razor.numerics.sampling.chains import convergence, stationarity
 from pymc_razor.numerics.sampling.moves import Path, pooled
 from pymc_razor.numerics.sampling.smc import Plan
 from pymc_razor.numerics.sampling.tuning import tune
 
+# Of a costly target's draws, as many are tried first as take this much work to evaluate, and at least the second.
+FIRST_WORK, FEWEST_TRIED = 10**7, 256
+
 
 @dataclass(frozen=True)
-class OneStep:
-    """The state of a route that has a single step."""
+class Thinning:
+    """The state of a bridge that takes one in every `stride` of the given draws."""
 
+    stride: int
+    precision: float
     is_finished: bool = False
 
 
 class FromGivenDraws:
-    """A bridge from the chains as they are, with checks that they have converged to this target."""
+    """A bridge from the chains as they are, with checks that they have converged to this target.
+
+    It stops at a part of the draws if that passes every check with half the error that is allowed.
+    """
 
     name = "bridge from the given draws"
 
     def applies(self, survey: Survey, earlier: Sequence[Attempt]) -> bool:
         return True
 
-    def start(self, survey: Survey, precision: float) -> OneStep:
-        return OneStep()
+    def start(self, survey: Survey, precision: float) -> Thinning:
+        assert survey.draws is not None
+        chains, length, dim = survey.draws.shape
+        wanted = max(FIRST_WORK // survey.clues.work, FEWEST_TRIED, 60 * dim, STATES * chains)
+        return Thinning(max(chains * length // wanted, 1), precision)
 
-    def step(self, survey: Survey, state: OneStep) -> tuple[OneStep, Integral]:
-        target, draws, rng = survey.target, survey.draws, survey.rng
-        assert draws is not None
+    def step(self, survey: Survey, state: Thinning) -> tuple[Thinning, Integral]:
+        target, whole, rng = survey.target, survey.draws, survey.rng
+        assert whole is not None
+        draws = whole[:, :: state.stride]
         log_densities = target.value(draws.reshape(-1, target.dim)).reshape(draws.shape[:2])
-        result = bridge(target, draws, log_densities, rng)
-        flags = *convergence(draws, log_densities), *stationarity(target, draws, log_densities, rng)
-        return OneStep(is_finished=True), result.flagged(*flags)
+        result = bridge(target, draws, log_densities, rng).flagged(
+            *convergence(whole, log_densities.repeat(state.stride, axis=1)[:, : whole.shape[1]]),
+            *stationarity(target, draws, log_densities, rng),
+        )
+        is_enough = not result.diagnostics and result.error <= state.precision / 2
+        return Thinning(1, state.precision, is_finished=is_enough or state.stride == 1), result
 
 
 class ContinuingGivenDraws:

@@ -20,7 +20,6 @@ from pymc_razor.numerics.core.target import (
     resample,
     resample_as_chain,
 )
-from pymc_razor.numerics.integration.given_draws import OneStep
 from pymc_razor.numerics.integration.route import Attempt
 from pymc_razor.numerics.integration.survey import Survey
 from pymc_razor.numerics.sampling.smc import RUNS, NoMass
@@ -133,6 +132,13 @@ class ByImportance:
         ):
             result, done = result.flagged(failed("pareto_k", shape, PARETO_K), cause=Cause.HEAVY_WEIGHTS), 1.0
         return replace(state, x=x, log_weights=log_weights, is_finished=done >= 1), result
+
+
+@dataclass(frozen=True)
+class OneStep:
+    """The state of a route that has a single step."""
+
+    is_finished: bool = False
 
 
 class ByEnumeration:

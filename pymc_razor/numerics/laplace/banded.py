@@ -17,6 +17,8 @@ from pymc_razor.array_types import Array
 LARGEST_ENTRY = 1e120
 # A pivot below this share of its diagonal entry has lost nearly all of its digits.
 SMALLEST_PIVOT = 1e-13
+# A border of up to this many rows is factorised sooner for a whole batch than by a call of LAPACK for each matrix.
+MOST_ELIMINATED = 10
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,17 @@ def cheapest_layout(pattern: sparse.csr_array, labels: Array, dense: Array) -> B
 
 def _times(matrices: Array, vectors: Array) -> Array:
     return (matrices @ vectors[..., None])[..., 0]
+
+
+def _inverse_factors(matrices: Array) -> Array:
+    """From their lower halves, by elimination in all at once. One that is not positive definite gives NaN or inf."""
+    count, size = matrices.shape[:2]
+    rows = np.concatenate([matrices.T, np.broadcast_to(np.eye(size)[..., None], (size, size, count))], axis=1)
+    with np.errstate(all="ignore"):
+        for j in range(size):
+            rows[j, j:] /= np.sqrt(rows[j, j])
+            rows[j + 1 :, j + 1 : size + j + 1] -= rows[j, j + 1 : size, None] * rows[j, j + 1 : size + j + 1]
+    return rows[:, size:].transpose(2, 0, 1)
 
 
 class BandFactor:
@@ -142,11 +155,16 @@ class BandFactor:
     def _invert_corner(self, reduced: Array, whole: Array) -> Array:
         """The inverses of the Cholesky factors of the Schur complements."""
         result = np.tile(np.eye(reduced.shape[1]), (len(reduced), 1, 1))
-        for i in np.flatnonzero(self._is_sound) if reduced.size else ():
-            factor, failure = lapack.dpotrf(reduced[i], lower=1)
-            self._is_sound[i] = not failure
-            if not failure:
-                result[i] = lapack.dtrtri(factor, lower=1)[0]
+        if reduced.shape[1] <= MOST_ELIMINATED:
+            found = _inverse_factors(reduced)
+            self._is_sound &= np.isfinite(found).all(axis=(1, 2))
+            np.copyto(result, found, where=self._is_sound[:, None, None])
+        else:
+            for i in np.flatnonzero(self._is_sound):
+                factor, failure = lapack.dpotrf(reduced[i], lower=1)
+                self._is_sound[i] = not failure
+                if not failure:
+                    result[i] = lapack.dtrtri(factor, lower=1)[0]
         self._note(np.einsum("pii,pii,pii->pi", result, result, whole))
         return result
 
