@@ -25,6 +25,18 @@ def test_a_table_is_accurate_where_it_answers_and_does_not_depend_on_its_history
     np.testing.assert_array_equal(used(x), found)
 
 
+def test_a_table_does_not_chase_the_noise_of_its_function():
+    calls = []
+
+    def noisy(x):
+        calls.append(len(x))
+        return np.log1p(x) + 1e-6 * np.sin(1e9 * x)
+
+    x = np.random.default_rng(0).lognormal(0, 1, (4000, 1))
+    np.testing.assert_allclose(Table(noisy, 1, 1)(x), np.log1p(x), rtol=0, atol=1e-4)
+    assert len(calls) < 40
+
+
 def test_a_negative_binomial_regression_has_the_summed_squared_scores():
     x = np.linspace(-2, 2, 50)
     with pm.Model() as model:

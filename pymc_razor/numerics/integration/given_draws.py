@@ -30,7 +30,7 @@ class Thinning:
 class FromGivenDraws:
     """A bridge from the chains as they are, with checks that they have converged to this target.
 
-    It stops at a part of the draws if that passes every check with half the error that is allowed.
+    It stops at a part of the draws if that passes every check with a fifth of the error that is allowed.
     """
 
     name = "bridge from the given draws"
@@ -53,7 +53,7 @@ class FromGivenDraws:
             *convergence(whole, log_densities.repeat(state.stride, axis=1)[:, : whole.shape[1]]),
             *stationarity(target, draws, log_densities, rng),
         )
-        is_enough = not result.diagnostics and result.error <= state.precision / 2
+        is_enough = not result.diagnostics and result.error <= state.precision / 5
         return Thinning(1, state.precision, is_finished=is_enough or state.stride == 1), result
 
 

@@ -15,6 +15,7 @@ from pymc_razor.numerics.integration.checks import check_coverage
 from pymc_razor.numerics.integration.integrator import Integrator
 from pymc_razor.numerics.integration.routes import BY_BRIDGE, BY_SMC
 from pymc_razor.numerics.integration.survey import Survey
+from pymc_razor.numerics.integration.weighting import LONG_WORK
 from pymc_razor.numerics.quadrature.line import quadrature
 from pymc_razor.numerics.sampling.cauchy_binet import Predictors, weighted_draws
 from pymc_razor.numerics.sampling.importance import BATCH, adapt, importance, sobol_batch
@@ -110,7 +111,7 @@ def _space(
 ) -> tuple[float, float, Array]:
     precision, budget = options.precision, Budget(options.budget)
     metered, effort = budget.metered(target), 1 if precision <= LARGEST_ERROR else ROUGH_EFFORT
-    batch, pool_size = int(effort * BATCH), int(effort**2 * POOL)
+    batch, pool_size = int(effort * BATCH) // (2 if options.clues.work > LONG_WORK else 1), int(effort**2 * POOL)
     survey = Survey(metered, SearchDensity(centre, 2 * scale), centre[None], options.clues, budget, rng, effort)
     integrator = Integrator(survey)
 

@@ -16,6 +16,7 @@ from pymc_razor.model.coordinates.density import CompiledDensity
 from pymc_razor.model.swapping.jeffreys_rv import Emulation
 from pymc_razor.numerics.core.target import Target
 from pymc_razor.numerics.integration.normalise import BUDGET, SCORES, Factor, Options, normalise
+from pymc_razor.numerics.search.clues import Clues
 from pymc_razor.numerics.search.factors import groups, interacts, usable_pairs
 from pymc_razor.priors.jeffreys.chart import Chart
 from pymc_razor.priors.jeffreys.conditional import choose_grid, draw_from, on_grid
@@ -99,7 +100,8 @@ def normalised_block(chart: Chart, names: Sequence[str], root: Tensor, constrain
     """The prior that is proportional to exp(root) in `names`, for each value of all other variables."""
     coordinates, free = chart.coordinates, chart.model_graph.free
     axes = np.concatenate([coordinates.axes[name] for name in names])
-    target = CompiledDensity(coordinates, chart.density(root, names)).target()
+    compiled = CompiledDensity(coordinates, chart.density(root, names))
+    target = compiled.target()
     others = {n: own for n, own in coordinates.axes.items() if n not in names and depends(root, {free[n].symbol})}
     reacting = _axes_that_react(chart, target, axes, others)
     joined = []
@@ -150,6 +152,7 @@ def normalised_block(chart: Chart, names: Sequence[str], root: Tensor, constrain
             budget=float(np.clip(WORK / (max(chart.model_graph.n_obs, 1) * len(axes)), BUDGET / 20, BUDGET)),
             joined=together,
             predictors=lambda some: linear_predictors(chart, root, rest[some]),
+            clues=Clues(work=compiled.program.work),
         )
         found = normalise(
             target.restricted(rest, chart.centre), chart.centre[rest], chart.scale[rest], chart.rng, options
