@@ -17,7 +17,7 @@ from pymc_razor.numerics.sampling.moves import Kernel, Path, last_states, pooled
 from pymc_razor.numerics.search.far_peaks import BEYOND
 from pymc_razor.numerics.search.long_tails import long_tails
 from pymc_razor.numerics.search.modes import newton_refine
-from pymc_razor.numerics.search.ridges import FLATTENING, MOST_DIMENSIONS, Ridge, peak_misfit, ridge_along
+from pymc_razor.numerics.search.ridges import FLATTENING, MOST_DIMENSIONS, TRIAL_DRAWS, Ridge, peak_misfit, ridge_along
 from pymc_razor.numerics.search.scans import heavy_tails, seen_tails, widths
 from pymc_razor.numerics.search.trail import Trail
 
@@ -214,7 +214,7 @@ def for_bends(survey: Survey) -> Change | None:
             best, misfit = change, new
             if misfit < np.sqrt(target.dim):
                 break
-    return best if misfit < first / GREAT_GAIN else None
+    return best if misfit < min(first / GREAT_GAIN, LARGEST_MISFIT * np.sqrt(target.dim)) else None
 
 
 def _sliced_aslant(survey: Survey, ridge: Ridge) -> tuple[Change, Ridge] | None:
@@ -244,6 +244,24 @@ def _along(survey: Survey, ridge: Ridge, straightened: Survey) -> Mixture | None
     return Mixture.blend(fitted, list(normalised(FLATTENING * np.array([each.log_mass for each in found]))))
 
 
+def _is_even_along(ridge: Ridge, straightened: Survey, rest: Change) -> bool:
+    """Whether slices that are not normal have the same shape all along a ridge, once that has been straightened.
+
+    Those of a bent sheet, such as a b c = 1, do not. The map then draws their far parts out into threads, which no
+    sampler finds. `rest` leads on to coordinates in which the slices are easier to draw from.
+    """
+    if not (straightened.known_peaks and rest.survey.known_peaks):
+        return False
+    x = straightened.rng.permutation(_rough_draws(rest.survey))[:TRIAL_DRAWS]
+    for coordinates in reversed(rest.maps):
+        x = coordinates.backward(x)
+    points = np.tile(np.stack([x, np.broadcast_to(straightened.peaks.highest, x.shape)]), (2, 1, 1, 1))
+    points[..., ridge.axis] = np.stack([x, ridge.sample(len(x), straightened.rng)])[:, None, :, ridge.axis]
+    heights = straightened.target.value(points.reshape(-1, x.shape[1])).reshape(2, 2, -1)
+    gaps = np.abs(np.diff(np.diff(heights, axis=0), axis=1))
+    return bool(np.mean(gaps < np.sqrt(x.shape[1])) > 0.9)
+
+
 def for_ridges(survey: Survey, turns: int = MOST_STRAIGHTENINGS) -> Change | None:
     """Straighten the ridge through the peaks, across one axis after another, if that leaves it nearly normal."""
     if survey.draws is not None or not turns or not survey.ridges:
@@ -265,9 +283,13 @@ def for_ridges(survey: Survey, turns: int = MOST_STRAIGHTENINGS) -> Change | Non
         change = _change_keeping_peaks(first.survey, [ridge.straightening], "straighten a ridge")
         change = replace(change, maps=first.maps + change.maps)
         change = replace(change, survey=replace(change.survey, along_ridge=_along(first.survey, ridge, change.survey)))
-    if not is_nearly_normal and (further := for_ridges(change.survey, turns - 1)):
-        return Change(change.maps + further.maps, further.survey, change.purpose)
-    return change if is_nearly_normal or gain > GREAT_GAIN else None
+        if is_nearly_normal:
+            return change
+        further = for_ridges(change.survey, turns - 1)
+        rest = further or Change((), change.survey, "")
+        if not ((further or gain > GREAT_GAIN) and _is_even_along(ridge, change.survey, rest)):
+            return None
+    return Change(change.maps + rest.maps, rest.survey, change.purpose)
 
 
 def for_long_tails(survey: Survey) -> Change | None:

@@ -83,7 +83,8 @@ class Survey(SearchTask):
         return points[matters], log_densities[matters]
 
     @cached_property
-    def _prior(self) -> Proposal | None:
+    def prior(self) -> Proposal | None:
+        """The prior, if it can be drawn from exactly."""
         return self.clues.prior()
 
     @property
@@ -94,7 +95,7 @@ class Survey(SearchTask):
 
     def path_from(self, start: Proposal | None) -> Path:
         """The densities from `start`, or else from the prior, to the target."""
-        start, target = start or self._prior, self.target
+        start, target = start or self.prior, self.target
         assert start is not None
         # A gradient only leads to the nearest of countless peaks, so such axes are moved by jumps.
         jumping = self.peaks.rugged_axes if self.peaks.has_background else ()
@@ -145,7 +146,7 @@ class Survey(SearchTask):
         if self.is_rugged:
             return self._plan_from_scans()
         broad, peaks = self.search_density, self.peaks
-        prior = None if peaks.complete else self._prior
+        prior = None if peaks.complete else self.prior
         patience = PATIENCE * (10 + min(self.target.dim, PATIENT_DIMENSIONS)) if peaks.complete else np.inf
         while True:
             try:

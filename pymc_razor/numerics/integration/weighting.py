@@ -1,4 +1,4 @@
-"""The routes that weight independent points, for targets of which each evaluation is costly."""
+"""The routes that weight independent points, for targets that are costly or that chains cross slowly."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -37,6 +37,10 @@ BATCH = 256
 FEWEST_EFFECTIVE = 1000
 CHAINS, DRAWS = 4, 2048
 MOST_CELLS = 2**17
+# For draws from the prior: the numbers in a batch, the work of drawing one, and the most work for them all.
+PRIOR_BATCH, DRAWING_WORK, PRIOR_WORK = 2**17, 150, 10**10
+# Those with less than this share of the mean weight count in the estimate, but are not kept.
+WEIGHTLESS = 1e-3
 
 
 def _effective(log_weights: Array) -> float:
@@ -132,6 +136,59 @@ class ByImportance:
         ):
             result, done = result.flagged(failed("pareto_k", shape, PARETO_K), cause=Cause.HEAVY_WEIGHTS), 1.0
         return replace(state, x=x, log_weights=log_weights, is_finished=done >= 1), result
+
+
+@dataclass(frozen=True)
+class PriorState:
+    """The draws from the prior that have any weight, and the estimate of each batch."""
+
+    precision: float
+    most: int
+    """The number of batches that can be afforded."""
+    x: Array
+    log_weights: Array
+    estimates: tuple[float, ...] = ()
+    is_finished: bool = False
+
+
+class ByPriorWeights:
+    """The mean likelihood of draws from the prior. Where the data fix only a bent sheet, it beats any chain."""
+
+    name = "importance sampling from the prior"
+
+    def applies(self, survey: Survey, earlier: Sequence[Attempt]) -> bool:
+        return not survey.target.cost and bool(survey.ridges) and survey.prior is not None
+
+    def start(self, survey: Survey, precision: float) -> PriorState | None:
+        dim, tops = survey.target.dim, np.array([mode.shape.centre for mode in survey.peaks.modes])
+        most = min(PRIOR_WORK / (survey.clues.work + DRAWING_WORK * dim), survey.budget.left / 3)
+        # The share of the draws that count is at least about the integral over the largest weight.
+        log_mass = max(survey.peaks.log_mass, *(ridge.log_mass for ridge in survey.ridges))
+        share = np.exp(log_mass - survey.path_from(None).at(tops).ratio.max())
+        batches = int(most * dim / PRIOR_BATCH)
+        is_enough = batches >= RUNS and share * most > max(FEWEST_EFFECTIVE, precision**-2)
+        return PriorState(precision, batches, np.empty((0, dim)), np.empty(0)) if is_enough else None
+
+    def step(self, survey: Survey, state: PriorState) -> tuple[PriorState, Integral]:
+        path = survey.path_from(None)
+        new = path.at(path.start.sample(PRIOR_BATCH // survey.target.dim, survey.rng))
+        ratio = np.where(np.isfinite(new.ratio), new.ratio, -np.inf)
+        x, log_weights = np.vstack([state.x, new.x]), np.r_[state.log_weights, ratio]
+        log_value = log_mean_exp(np.array(estimates := (*state.estimates, log_mean_exp(ratio))))
+        is_kept = log_weights >= log_value + np.log(WEIGHTLESS)
+        x, log_weights = x[is_kept], log_weights[is_kept]
+        effective = _effective(log_weights)
+        done = min(effective / max(2 * FEWEST_EFFECTIVE, state.precision**-2), len(estimates) / RUNS)
+        survey.budget.report("sampling", done)
+        draws, trace = _as_chains(x, log_weights, survey.rng), _trace(estimates)
+        result = Integral(log_value, effective**-0.5, "smc", draws=draws, trace=trace)
+        is_hopeless = len(estimates) >= RUNS and effective * state.most < len(estimates) * FEWEST_EFFECTIVE / 4
+        is_finished = done >= 1 or len(estimates) >= state.most or is_hopeless
+        if is_finished and (shape := tail_shape(log_weights)) > PARETO_K:
+            result = result.flagged(failed("pareto_k", shape, PARETO_K))
+        elif is_finished and effective < FEWEST_EFFECTIVE:
+            result = result.flagged(failed("effective_draws", effective, FEWEST_EFFECTIVE))
+        return PriorState(state.precision, state.most, x, log_weights, estimates, is_finished), result
 
 
 @dataclass(frozen=True)
