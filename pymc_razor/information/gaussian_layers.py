@@ -24,6 +24,9 @@ from pymc_razor.model.reading.model_graph import ModelGraph, Observed
 
 # Groups times rows times the square of the latent entries in a group: the work for each parameter.
 LARGEST_LAYER = 10**8
+# The information is NaN where rounding would spoil it: if an effect's variance exceeds the first times the noise's,
+# or the second times what the other effects leave of it.
+LARGEST_VARIANCE, LARGEST_CANCELLATION = 1e24, 1e12
 
 
 def _rows(model_graph: ModelGraph, seen: Observed) -> list[Tensor]:
@@ -39,12 +42,15 @@ def _rows(model_graph: ModelGraph, seen: Observed) -> list[Tensor]:
 def _terms(groups: Groups, mean: Tensor, sigma: Tensor, loadings: Tensor) -> list[Term]:
     """ds^2 = dm' S^-1 dm + tr(S^-1 dS S^-1 dS) / 2, with everything divided by sigma so that S = I + B B'.
 
-    Then dS = D + C B' + B C', where D = diag(2 d ln sigma) and C = dA / sigma.
+    Then dS = D + C B' + B C', where D = diag(2 d ln sigma) and C = dA / sigma. A form x' S^-1 y is taken as
+    (S^-1 x)' (S^-1 y) + (B' S^-1 x)' (B' S^-1 y), in which what cancels in S^-1 x is squared away.
     """
     present = groups.present
     inverse = (present / sigma[groups.rows])[..., None]
     b = loadings * inverse
     factor = pt.linalg.cholesky(np.eye(groups.entries.shape[1]) + b.mT @ b)
+    limits = pt.minimum(LARGEST_CANCELLATION * pt.diagonal(factor, 0, -2, -1) ** 2, LARGEST_VARIANCE)
+    one = pt.switch(((b**2).sum(axis=-2) < limits).all(), np.float64(1), np.nan)
     w = pt.linalg.solve_triangular(factor, b.mT, lower=True).mT  # S^-1 = I - W W'
     k = pt.linalg.solve_triangular(factor.mT, w.mT, lower=False).mT  # S^-1 B
     log_sigma = log(sigma)[groups.rows][..., None]
@@ -60,9 +66,11 @@ def _terms(groups: Groups, mean: Tensor, sigma: Tensor, loadings: Tensor) -> lis
 
     means = mean[groups.rows][..., None]
     return [
-        Term(1.0, means, means, 2, whiten, solve),
+        Term(one, means, axes=2, through=solve),
+        Term(1.0, means, axes=2, through=project),
         Term(1.0, loadings, loadings, 2, project, lambda dx: project(dx).mT),
-        Term(1.0, loadings, loadings, 2, whiten, lambda dx: solve(dx) @ (b.mT @ k)),
+        Term(one, loadings, loadings, 2, solve, lambda dx: solve(dx) @ (b.mT @ k)),
+        Term(1.0, loadings, loadings, 2, project, lambda dx: project(dx) @ (b.mT @ k)),
         Term(4.0, log_sigma, loadings, 2, lambda dx: dx * k, solve),
         Term(2 * present[..., None] * (1 - 2 * (w**2).sum(axis=-1, keepdims=True)), log_sigma, axes=2),
         Term(2.0, log_sigma, axes=2, through=lambda dx: w.mT @ (dx * w)),
