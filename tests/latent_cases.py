@@ -459,3 +459,38 @@ def coupled(seed=0, groups=14):
         return np.log((products * np.exp(-4j * waves - 4.5 * waves**2)).sum().real * 0.025 / (2 * np.pi))
 
     return model, over_log_spread(log_f)
+
+
+def robust_studies(seed=0, studies=20):
+    """An outlying study's effect has two peaks: at its own result, and among the others."""
+    rng = np.random.default_rng(seed)
+    y, errors = np.r_[4, -5, rng.normal(0, 0.5, studies - 2)], rng.uniform(0.1, 0.4, studies)
+    with pm.Model() as model:
+        effect = pm.Normal("effect", 0, pm.LogNormal("tau", -1, 0.5), shape=studies)
+        pm.StudentT("y", nu=2, mu=effect, sigma=errors, observed=y)
+    grid = np.arange(-9, 9, 0.01)
+    fits = stats.t.pdf(y[:, None], 2, grid, errors[:, None]) * 0.01
+    return model, over_log_spread(lambda tau: np.log(fits @ np.exp(norm(grid, 0, tau))).sum())
+
+
+def spiked_effects(seed=0, groups=20):
+    """A spike, far narrower than the noise, beside a slab."""
+    y = np.random.default_rng(seed).normal(3 * (np.arange(groups) % 3 == 0), 1.5)
+    with pm.Model() as model:
+        spreads = pt.stack([0.05, pm.LogNormal("tau", -1, 0.5)])
+        pm.Normal("y", pm.NormalMixture("effect", [0.7, 0.3], [0, 3], spreads, shape=groups), 1.5, observed=y)
+    spike = np.log(0.7) + norm(y, 0, np.hypot(0.05, 1.5))
+    return model, over_log_spread(lambda tau: np.logaddexp(spike, np.log(0.3) + norm(y, 3, np.hypot(tau, 1.5))).sum())
+
+
+def abundances(seed=0, sites=15, mean=40):
+    """An N-mixture, whose initial counts are fewer than some that were seen."""
+    rng = np.random.default_rng(seed)
+    y = rng.binomial(rng.poisson(mean, (sites, 1)), 0.5, (sites, 3))
+    with pm.Model() as model:
+        present = pm.Poisson("present", 50 * pm.LogNormal("tau", -1, 0.5), shape=sites)
+        pm.Binomial("y", present[:, None], 0.5, observed=y)
+    counts, logs = np.arange(400)[:, None], np.arange(-1, 0.5, 0.005)
+    fits = stats.binom.pmf(y, counts[..., None], 0.5).prod(axis=2)
+    each = np.log(stats.poisson.pmf(counts, 50 * np.exp(logs)).T @ fits).sum(axis=1)
+    return model, lambda: special.logsumexp(each + norm(logs, -1, 0.5)) + np.log(0.005)

@@ -57,6 +57,13 @@ def test_a_factor_stretches_a_prior_about_its_location(kind):
     assert (after - before).eval(mode="FAST_COMPILE") == pytest.approx(-2 * np.log(3))
 
 
+def test_a_truncated_prior_is_stretched_within_its_cuts():
+    with pm.Model() as model:
+        pm.Truncated("x", pm.Cauchy.dist(0, 0.7), lower=0, upper=5)
+    found, wide = pm.logp(rescale_prior(model, "x", 3.0)["x"], 1.3).eval(mode="FAST_COMPILE"), stats.cauchy(0, 2.1)
+    assert found == pytest.approx(wide.logpdf(1.3) - np.log(wide.cdf(5) - 0.5))
+
+
 def test_prior_sensitivity_has_the_exact_evidences():
     with pm.Model() as null:
         pm.Normal("y", 0, 1, observed=Y)

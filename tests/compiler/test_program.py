@@ -139,3 +139,18 @@ def test_chunks_and_threads_change_nothing(effort):
             shared = [program(points)[0] for _ in range(2)][1]
         np.testing.assert_array_equal(shared, program(points)[0])
     np.testing.assert_allclose(shared, np.exp(points * rows).sum(axis=1))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("taps", [[-1], [-2, -1], [-3, -1]], ids=str)
+def test_the_loops_that_pytensor_makes_for_derivatives_are_batched(taps):
+    def step(row, *past):
+        return pt.tanh(past[0] * x[0]) + x[1] * past[-1] + row
+
+    start = {"initial": x[: -taps[0]] if len(taps) > 1 else x[2], "taps": taps}
+    path = pytensor.scan(step, sequences=[x[2] * np.arange(5.0)], outputs_info=[start], return_updates=False)
+    first = pt.grad((path**2).sum(), x)
+    graphs, points = [first, pt.grad(first @ x, x)], np.random.default_rng(0).normal(size=(3, 3))
+    program, own = Program({x: points[0]}, graphs), pytensor.function([x], graphs, mode="FAST_COMPILE")
+    assert not program.unbatched
+    np.testing.assert_allclose(np.swapaxes(program(points), 0, 1), [own(point) for point in points], rtol=1e-9)

@@ -62,6 +62,9 @@ def log(caplog):
         slow(lambda: cases.lookalike("scale"), QUADRATURE, id="effects in the scale"),
         slow(lambda: cases.lookalike("squared"), QUADRATURE, id="two peaks to a group"),
         slow(lambda: cases.lookalike("far kink"), QUADRATURE, id="far kink"),
+        slow(cases.robust_studies, QUADRATURE, id="outlying studies"),
+        slow(cases.spiked_effects, QUADRATURE, id="a spike in each group"),
+        slow(cases.abundances, SUM, id="counts without an end"),
         slow(cases.coupled, ANNEALING, id="coupled groups"),
     ],
 )

@@ -9,7 +9,7 @@ from scipy import signal, stats
 
 import pymc_razor as pmr
 from tests import search_cases
-from tests.judging import QUIET, assert_right, flags
+from tests.judging import QUIET, assert_right, flags, log_integral
 from tests.latent_cases import norm
 from tests.search_cases import midpoints
 
@@ -154,3 +154,18 @@ def test_a_funnel_whose_neck_ends_at_a_wall(seed):
         pm.Potential("funnel", norm(v) + pm.logp(pm.Normal.dist(0, pt.exp(v / 2)), x).sum())
     exact = np.log((1 - 2 * stats.norm.sf(4)) / 8) - 13 * np.log(120)
     assert_right(pmr.evidence(model, random_seed=seed, progressbar=False), exact)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("noise", [0.03, 0.1])
+def test_data_that_fix_only_a_product_of_three_parameters(noise):
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("factors", shape=3).prod(), noise, observed=1.0)
+
+    def given(a, b):
+        return stats.norm.logpdf(a) + stats.norm.logpdf(b) + stats.norm.logpdf(1, 0, np.hypot(noise, a * b))
+
+    result = pmr.evidence(model, **QUIET)
+    assert_right(result, np.log(4) + log_integral(given, (0, 8), (0, 8), nodes=200))
+    signs = result.idata["posterior"]["factors"].values.reshape(-1, 3)[:, :2] > 0
+    np.testing.assert_allclose(np.bincount(signs @ [1, 2]) / len(signs), 0.25, atol=0.05)

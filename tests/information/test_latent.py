@@ -244,3 +244,18 @@ def test_a_mean_that_pymc_divides_by_a_spread_is_not_an_effect():
     shapes = np.array([3.0, 6.0]) ** 2 / 4
     exact = (shapes**2 * (special.polygamma(1, shapes) - 1 / shapes)).sum()
     assert pmr.fisher_information(model)({"s": 2.0, "m": [3.0, 6.0]})[0, 0] == pytest.approx(exact)
+
+
+def test_effects_far_wider_than_the_noise_keep_their_information():
+    errors = np.array([0.2, 0.5, 0.4, 1, 0.7])
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("effect", pm.Flat("mu"), pm.HalfFlat("tau"), shape=5), errors, observed=np.ones(5))
+
+    def diagonal(tau):
+        precisions = 1 / (errors**2 + np.asarray(tau)[..., None] ** 2)
+        return precisions.sum(axis=-1), 2 * tau**2 * (precisions**2).sum(axis=-1)
+
+    information = pmr.fisher_information(model)
+    np.testing.assert_allclose(np.diag(information({"mu": 0.0, "tau": 1e9})), diagonal(1e9), rtol=1e-9)
+    exact = log_integral(lambda u: np.log(np.prod(diagonal(np.exp(u)), axis=0)) / 2 + u, (-20, 25), nodes=400)
+    assert_volume(pmr.volume(pmr.jeffreys(model, bounds={"mu": (-5, 5)})), exact + np.log(10 / 5))

@@ -118,6 +118,16 @@ def test_a_shortened_tail_does_not_lead_into_rounding_error(routes):
     assert result.log_value == pytest.approx(20 * shapes.LOG_ROOT_TWO_PI, abs=4 * result.error)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(3))
+def test_a_sheet_that_bends_both_ways_keeps_its_coordinates(seed):
+    survey = shapes.survey_of(shapes.product(3, width=0.1)[0], seed)
+    with quietly():
+        assert survey.ridges
+        assert changes.for_bends(survey) is None
+        assert changes.for_ridges(survey) is None
+
+
 def test_a_nearly_normal_peak_keeps_its_coordinates():
     survey = shapes.survey_of(shapes.log_gammas([20, 30], [[1, 1], [0, 1]])[0], 0)
     assert [choose(survey) for choose in changes.BEFORE_SAMPLING] == [None] * len(changes.BEFORE_SAMPLING)

@@ -33,35 +33,47 @@ def _like(example: Array) -> Slot:
 
 @translation("Scan")
 def _translate_scan(tape: Tracer, node: Any, inputs: Sequence[Slot]) -> Sequence[Slot]:
-    """A state that is read several steps back becomes that many states, which hand their values on."""
+    """Each step reads and writes a window of rows in each of the scan's buffers, and those rows become the states.
+
+    In the scans that are PyTensor's own gradients, a step also reads the row that enters, and writes older ones.
+    """
     steps, inner = int(fixed_value(inputs[0])), [variable.type() for variable in node.op.inner_inputs]
     info, body = node.op.info, Tracer(tape.rng, simplify=tape.simplify)
-    traced = len(info.tap_array) + info.n_nit_sot
-    buffers = inputs[1 + info.n_seqs :][: len(info.tap_array)]
+    buffers, rewritten = inputs[1 + info.n_seqs :][: len(info.tap_array)], info.n_mit_mot
     untraced = inputs[1 + info.n_seqs + len(buffers) :][: info.n_untraced_sit_sot]
     others = inputs[len(inputs) - info.n_non_seqs :]
-    is_whole = all(b.size and len(b.example) == steps - min(t) for b, t in zip(buffers, info.tap_array, strict=True))
-    if info.as_while or info.n_mit_mot or not steps or not is_whole or any(s is not tape.counter for s in untraced):
+    writes = [*info.mit_mot_out_slices, *[(0,)] * (len(buffers) - rewritten)]
+    widths = [max(*read, *written) - min(read) for read, written in zip(info.tap_array, writes, strict=True)]
+    is_whole = all(b.size and len(b.example) == steps + width for b, width in zip(buffers, widths, strict=True))
+    if info.as_while or not steps or not is_whole or any(s is not tape.counter for s in untraced):
         raise Unbatchable
     sequences = [_rows(tape, [s], s.shape[1:], slice(steps)) for s in inputs[1:][: info.n_seqs]]
+    sequences += [_rows(tape, [b], b.shape[1:], slice(-steps, None)) for b in buffers[:rewritten]]
     pasts = [[_rows(tape, [b], b.shape[1:], i) for i in range(len(b.example) - steps)] for b in buffers]
     states, rows = [[_like(s.example) for s in past] for past in pasts], [_like(s.example[0]) for s in sequences]
     outer = {s: body.counter if s is tape.counter else _like(s.example) for s in others if s.varies}
-    taps = [past[tap] for past, some in zip(states, info.tap_array, strict=True) for tap in some]
-    given = [*rows, *taps, *[body.counter] * len(untraced), *(outer.get(slot, slot) for slot in others)]
-    graphs = inner_graph(node, inner)[:traced]
+    entering = [*rows[info.n_seqs :], *(past[-1] for past in states[rewritten:])]
+    windows = [[*past, row] for past, row in zip(states, entering, strict=True)]
+    taps = [window[tap - min(read)] for window, read in zip(windows, info.tap_array, strict=True) for tap in read]
+    given = [*rows[: info.n_seqs], *taps, *[body.counter] * len(untraced), *(outer.get(slot, slot) for slot in others)]
+    graphs = inner_graph(node, inner)[: sum(map(len, writes)) + info.n_nit_sot]
     is_stabilised = tape.simplify and tape.rng is None
-    results = body.trace(stabilise(graphs) if is_stabilised else graphs, dict(zip(inner, given, strict=True)))
-    news = [body.broadcast(new, past[0].shape) for new, past in zip(results, states, strict=False)]
+    results = iter(body.trace(stabilise(graphs) if is_stabilised else graphs, dict(zip(inner, given, strict=True))))
+    for window, read, written in zip(windows, info.tap_array, writes, strict=True):
+        for tap in written:
+            window[tap - min(read)] = body.broadcast(next(results), window[0].shape)
     outer.pop(tape.counter, None)
-    carried = [slot for past, new in zip(states, news, strict=True) for slot in (*past[1:], new)]
+    carried, leaving = [slot for window in windows for slot in window[1:]], [w[0] for w in windows[:rewritten]]
     flat = [slot for past in states for slot in past]
-    block = finished(body, [*flat, *rows, *outer.values()], [*carried, *results[len(news) :]])
+    block = finished(body, [*flat, *rows, *outer.values()], [*carried, *leaving, *results])
     reads = [*(slot for past in pasts for slot in past), *sequences, *outer, tape.counter]
-    stacks = tape.emit("Loop", (block, steps, len(flat), len(rows), False), reads)
-    lasts = np.cumsum([len(past) for past in pasts], dtype=int) - 1
-    wholes = [_rows(tape, [*past, stacks[i]], past[0].shape, slice(None)) for past, i in zip(pasts, lasts, strict=True)]
-    return [*wholes, *stacks[len(flat) :], *untraced]
+    stacks, wholes = tape.emit("Loop", (block, steps, len(flat), len(rows), False), reads), []
+    for i, (buffer, past, end) in enumerate(zip(buffers, pasts, np.cumsum(widths, dtype=int), strict=True)):
+        parts = [*past, stacks[end - 1]]
+        if i < rewritten:
+            parts = [stacks[len(flat) + i], *(_rows(tape, [s], s.shape[1:], -1) for s in stacks[end - len(past) : end])]
+        wholes.append(_rows(tape, parts, buffer.shape[1:], slice(None)))
+    return [*wholes, *stacks[len(flat) + rewritten :], *untraced]
 
 
 @kernel("Loop")

@@ -1,6 +1,8 @@
 """Latent values that fall into small groups, which are independent given the rest."""
 
 import copy
+from abc import abstractmethod
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -15,16 +17,25 @@ from pymc_razor.numerics.core.target import log_sum_exp
 from pymc_razor.numerics.laplace.field import Given, take
 from pymc_razor.numerics.laplace.groups import SLACK, Frames, GroupQuadrature, far_rule, hermite_rule
 from pymc_razor.numerics.laplace.markov import choose
+from pymc_razor.numerics.laplace.rough_groups import by_panels, over_counts
 from pymc_razor.numerics.laplace.sparsity import TooDense
 
 MOST_EFFECTS = 3
 # The numbers of nodes to an axis that are tried, for groups of one, two and three values.
 NODES = {1: (3, 5, 7, 9, 13, 19, 27, 41, 61), 2: (3, 5, 7, 9, 13, 17, 23), 3: (3, 5, 7, 9, 11)}
+# A group's density that is not log-concave may have two peaks at other parameters, between which Hermite's rule would
+# jump. So panels are used if there are no more rows than this.
+MOST_PANELLED = 1000
 MOST_STATES = 256
 # A few large groups are quicker to sample than to sum.
 STATES_PER_GROUP = 16
 # Operations on array entries that one row of a typical likelihood takes.
 ROW_COST = 12
+
+
+def _at(values: Array, nodes: Array) -> Array:
+    """For each point and group, the values at one of the nodes."""
+    return values[np.arange(len(nodes))[:, None], nodes, np.arange(nodes.shape[1])]
 
 
 class _Grouped(Reduction):
@@ -44,7 +55,19 @@ class _Grouped(Reduction):
     def _densities(self, given: Given, values: Array) -> Array:
         return self._rows.sums(self._adder, given, self._flatten(values))
 
-    def _weighted_gradient(self, given: Given, values: Array, terms: Array) -> list[Array]:
+    @abstractmethod
+    def _terms(self, given: Given, count: int) -> tuple[Array, Array]:
+        """The values at the nodes, and the log of each one's share of its group's integral."""
+
+    def log_mass(self, given: Given, count: int) -> Array:
+        return log_sum_exp(self._terms(given, count)[1], axis=1).sum(axis=1)
+
+    def sampler(self, given: Given, count: int) -> Sampler:
+        values, terms = self._terms(given, count)
+        return lambda rng: (self._flatten(_at(values, choose(terms, 1, rng))), np.zeros(count))
+
+    def gradient(self, given: Given, count: int) -> list[Array]:
+        values, terms = self._terms(given, count)
         return self._rows.gradient(self._owners, special.softmax(terms, axis=1), given, self._flatten(values))
 
     def assumed_density(self, given: Given, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
@@ -62,8 +85,6 @@ class GroupIntegral(_Grouped):
 
     description = "by quadrature for each group"
     needs_tuning = True
-    _fineness = 1
-    """That of the rule which checks the one in use. It is above 1 if that one is a far rule itself."""
 
     def __init__(self, part: LatentPart) -> None:
         rng, initial = np.random.default_rng(0), part.coordinates.initial
@@ -97,46 +118,107 @@ class GroupIntegral(_Grouped):
     def log_mass(self, given: Given, count: int) -> Array:
         return log_sum_exp(self._quadrature.terms(given, count)[1], axis=1).sum(axis=1)
 
-    def gradient(self, given: Given, count: int) -> list[Array]:
+    def _terms(self, given: Given, count: int) -> tuple[Array, Array]:
         frames, terms = self._quadrature.terms(given, count)
-        return self._weighted_gradient(given, frames.place(self._quadrature.rule.nodes), terms)
+        return frames.place(self._quadrature.rule.nodes), terms
 
     def _finely(self, given: Given, count: int) -> Array:
         frames = self._quadrature.adapt(given, count)
-        return self._quadrature.log_mass_by(far_rule(self._members.shape[1], self._fineness), given, frames)
+        return self._quadrature.log_mass_by(far_rule(self._members.shape[1]), given, frames)
 
-    def tuned(self, given: Given, count: int, tolerance: float) -> "GroupIntegral":
+    def tuned(self, given: Given, count: int, tolerance: float) -> Reduction:
         result, dim = copy.copy(self), self._members.shape[1]
         anchor = self._quadrature.adapt(take(given, slice(1)), 1, SLACK / 30)
         result._set(replace(self._quadrature, anchor=anchor))
-        exact = result._finely(given, count)
+        panels = GroupPanels(self._rows, anchor) if dim == 1 else None
+        if panels and self._rows.count <= MOST_PANELLED and not result._quadrature.is_concave(take(given, slice(1))):
+            with suppress(Unsuitable):
+                return panels.tuned(given, count, tolerance)
+        exact = panels.log_mass(given, count) if panels else result._finely(given, count)
         for nodes in NODES[dim]:
             result._set(replace(result._quadrature, rule=hermite_rule(nodes, dim)))
             if np.abs(result.log_mass(given, count) - exact).mean() < tolerance:
                 return result
-        for fineness in (1, 2) if dim == 1 else ():
-            result._set(replace(result._quadrature, rule=far_rule(1, fineness)))
-            result._fineness = 3 * fineness
-            if np.abs(result.error(given, count)).mean() < 3 * tolerance:
-                return result
+        if panels:
+            return panels.tuned(given, count, tolerance)
         raise Unsuitable("a group's density has several peaks, a kink or heavy tails, which defeat quadrature")
 
     def error(self, given: Given, count: int) -> Array:
         return self.log_mass(given, count) - self._finely(given, count)
 
     def sampler(self, given: Given, count: int) -> Sampler:
-        quadrature = self._quadrature
-        if self._fineness == 1:
-            draw = partial(quadrature.draw, given, quadrature.adapt(given, count, 2 * SLACK))
-        else:
-            draw = partial(quadrature.draw_by_nodes, *quadrature.terms(given, count))
+        draw = partial(self._quadrature.draw, given, self._quadrature.adapt(given, count, 2 * SLACK))
         return lambda rng: (self._flatten(draw(rng)), np.zeros(count))
+
+
+class _Refined(_Grouped):
+    """What the rules share that go on, for groups of one value, until each point has enough nodes."""
+
+    needs_tuning = True
+    _fineness = 1
+
+    def _finer(self, factor: int) -> "_Refined":
+        result = copy.copy(self)
+        result._fineness, result.cost = factor * self._fineness, factor * self.cost
+        return result
+
+    def error(self, given: Given, count: int) -> Array:
+        finer = self._finer(3)
+        return self.log_mass(given, count) - np.hstack(
+            [finer.log_mass(take(given, slice(i, i + 1)), 1) for i in range(count)]
+        )
+
+    def tuned(self, given: Given, count: int, tolerance: float) -> Reduction:
+        for rule in (self, self._finer(2)):
+            if np.abs(rule.error(given, count)).mean() < tolerance:
+                return rule
+        raise Unsuitable("a group's density is too spiky, or reaches too far, to be summed")
+
+
+class GroupPanels(_Refined):
+    """Quadrature over one value in each group, for densities with several peaks, kinks or heavy tails."""
+
+    description = GroupIntegral.description
+
+    def __init__(self, rows: Rows, anchor: Frames) -> None:
+        super().__init__(rows)
+        self._frame, self.cost = (anchor.centre.ravel(), np.abs(anchor.factor.ravel())), ROW_COST * rows.count * 256
+
+    def _terms(self, given: Given, count: int) -> tuple[Array, Array]:
+        values, terms, _ = by_panels(self._densities, given, count, *self._frame, self._fineness)
+        return values[..., None], terms
+
+    def sampler(self, given: Given, count: int) -> Sampler:
+        values, terms, lengths = by_panels(self._densities, given, count, *self._frame, self._fineness)
+
+        def draw(rng: np.random.Generator) -> tuple[Array, Array]:
+            nodes = choose(terms, 1, rng)
+            drawn = _at(values, nodes) + _at(lengths, nodes) * rng.uniform(-0.5, 0.5, nodes.shape)
+            return self._flatten(drawn[..., None]), np.zeros(count)
+
+        return draw
+
+
+class CountSum(_Refined):
+    """The sum over one count in each group, which has no upper end."""
+
+    description = "by a sum for each group"
+
+    def __init__(self, rows: Rows) -> None:
+        super().__init__(rows)
+        if self._members.shape[1] > 1:
+            raise TooDense
+        self.cost = ROW_COST * rows.count * 64
+
+    def _terms(self, given: Given, count: int) -> tuple[Array, Array]:
+        values, terms = over_counts(self._densities, given, count, len(self._members), self._fineness)
+        return values[..., None], terms
 
 
 class GroupSum(_Grouped):
     """The sum over all the values of each group's discrete members, which run from `lowest` in `counts` steps."""
 
-    description = "by a sum for each group"
+    description = CountSum.description
 
     def __init__(self, rows: Rows, lowest: Array, counts: Array) -> None:
         super().__init__(rows)
@@ -151,13 +233,3 @@ class GroupSum(_Grouped):
     def _terms(self, given: Given, count: int) -> tuple[Array, Array]:
         values = np.broadcast_to(self._states, (count, *self._states.shape))
         return values, self._densities(given, values) + self._log_weights
-
-    def log_mass(self, given: Given, count: int) -> Array:
-        return log_sum_exp(self._terms(given, count)[1], axis=1).sum(axis=1)
-
-    def gradient(self, given: Given, count: int) -> list[Array]:
-        return self._weighted_gradient(given, *self._terms(given, count))
-
-    def sampler(self, given: Given, count: int) -> Sampler:
-        terms, groups = self._terms(given, count)[1], np.arange(len(self._members))
-        return lambda rng: (self._flatten(self._states[choose(terms, 1, rng), groups]), np.zeros(count))

@@ -6,12 +6,13 @@ from typing import TypeVar
 
 import numpy as np
 
+from pymc_razor.compat import is_kind
 from pymc_razor.errors import quoted
 from pymc_razor.model.coordinates.coordinates import fixed_range, is_elementwise, is_periodic, steps_of
 from pymc_razor.model.latent.degrees import linear_predictors, without_checks
 from pymc_razor.model.latent.gaussian import FieldIntegral, GaussianIntegral, degree_of, is_unbounded
 from pymc_razor.model.latent.hidden_chain import ChainSum
-from pymc_razor.model.latent.independent import MOST_EFFECTS, GroupIntegral, GroupSum
+from pymc_razor.model.latent.independent import MOST_EFFECTS, CountSum, GroupIntegral, GroupSum
 from pymc_razor.model.latent.part import Candidates, LatentPart, Reduction, Unsuitable
 from pymc_razor.model.latent.rows import Rows
 from pymc_razor.model.reading.model_graph import Free
@@ -112,6 +113,22 @@ def discrete(candidates: Candidates) -> Reduction:
     return _reduce(make, candidates, names)
 
 
+def counts(candidates: Candidates) -> Reduction:
+    """The largest vector of counts without an upper end, such as the animals at each site, if they are independent."""
+    kinds = "PoissonRV", "NegBinomialRV", "GeometricRV"
+    names = [v.name for v in candidates.variables if is_kind(v.rv.owner.op, *kinds) and candidates.is_closed([v.name])]
+    _refuse_unless_worthwhile(candidates, names[:1], FEWEST_DISCRETE, np.inf)
+
+    def make(part: LatentPart) -> Reduction:
+        # The initial counts may be impossible ones, as they are if more were seen.
+        starts = part.coordinates.initial + np.floor(np.geomspace(1, 1000, DISCRETE_TRIALS))[:, None] - 1
+        with suppress(TooDense):
+            return CountSum(Rows(part, starts, starts + 1, 1))
+        raise Unsuitable("they are not independent given the rest")
+
+    return _reduce(make, candidates, names[:1])
+
+
 def _groups(candidates: Candidates, most_left: int) -> GroupIntegral:
     vectors = [
         variable
@@ -178,5 +195,5 @@ def field(candidates: Candidates) -> Reduction:
     return _reduce(FieldIntegral, candidates, names)
 
 
-RULES: list[Callable[[Candidates], Reduction]] = [discrete, gaussian, groups, field, groups_after_all]
+RULES: list[Callable[[Candidates], Reduction]] = [discrete, counts, gaussian, groups, field, groups_after_all]
 """Each returns a reduction or raises `Unsuitable`. The first whose reduction passes its audit is used."""

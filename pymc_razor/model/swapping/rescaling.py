@@ -24,11 +24,15 @@ _POWERS: dict[str, dict[int, int]] = {
 
 
 def has_scale(rv: Tensor) -> bool:
-    return not _POWERS.keys().isdisjoint(kind_names(rv.owner.op))
+    op = rv.owner.op
+    return not _POWERS.keys().isdisjoint(kind_names(op.base_rv_op if is_kind(op, "TruncatedRV") else op))
 
 
 def _rescaled(rv: Tensor, factor: float) -> Tensor:
     op, inputs = rv.owner.op, list(rv.owner.inputs)
+    if is_kind(op, "TruncatedRV"):
+        whole = op.base_rv_op.make_node(*inputs[:-2]).default_output()
+        return pm.Truncated.rv_op(_rescaled(whole, factor), *inputs[-2:], max_n_steps=op.max_n_steps)
     places = [i for i, v in enumerate(inputs) if any(v is parameter for parameter in op.dist_params(rv.owner))]
     for place, power in next(_POWERS[kind] for kind in kind_names(op) if kind in _POWERS).items():
         inputs[places[place]] = inputs[places[place]].astype("float64") * factor**power

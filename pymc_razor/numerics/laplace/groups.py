@@ -14,7 +14,6 @@ import numpy as np
 from pymc_razor.array_types import Array
 from pymc_razor.numerics.core.target import log_sum_exp
 from pymc_razor.numerics.laplace.field import Given, take
-from pymc_razor.numerics.laplace.markov import choose
 
 # A rule is left where it is if it is off by less than this many standard deviations, and its precision by this share.
 SLACK = 0.3
@@ -48,10 +47,10 @@ def hermite_rule(count: int, dim: int) -> NormalRule:
 
 
 @functools.cache
-def far_rule(dim: int, fineness: int = 1) -> NormalRule:
+def far_rule(dim: int) -> NormalRule:
     """A fine rule that reaches dozens of standard deviations, for heavy tails, kinks and further peaks."""
     step, reach = {1: (0.08, 4.4), 2: (0.2, 3.0), 3: (0.3, 2.1)}[dim]
-    t = np.linspace(-reach, reach, 2 * fineness * round(reach / step) + 1)
+    t = np.linspace(-reach, reach, 2 * round(reach / step) + 1)
     return NormalRule.product(1.5 * np.sinh(t), np.log(1.5 * (t[1] - t[0]) * np.cosh(t)), dim)
 
 
@@ -150,6 +149,12 @@ class GroupQuadrature:
             values[rows] = self.values(take(given, rows), moved.place(self.rule.nodes))
         return frames, values + self.rule.log_weights[:, None] + frames.log_det[:, None]
 
+    def is_concave(self, given: Given) -> bool:
+        """Whether the log density of every group of one value is concave at one point, far to both sides."""
+        nodes = far_rule(1).nodes
+        slopes = np.diff(self.values(given, self.anchor.place(nodes))[0], axis=0) / np.diff(nodes, axis=0)
+        return not np.any(np.diff(slopes, axis=0) > 1e-3 * (1 + np.abs(slopes[1:])))
+
     def log_mass_by(self, rule: NormalRule, given: Given, frames: Frames) -> Array:
         """The whole log integral by another rule. Nodes so far out that floating point fails count for nothing."""
         parts = []
@@ -157,12 +162,6 @@ class GroupQuadrature:
             values = self.values(given, frames.place(rule.nodes[some])) + rule.log_weights[some, None]
             parts.append(log_sum_exp(np.where(values < np.inf, values, -np.inf), axis=1))
         return (log_sum_exp(np.array(parts), axis=0) + frames.log_det).sum(axis=1)
-
-    def draw_by_nodes(self, frames: Frames, terms: Array, rng: np.random.Generator) -> Array:
-        """Values of shape (point, group, 1), each from the cell of one node of a rule that is a `far_rule`."""
-        places = choose(terms, 1, rng) + rng.uniform(-0.5, 0.5, terms.shape[::2])
-        nodes = np.interp(places, np.arange(len(self.rule.nodes)), self.rule.nodes[:, 0])
-        return frames.place(nodes[:, None, :, None])[:, 0]
 
     def draw(self, given: Given, frames: Frames, rng: np.random.Generator) -> Array:
         """Values of shape (point, group, dim), by a few independence moves from a t density in each frame."""
