@@ -203,3 +203,27 @@ def black_box(dim=6):
 
 
 KINDS = [phase_and_amplitude, transit, echo, precise_instrument, harmonic, two_lines]
+
+
+def box_transits(seed):
+    """A periodic dip with sharp edges, so that the likelihood changes in steps with the period and the phase."""
+    rng = np.random.default_rng(seed)
+    t = rng.uniform(0, 12, 100)
+    y = rng.normal(-2.0 * (np.abs(t % 3.7 - 1.5) < 0.2))
+    with pm.Model() as model:
+        period, phase = pm.Uniform("period", 2, 8), pm.Uniform("phase")
+        is_in = pt.abs((t + (0.5 - phase) * period) % period - period / 2) < 0.2
+        pm.Normal("flux", -pm.Normal("depth", 1, 1) * is_in, 1, observed=y)
+
+    def exact():
+        """Each observation is in the dip over one stretch of phases, and between their ends nothing changes."""
+        ends = np.r_[t - 0.2, t + 0.2] / midpoints(2, 8, 20_000)[:, None] % 1
+        order, is_in = np.argsort(ends), ends[:, :100] > ends[:, 100:]
+        count, total = (
+            (is_in @ w)[:, None] + np.cumsum(np.pad(np.r_[w, -w][order], ((0, 0), (1, 0))), axis=1)
+            for w in (np.ones(100), -y)
+        )
+        odds = np.exp((total + 1) ** 2 / (2 * count + 2) - 0.5) / np.sqrt(count + 1)
+        return norm(y).sum() + np.log((np.diff(np.sort(ends), prepend=0, append=1) * odds).sum(axis=1).mean())
+
+    return model, exact

@@ -169,3 +169,9 @@ def test_data_that_fix_only_a_product_of_three_parameters(noise):
     assert_right(result, np.log(4) + log_integral(given, (0, 8), (0, 8), nodes=200))
     signs = result.idata["posterior"]["factors"].values.reshape(-1, 3)[:, :2] > 0
     np.testing.assert_allclose(np.bincount(signs @ [1, 2]) / len(signs), 0.25, atol=0.05)
+
+
+@pytest.mark.slow
+def test_a_box_shaped_signal_is_found_without_a_slope_to_climb():
+    model, exact = search_cases.box_transits(0)
+    assert_right(pmr.evidence(model, **QUIET), exact())

@@ -91,14 +91,15 @@ class Survey(SearchTask):
     def is_rugged(self) -> bool:
         """Whether scans along rugged axes have found the mass, so that a run from afar could only lose it."""
         peaks = self.peaks
-        return bool(peaks.rugged_axes and (self.target.discrete_axes or (peaks.is_smooth and not peaks.is_lumpy)))
+        has_tops = peaks.is_smooth or (peaks.is_stepped and peaks.modes)
+        return bool(peaks.rugged_axes and (self.target.discrete_axes or (has_tops and not peaks.is_lumpy)))
 
     def path_from(self, start: Proposal | None) -> Path:
         """The densities from `start`, or else from the prior, to the target."""
         start, target = start or self.prior, self.target
         assert start is not None
         # A gradient only leads to the nearest of countless peaks, so such axes are moved by jumps.
-        jumping = self.peaks.rugged_axes if self.peaks.has_background else ()
+        jumping = self.peaks.rugged_axes if self.peaks.has_background or self.peaks.is_stepped else ()
         return Path(start, replace(target, discrete_axes=(*target.discrete_axes, *jumping)))
 
     def pilot(self, start: Proposal | None, **options: Any) -> Plan:

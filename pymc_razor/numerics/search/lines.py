@@ -112,6 +112,15 @@ def refine(task: SearchTask, point: Array, line: Line) -> tuple[Line, bool]:
         line = Line(line.axis, np.insert(line.places, cells + 1, new), np.insert(line.values, cells + 1, values))
 
 
+def is_stepped(task: SearchTask, point: Array, line: Line) -> bool:
+    """Whether the density is all but level in the middle of the cells over which it changes most."""
+    changes = np.nan_to_num(np.abs(np.diff(line.values)), posinf=0.0)
+    cells = np.argsort(-changes)[:RUGGED]
+    places = line.places[cells] + np.diff(line.places)[cells] * np.array([[0.5], [0.5001]])
+    here, beside = np.split(values_along(task.target.value, point, np.full(places.size, line.axis), places.ravel()), 2)
+    return bool(np.median(np.abs(here - beside) / changes[cells]) < 1e-6)
+
+
 def oddness(task: SearchTask, point: Array, axes: Array, places: Array) -> tuple[Array, Array]:
     """The log density at copies of `point` with some axes at the rows of `places`, and how unusual each copy is.
 

@@ -76,6 +76,8 @@ class Search:
     """The coordinates along which it has very many peaks, as along a period."""
     is_resolved: bool = True
     """False if those peaks were too many for a scan to see them all."""
+    is_stepped: bool = False
+    """Whether it changes in steps along such a coordinate, as with a box-shaped signal, so that no climb moves."""
 
     @property
     def smooth_peaks(self) -> tuple[Mode, ...]:

@@ -7,10 +7,10 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from pymc_razor.array_types import Array
-from pymc_razor.numerics.core.target import embedded
+from pymc_razor.numerics.core.target import LARGEST_BATCH, embedded
 from pymc_razor.numerics.search.backgrounds import climb_holding, quiet_point, with_backgrounds
 from pymc_razor.numerics.search.clues import SearchTask
-from pymc_razor.numerics.search.lines import Line, even_places, first_lines, most_points, oddness, refine
+from pymc_razor.numerics.search.lines import Line, even_places, first_lines, is_stepped, most_points, oddness, refine
 from pymc_razor.numerics.search.modes import (
     ENOUGH_HITS,
     MOST_MODES,
@@ -20,6 +20,7 @@ from pymc_razor.numerics.search.modes import (
     corner_near,
     with_climbs,
 )
+from pymc_razor.numerics.search.steps import with_lumps_near
 
 # Climbs from the most promising points of one rugged scan, and from the bumps of all the others.
 CANDIDATES, BUMPS = 192, 48
@@ -35,6 +36,8 @@ MOST_RUGGED = 8
 # Two axes are scanned together if the profile along one correlates less than this between two values of the other.
 ALIKE = 0.4
 PROFILE_POINTS = 512
+# The points in each cell of such a scan. Among steps no climb leads to a peak, so a point must fall on it.
+COVER, STEPPED_COVER = 4, 32
 
 
 def _or_corner(task: SearchTask, before: Search, found: Search) -> Search:
@@ -51,6 +54,8 @@ def _candidates(task: SearchTask) -> int:
 def _climb_rugged(task: SearchTask, found: Search, starts: Array, axes: Array, cells: Array, hits: int) -> Search:
     """Climb with the rugged axes held, and then free the best, with steps no longer than the `cells` of their grids."""
     ends, heights, _ = climb_holding(task, starts, axes, 25)
+    if found.is_stepped:
+        return with_lumps_near(task, found, ends, heights, _candidates(task))
     scale = embedded(cells, axes, task.search_density.scale / 10)
     best = np.argsort(-heights)[: min((2 * len(ends) + 2) // 3, _candidates(task))]
     return with_climbs(task.target, found, ends[best], scale, hits)
@@ -78,10 +83,14 @@ def _along_line(task: SearchTask, found: Search, base: Array, line: Line, is_res
 def _over_plane(task: SearchTask, found: Search, lines: list[Line]) -> Search:
     """Scan several axes together, at random points of the product of their grids."""
     axes, needed = np.array([line.axis for line in lines]), float(np.prod([2.0 * len(line.tops) for line in lines]))
-    count = int(min(4 * needed, most_points(task)))
+    count = int(min((STEPPED_COVER if found.is_stepped else COVER) * needed, most_points(task)))
     task.budget.report("scanning for peaks", 0.5)
     places = np.column_stack([task.rng.choice(line.places, count) for line in lines])
     values, scores = oddness(task, quiet_point(task, found.highest, axes), axes, places)
+    if found.is_stepped:
+        # No climb will sort the points, and a faint signal ranks them less well than the best one so far does.
+        batches = np.array_split(places, 1 + count * task.target.dim // LARGEST_BATCH)
+        values = np.concatenate([task.target.value(embedded(some, axes, found.highest)) for some in batches])
     rows = _best(task, values, scores, np.arange(count), np.arange(count))
     starts, cells = embedded(places[rows], axes, found.highest), np.array([_cell(line) for line in lines])
     found = _climb_rugged(task, found, starts, axes, cells, ENOUGH_HITS if count >= needed else 1)
@@ -164,7 +173,8 @@ def scan_coordinates(task: SearchTask, found: Search) -> Search:
             found = replace(found, is_resolved=all(is_resolved for line, is_resolved in refined if line.is_rugged))
             for line, is_resolved in (pair for pair in refined if pair[0].is_rugged):
                 rugged[line.axis] = line
-                found = replace(found, rugged_axes=tuple(rugged))
+                has_steps = found.is_stepped or is_stepped(task, base, line)
+                found = replace(found, rugged_axes=tuple(rugged), is_stepped=has_steps)
                 found = _or_corner(task, found, _along_line(task, found, base, line, is_resolved))
             if rugged:
                 groups = _groups(task, found.highest, np.array(list(rugged)))
