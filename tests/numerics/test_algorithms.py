@@ -107,7 +107,7 @@ def plan():
 @pytest.mark.slow
 def test_frozen_runs_are_unbiased_even_when_tiny(plan):
     rng = np.random.default_rng(1)
-    estimates = np.exp([smc._run(PATH, plan, 4, rng, draws=False)[0][-1] for _ in range(300)])
+    estimates = np.exp(smc._runs(PATH, plan, 4, 300, rng, draws=False)[0][:, -1])
     assert abs(estimates.mean() - 1) < 4 * stats.sem(estimates)
 
 

@@ -23,7 +23,7 @@ from pymc_razor.numerics.core.budget import Budget
 from pymc_razor.numerics.core.proposals import SearchDensity
 from pymc_razor.numerics.core.target import MOST_DENSE, Target
 from pymc_razor.numerics.sampling.chains import is_moved
-from pymc_razor.numerics.search.clues import Clues
+from pymc_razor.numerics.search.clues import Clues, Components
 from pymc_razor.numerics.search.far_peaks import data_peaks
 from pymc_razor.numerics.search.many_dimensions import limited_memory_climb
 from pymc_razor.numerics.search.modes import batched_bfgs
@@ -168,9 +168,9 @@ class CompiledPosterior:
             max(self.target.cost, self.joint.program.work),
         )
 
-    def _components(self) -> list[Target]:
+    def _components(self) -> Components | None:
         if self.target.gradient is None or self.target.cost or self._is_literal:
-            return []
+            return None
         return components(self.coordinates, self.prior_graph + self._likelihood_graph)
 
     @cached_property

@@ -16,6 +16,7 @@ from pymc_razor.compiler.program import Program, evaluate
 from pymc_razor.compiler.surgery import depends, substitute
 from pymc_razor.model.coordinates.coordinates import Coordinates
 from pymc_razor.numerics.core.target import Target
+from pymc_razor.numerics.search.clues import Components
 
 MOST_PARTS = 32
 # A mixture with up to this many rows has each row's components tried alone too.
@@ -84,7 +85,7 @@ def _choices(shape: tuple[int, ...], by_rows: bool) -> Iterator[Array]:
             yield mask
 
 
-def components(coordinates: Coordinates, density: Tensor) -> list[Target]:
+def components(coordinates: Coordinates, density: Tensor) -> Components | None:
     """The log density with one component in place of a mixture, for each sum of exponentials under a logarithm."""
     masks: dict[Tensor, Array] = {}
     new: dict[Tensor, Tensor] = {}
@@ -99,16 +100,20 @@ def components(coordinates: Coordinates, density: Tensor) -> list[Target]:
             top = pt.clip(kept.max(axis=0), -1e300, 1e300)
             new[x] = pt.specify_shape(top + pt.log(pt.exp(kept - top).sum(axis=0)), x.type.shape).astype(x.dtype)
     if not new:
-        return []
+        return None
     graph, inputs = substitute([density], new), list(coordinates.examples)
 
     @functools.cache
     def program(with_gradient: bool) -> Program:
         return Program(coordinates.examples | masks, graph, gradient="careful" if with_gradient else None, of=inputs)
 
-    def target(chosen: dict[Tensor, Array]) -> Target:
+    choices = [(mask, c) for by_rows in (False, True) for mask in masks for c in _choices(mask.type.shape, by_rows)]
+
+    def target(numbers: Array) -> Target:
         def run(x: Array, with_gradient: bool) -> list[Array]:
-            given = [np.broadcast_to(mask, (len(x), *mask.shape)) for mask in (masks | chosen).values()]
+            distinct, rows = np.unique(numbers, return_inverse=True)
+            tables = ([choices[i][1] if choices[i][0] is mask else masks[mask] for i in distinct] for mask in masks)
+            given = [np.array(table)[np.broadcast_to(rows, len(x))] for table in tables]
             return program(with_gradient)(*coordinates.split(x), *given)
 
         def gradient(x: Array) -> tuple[Array, Array]:
@@ -117,6 +122,4 @@ def components(coordinates: Coordinates, density: Tensor) -> list[Target]:
 
         return Target(coordinates.dim, lambda x: run(x, False)[0], gradient, coordinates.discrete_axes)
 
-    return [
-        target({mask: c}) for by_rows in (False, True) for mask in masks for c in _choices(mask.type.shape, by_rows)
-    ]
+    return Components(len(choices), target)

@@ -28,7 +28,7 @@ class _Planned:
 
 
 class BySmc(_Planned):
-    """Tempered SMC. Each step is one more independent run."""
+    """Tempered SMC. Each step adds independent runs."""
 
     def start(self, survey: Survey, precision: float) -> SmcState | None:
         plan = self.plan(survey)

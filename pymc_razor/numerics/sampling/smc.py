@@ -27,6 +27,8 @@ CHAIN_MEMORIES = 6
 LONGEST_CHAIN = 256
 # Numbers in one population: 80 MB.
 LARGEST_POPULATION = 10**7
+# The first runs are made together if each has no more numbers than this in all its populations.
+SHORT_RUN = 2**14
 MOST_TEMPERATURES = 2000
 # The mean of runs whose logarithms scatter by more than this hangs on rare large ones.
 RUN_SPREAD = 0.7
@@ -131,25 +133,28 @@ def _length(stage: Stage) -> int:
     return int(np.clip(np.ceil(CHAIN_MEMORIES * stage.autocorrelation_time), SHORTEST_CHAIN, LONGEST_CHAIN))
 
 
-def _run(
-    path: Path, plan: Plan, chains: int, rng: np.random.Generator, *, draws: bool
-) -> tuple[Array, float, Array, Array]:
-    """One run: the log integral at each temperature, its variance within the run, its last log weights, and draws."""
-    population = path.at(path.start.sample(chains * SHORTEST_CHAIN * plan.oversampling, rng))
-    beta, rises, variance, groups = 0.0, [], 0.0, len(population.x)
+def _runs(
+    path: Path, plan: Plan, chains: int, count: int, rng: np.random.Generator, *, draws: bool
+) -> tuple[Array, Array, Array, Array]:
+    """Independent runs that share their batches. Each array has a row for each of them.
+
+    The arrays hold the log integral at each temperature, its variance within the run, the last log weights, and draws.
+    """
+    groups = chains * SHORTEST_CHAIN * plan.oversampling
+    population, beta, rises, variance = path.at(path.start.sample(count * groups, rng)), 0.0, [], np.zeros(count)
     for stage in plan.stages:
-        log_weights = (stage.kernel.beta - beta) * population.ratio
-        weights = normalised(log_weights)
-        rises.append(log_mean_exp(log_weights))
-        variance += groups * weights.reshape(groups, -1).sum(axis=1).var(ddof=1)
+        log_weights = (stage.kernel.beta - beta) * population.ratio.reshape(count, -1)
+        weights = np.array([normalised(row) for row in log_weights])
+        rises.append([log_mean_exp(row) for row in log_weights])
+        variance += groups * weights.reshape(count, groups, -1).sum(axis=2).var(axis=1, ddof=1)
         beta, groups = stage.kernel.beta, chains
-        if beta < 1:
-            seeds = population.take(resample(weights, chains, rng))
-            population = pooled(stage.kernel.run(path, seeds, _length(stage), rng))
-        elif draws:
-            seeds = population.take(rng.permutation(resample(weights, DRAWS_PER_RUN // 4, rng)))
-            population = pooled(stage.kernel.run(path, seeds, 4, rng, thin=min(int(stage.autocorrelation_time), 8)))
-    return np.cumsum(rises), variance, log_weights, population.x
+        if beta == 1 and not draws:
+            break
+        size, length = (chains, _length(stage)) if beta < 1 else (DRAWS_PER_RUN // 4, 4)
+        rows = [i * len(row) + rng.permutation(resample(row, size, rng)) for i, row in enumerate(weights)]
+        thin = 1 if beta < 1 else min(int(stage.autocorrelation_time), 8)
+        population = pooled(stage.kernel.run(path, population.take(np.concatenate(rows)), length, rng, thin))
+    return np.cumsum(rises, axis=0).T, variance, log_weights, population.x.reshape(count, -1, path.target.dim)
 
 
 def _last_shape(path: Path, plan: Plan, log_weights: Array, draws: Array, error: float) -> float:
@@ -213,16 +218,18 @@ def _average(state: SmcState) -> Integral:
 
 
 def step_smc(path: Path, state: SmcState, budget: Budget, rng: np.random.Generator) -> tuple[SmcState, Integral]:
-    """Make one more run. The state is finished once the estimate is precise enough, or cannot become so."""
+    """Make the first runs, or one more. The state is finished once it is precise enough, or cannot become so."""
     plan = state.plan
     budget.report("sampling", len(state.courses) / state.needed)
-    course, variance, log_weights, draws = _run(path, plan, state.chains, rng, draws=len(state.draws) < RUNS)
+    is_short = not state.courses and state.chains * sum(map(_length, plan.stages)) * path.target.dim <= SHORT_RUN
+    count = RUNS if is_short and not path.target.cost else 1
+    courses, variances, log_weights, draws = _runs(path, plan, state.chains, count, rng, draws=len(state.draws) < RUNS)
     state = replace(
         state,
-        courses=(*state.courses, course),
-        variances=(*state.variances, variance),
-        log_weights=(*state.log_weights, log_weights)[:RUNS],
-        draws=(*state.draws, draws)[:RUNS],
+        courses=(*state.courses, *courses),
+        variances=(*state.variances, *variances),
+        log_weights=(*state.log_weights, *log_weights)[:RUNS],
+        draws=(*state.draws, *draws)[:RUNS],
     )
     result, finished, count = _average(state), replace(state, is_finished=True), len(state.courses)
     if count < state.needed:

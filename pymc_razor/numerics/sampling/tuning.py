@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 
@@ -135,14 +136,15 @@ def tune(
         return accepted, kernel, seeds
 
     seeds = population.take(resample(weights, chains, rng))
-    accepted, kernel, seeds = trial(_normal_like(path, beta, x, weights, rng), seeds)
-    if accepted < GOOD_ACCEPTANCE or len(modes) > 1:
+    # A start that was made of the peaks has even those that too few particles lie in to be fitted.
+    is_from_peaks = isinstance(path.start, Mixture) and len(modes) > 1 and not kept
+    first = cast(Mixture, path.start) if is_from_peaks else _normal_like(path, beta, x, weights, rng)
+    accepted, kernel, seeds = trial(first, seeds)
+    if accepted < GOOD_ACCEPTANCE or (len(modes) > 1 and not is_from_peaks):
         nearest = np.argmax(claims(modes, x), axis=0) if modes else None
         richer = fit_mixture(x, weights, rng, most=max(8, 2 * len(modes)), labels=nearest)
-        # A start that was made of the peaks has even those that too few particles lie in to be fitted.
-        from_peaks = [path.start] if isinstance(path.start, Mixture) and len(modes) > 1 and not kept else []
-        for proposal in [richer] * (len(richer.parts) > 1) + from_peaks:
-            better, other, seeds = trial(proposal, seeds)
+        if len(richer.parts) > 1 or is_from_peaks:
+            better, other, seeds = trial(richer, seeds)
             accepted, kernel = (better, other) if better >= accepted else (accepted, kernel)
     local_every = 8 if accepted > GOOD_ACCEPTANCE else 4 if accepted > FAIR_ACCEPTANCE else 1
     is_local_only = (

@@ -14,6 +14,18 @@ from pymc_razor.numerics.search.trail import Trail
 
 
 @dataclass(frozen=True)
+class Components:
+    """The density with one component of a mixture in place of the whole mixture, for each that the graph shows."""
+
+    count: int
+    target: Callable[[Array], Target]
+    """From the number of a component, or one for each row of the batches that the target is to take."""
+
+    def through(self, change: Callable[[Target], Target]) -> "Components":
+        return Components(self.count, lambda numbers: change(self.target(numbers)))
+
+
+@dataclass(frozen=True)
 class Clues:
     """What is known of a target that is a posterior. The functions compile something, so they are called late."""
 
@@ -26,8 +38,7 @@ class Clues:
     """The prior as a start for tempering, which has the posterior's own funnels and spikes."""
     counts: Callable[[], Array | None] = lambda: None
     """How many values each coordinate has, if all are discrete with fixed and finite ranges."""
-    components: Callable[[], Sequence[Target]] = tuple
-    """The density with one component of a mixture in place of the whole mixture, for each that the graph shows."""
+    components: Callable[[], Components | None] = lambda: None
     symmetries: Sequence[Callable[[Array], Array]] = ()
     """Maps of points, as rows, that may leave the density unchanged, such as a swap of two planets."""
     work: int = 1000
@@ -43,7 +54,7 @@ class Clues:
             None if self.draws is None else self.draws[:, axes],
             self.spikes and self.spikes.restricted(axes),
             lambda: (whole := self.likelihood()) and whole.restricted(axes, point),
-            components=lambda: [component.restricted(axes, point) for component in self.components()],
+            components=lambda: (whole := self.components()) and whole.through(lambda one: one.restricted(axes, point)),
             symmetries=[within(move) for move in self.symmetries],
             work=self.work,
         )
@@ -59,7 +70,7 @@ class Clues:
             None,
             lambda: (plain := self.likelihood()) and coordinates.target(plain, jacobian=False),
             lambda: (plain := self.prior()) and coordinates.proposal(plain, dim),
-            components=lambda: [coordinates.target(component) for component in self.components()],
+            components=lambda: (plain := self.components()) and plain.through(coordinates.target),
             symmetries=[through(move) for move in self.symmetries],
             work=self.work,
         )

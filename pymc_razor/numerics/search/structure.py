@@ -9,8 +9,9 @@ from pymc_razor.array_types import Array
 from pymc_razor.numerics.core.fitting import covariance_factor
 from pymc_razor.numerics.core.proposals import Student
 from pymc_razor.numerics.core.target import Target
-from pymc_razor.numerics.search.clues import SearchTask
+from pymc_razor.numerics.search.clues import Components, SearchTask
 from pymc_razor.numerics.search.modes import (
+    DENSE_ENTRIES,
     ENOUGH_HITS,
     NEGLIGIBLE,
     Kind,
@@ -48,31 +49,60 @@ def _is_unexplained(target: Target, found: Search, mode: Mode, rng: np.random.Ge
     return bool(np.median(np.minimum(own, target.value(x) + 1) - known) > UNEXPLAINED)
 
 
+def _with_component(
+    task: SearchTask, found: Search, component: Target, end: Array, height: float, inverse: Array
+) -> Search:
+    """Add what lies at the `end` of a climb on one component: a peak of the whole, or a lump beneath it."""
+    target, scale = task.target, task.search_density.scale
+    if not target.value(end[None])[0] > hopeless_below(found.top, target.dim):
+        # Far lower, but it may be far broader too.
+        if not height + np.log(scale).sum() + target.dim > found.top_mass - NEGLIGIBLE:
+            return found
+    elif not any(is_at(mode, end[None])[0] for mode in found.modes):
+        found = with_climbs(target, found, end[None], scale / 100, ENOUGH_HITS)
+    if (mode := newton_refine(component, end, factor_from(inverse, scale))) is not None:
+        mode = replace(mode, hits=ENOUGH_HITS, kind=Kind.SHOULDER)
+    elif found.is_smooth or not height > found.top - NEGLIGIBLE:
+        return found
+    else:
+        mode = corner_near(component, end)
+    is_new = mode.log_mass > found.top_mass - NEGLIGIBLE and _is_unexplained(target, found, mode, task.rng)
+    return found.with_modes([*found.modes, mode]) if is_new else found
+
+
+def _numbered(components: Components, dim: int) -> Target:
+    """All the components as one density, whose last coordinate is the number of one."""
+
+    def gradient(x: Array) -> tuple[Array, Array]:
+        own = components.target(x[:, -1].astype(int)).gradient
+        assert own is not None
+        values, gradients = own(x[:, :-1])
+        return values, np.column_stack([gradients, np.zeros(len(x))])
+
+    return Target(dim + 1, lambda x: gradient(x)[0], gradient)
+
+
 def climb_components(task: SearchTask, found: Search) -> Search:
     """Climb each component of the graph's mixtures alone. A narrow one is then as easy to find as a broad one."""
     target, scale, rng = task.target, task.search_density.scale, task.rng
-    for raw in task.clues.components()[: int(np.ceil(task.effort * MOST_COMPONENTS))]:
-        component = task.aside(raw)
-        starts = np.vstack([found.highest, task.search_density.sample(COMPONENT_STARTS - 1, rng)])
-        # A sum that is subtracted, as a softmax's is, makes no mixture.
-        if np.any(component.value(starts[:1]) > found.top + 1e-6 * (1 + abs(found.top))):
+    if (components := task.clues.components()) is None:
+        return found
+    numbers = np.arange(min(np.ceil(task.effort * MOST_COMPONENTS), components.count))
+    together = task.aside(_numbered(components, target.dim))
+    # A sum that is subtracted, as a softmax's is, makes no mixture.
+    at_top = together.value(np.column_stack([np.tile(found.highest, (len(numbers), 1)), numbers]))
+    numbers = numbers[~(at_top > found.top + 1e-6 * (1 + abs(found.top)))]
+    for some in np.array_split(numbers, 1 + int(len(numbers) * target.dim**2 / DENSE_ENTRIES)):
+        if not len(some):
             continue
-        ends, heights, inverses = batched_bfgs(component, starts, scale, 60, gain=1e-4)
-        best, whole = np.argmax(heights), target.value(ends)
-        if not whole[best] > hopeless_below(found.top, target.dim):
-            # Far lower, but it may be far broader too.
-            if not heights[best] + np.log(scale).sum() + target.dim > found.top_mass - NEGLIGIBLE:
-                continue
-        elif not any(is_at(mode, ends[best, None])[0] for mode in found.modes):
-            found = with_climbs(target, found, ends[best, None], scale / 100, ENOUGH_HITS)
-        if (mode := newton_refine(component, ends[best], factor_from(inverses[best], scale))) is None:
-            if found.is_smooth or not heights[best] > found.top - NEGLIGIBLE:
-                continue
-            mode = corner_near(component, ends[best])
-        else:
-            mode = replace(mode, hits=ENOUGH_HITS, kind=Kind.SHOULDER)
-        if mode.log_mass > found.top_mass - NEGLIGIBLE and _is_unexplained(target, found, mode, rng):
-            found = found.with_modes([*found.modes, mode])
+        starts = task.search_density.sample(len(some) * COMPONENT_STARTS, rng)
+        starts[::COMPONENT_STARTS] = found.highest
+        climbs = batched_bfgs(together, np.c_[starts, some.repeat(COMPONENT_STARTS)], np.r_[scale, 0], 60, gain=1e-4)
+        for rows in np.arange(len(starts)).reshape(len(some), -1):
+            best = rows[np.argmax(climbs[1][rows])]
+            end, height, inverse = (array[best] for array in climbs)
+            component = task.aside(components.target(end[-1:].astype(int)))
+            found = _with_component(task, found, component, end[:-1], height, inverse[:-1, :-1])
     return found
 
 
