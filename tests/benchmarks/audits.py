@@ -16,7 +16,7 @@ import pandas as pd
 import pymc_razor as pmr
 from pymc_razor.estimators import checks
 from pymc_razor.model.posterior import building, compiled, constants
-from pymc_razor.numerics.integration import changes
+from pymc_razor.numerics.integration import stretches
 from pymc_razor.numerics.sampling import smc
 from pymc_razor.numerics.search import far_peaks
 from tests.benchmarks.speed import OWN
@@ -30,8 +30,8 @@ AUDITS = {
     ],
     "gradient": [(compiled, "gradient_holds")],
     "priors": [(compiled, "is_moved"), (constants, "has_mass_one")],
-    "search": [(far_peaks, "may_hide_peaks"), (far_peaks, "data_peaks"), (changes, "heavy_tails")],
-    "weights": [(smc, "_last_shape"), (changes, "seen_tails")],
+    "search": [(far_peaks, "may_hide_peaks"), (far_peaks, "data_peaks"), (stretches, "heavy_tails")],
+    "weights": [(smc, "_last_shape"), (stretches, "seen_tails")],
 }
 
 

@@ -7,6 +7,7 @@ freshly built model. A first run of each tool warms the disk caches and is not c
 """
 
 import argparse
+import gc
 import logging
 import runpy
 import time
@@ -49,6 +50,7 @@ SMALLEST_ERROR = 0.01
 
 
 def timed(function, *arguments, **options):
+    gc.collect()  # Or one tool would be charged for sweeping up after another.
     began = time.process_time()
     return function(*arguments, **options), time.process_time() - began
 

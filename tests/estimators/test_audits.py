@@ -19,7 +19,7 @@ from pymc_razor.model.reading import model_graph
 from pymc_razor.numerics.core.budget import Budget
 from pymc_razor.numerics.core.proposals import SearchDensity
 from pymc_razor.numerics.core.target import Target
-from pymc_razor.numerics.integration import changes
+from pymc_razor.numerics.integration import stretches
 from pymc_razor.numerics.sampling import smc
 from pymc_razor.numerics.sampling.moves import Path
 from tests.awkward import CASES, Y, gaussian
@@ -160,7 +160,7 @@ def test_weights_with_a_heavy_tail():
 
 
 def test_heavy_tails_that_the_scan_misses(monkeypatch):
-    monkeypatch.setattr(changes, "heavy_tails", lambda *_: None)
+    monkeypatch.setattr(stretches, "heavy_tails", lambda *_: None)
     with pm.Model() as model:
         pm.StudentT("b", nu=0.3)
     assert_right(pmr.evidence(model, method="smc", **QUIET), 0.0)

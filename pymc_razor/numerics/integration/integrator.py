@@ -9,10 +9,12 @@ import numpy as np
 from pymc_razor.errors import quoted
 from pymc_razor.numerics.core.budget import BudgetSpent
 from pymc_razor.numerics.core.target import MOST_DENSE, Cause, Integral, log_mean_exp
-from pymc_razor.numerics.integration.changes import AFTER_SAMPLING, BEFORE_SAMPLING, Change, for_long_tails
+from pymc_razor.numerics.integration.change import Change
+from pymc_razor.numerics.integration.changes import AFTER_SAMPLING, BEFORE_SAMPLING
 from pymc_razor.numerics.integration.checks import CHECKS, check_peaks
 from pymc_razor.numerics.integration.large import ByAnnealing
 from pymc_razor.numerics.integration.route import Attempt, Route, State
+from pymc_razor.numerics.integration.stretches import for_long_tails
 from pymc_razor.numerics.integration.survey import Survey
 from pymc_razor.numerics.search.coverage import peak_shares
 
