@@ -208,6 +208,9 @@ class CountSum(_Refined):
         super().__init__(rows)
         if self._members.shape[1] > 1:
             raise TooDense
+        below = np.broadcast_to(-np.arange(1.0, 65)[:, None, None], (TRIALS, 64, *self._members.shape))
+        if np.isfinite(self._densities(take(rows.part.probes, slice(TRIALS)), below)).any():
+            raise Unsuitable("they can be negative")
         self.cost = ROW_COST * rows.count * 64
 
     def _terms(self, given: Given, count: int) -> tuple[Array, Array]:

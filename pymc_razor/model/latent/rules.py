@@ -6,7 +6,6 @@ from typing import TypeVar
 
 import numpy as np
 
-from pymc_razor.compat import is_kind
 from pymc_razor.errors import quoted
 from pymc_razor.model.coordinates.coordinates import fixed_range, is_elementwise, is_periodic, steps_of
 from pymc_razor.model.latent.degrees import linear_predictors, without_checks
@@ -115,8 +114,8 @@ def discrete(candidates: Candidates) -> Reduction:
 
 def counts(candidates: Candidates) -> Reduction:
     """The largest vector of counts without an upper end, such as the animals at each site, if they are independent."""
-    kinds = "PoissonRV", "NegBinomialRV", "GeometricRV"
-    names = [v.name for v in candidates.variables if is_kind(v.rv.owner.op, *kinds) and candidates.is_closed([v.name])]
+    endless = [v.name for v in candidates.variables if v.is_discrete and not fixed_range(candidates.model_graph, v)]
+    names = [name for name in endless if candidates.is_closed([name])]
     _refuse_unless_worthwhile(candidates, names[:1], FEWEST_DISCRETE, np.inf)
 
     def make(part: LatentPart) -> Reduction:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from pymc_razor.array_types import Array
@@ -79,15 +79,36 @@ def _times(matrices: Array, vectors: Array) -> Array:
     return (matrices @ vectors[..., None])[..., 0]
 
 
-def _inverse_factors(matrices: Array) -> Array:
-    """From their lower halves, by elimination in all at once. One that is not positive definite gives NaN or inf."""
-    count, size = matrices.shape[:2]
-    rows = np.concatenate([matrices.T, np.broadcast_to(np.eye(size)[..., None], (size, size, count))], axis=1)
-    with np.errstate(all="ignore"):
-        for j in range(size):
-            rows[j, j:] /= np.sqrt(rows[j, j])
-            rows[j + 1 :, j + 1 : size + j + 1] -= rows[j, j + 1 : size, None] * rows[j, j + 1 : size + j + 1]
-    return rows[:, size:].transpose(2, 0, 1)
+class _SmallCorner:
+    """The Cholesky factors of matrices that are given by their lower halves, by elimination in all at once.
+
+    The `pivots` of one that is not positive definite are not all above zero.
+    """
+
+    def __init__(self, matrices: Array) -> None:
+        count, size = matrices.shape[:2]
+        rows = np.concatenate([matrices.T, np.broadcast_to(np.eye(size)[..., None], (size, size, count))], axis=1)
+        with np.errstate(all="ignore"):
+            for j in range(size):
+                rows[j, j:] /= np.sqrt(rows[j, j])
+                rows[j + 1 :, j + 1 : size + j + 1] -= rows[j, j + 1 : size, None] * rows[j, j + 1 : size + j + 1]
+        inverses, self.pivots = rows[:, size:].transpose(2, 0, 1), np.einsum("iip->pi", rows[:, :size])
+        self._inverses = np.where((self.pivots > 0).all(axis=1)[:, None, None], inverses, np.eye(size))
+
+    def solve(self, vectors: Array, transposed: bool) -> Array:
+        return _times(self._inverses.mT if transposed else self._inverses, vectors)
+
+
+class _LargeCorner:
+    """The same by LAPACK, which overwrites the matrices. Its columns are their rows, so it sees the upper halves."""
+
+    def __init__(self, matrices: Array) -> None:
+        found = [lapack.dpotrf(matrix.T, clean=0, overwrite_a=1) for matrix in matrices]
+        self._factors = [np.eye(len(factor), order="F") if failure else factor for factor, failure in found]
+        self.pivots = np.array([factor.diagonal() * (not failure) for factor, failure in found])
+
+    def solve(self, vectors: Array, transposed: bool) -> Array:
+        return np.array([blas.dtrsv(a, x, trans=not transposed) for a, x in zip(self._factors, vectors, strict=True)])
 
 
 class BandFactor:
@@ -104,16 +125,19 @@ class BandFactor:
     def __init__(self, layout: BandLayout, entries: Array, low_rank: Array | None = None) -> None:
         """`low_rank` holds the columns of each U, with shape (matrix, column, row)."""
         self._layout, count, length, border = layout, len(entries), layout.length, layout.border
-        self._is_sound = np.abs(entries).max(axis=1) < LARGEST_ENTRY
+        self._is_sound = np.maximum(entries.max(axis=1), -entries.min(axis=1)) < LARGEST_ENTRY
         self.conditioning = np.ones(count)
         entries = np.where(self._is_sound[:, None], entries, 0.0) if not self._is_sound.all() else entries
         band, side, corner = np.split(entries, [length * layout.width, length * (layout.width + border)], axis=1)
         self._diagonal = np.hstack([band[:, :: layout.width], corner[:, :: border + 1]])
         self._band = self._factor_band(band.reshape(count, length, layout.width))
         self._side = self._solve_band(side.reshape(count, border, length) * self._is_sound[:, None, None], "N")
-        corner = corner.reshape(count, border, border)
-        self._corner = self._invert_corner(corner - self._side @ self._side.mT, corner)
-        log_det = np.log(self._band[..., 0]).sum(axis=1) - np.log(np.einsum("pii->pi", self._corner)).sum(axis=1)
+        reduced = corner.reshape(count, border, border) - (self._side @ self._side.mT if length else 0)
+        self._corner = (_SmallCorner if border <= MOST_ELIMINATED else _LargeCorner)(reduced)
+        self._is_sound &= (self._corner.pivots > 0).all(axis=1)
+        pivots = np.where(self._is_sound[:, None], self._corner.pivots, 1.0)
+        self._note(corner[:, :: border + 1] / pivots**2)
+        log_det = np.log(self._band[..., 0]).sum(axis=1) + np.log(pivots).sum(axis=1)
         self._axes: Array | None = None
         if low_rank is not None:
             columns = np.stack([self.whiten(column) for column in low_rank.swapaxes(0, 1)], axis=2)
@@ -152,22 +176,6 @@ class BandFactor:
         found = lapack.dtbtrs(self._band.reshape(-1, width).T, stacked, uplo="L", trans=transpose)[0]
         return found.T.reshape(-1, count, length).swapaxes(0, 1)
 
-    def _invert_corner(self, reduced: Array, whole: Array) -> Array:
-        """The inverses of the Cholesky factors of the Schur complements."""
-        result = np.tile(np.eye(reduced.shape[1]), (len(reduced), 1, 1))
-        if reduced.shape[1] <= MOST_ELIMINATED:
-            found = _inverse_factors(reduced)
-            self._is_sound &= np.isfinite(found).all(axis=(1, 2))
-            np.copyto(result, found, where=self._is_sound[:, None, None])
-        else:
-            for i in np.flatnonzero(self._is_sound):
-                factor, failure = lapack.dpotrf(reduced[i], lower=1)
-                self._is_sound[i] = not failure
-                if not failure:
-                    result[i] = lapack.dtrtri(factor, lower=1)[0]
-        self._note(np.einsum("pii,pii,pii->pi", result, result, whole))
-        return result
-
     def diagonal_form(self, x: Array) -> Array:
         """x' D x for a row x for each matrix, whose diagonal is D. Rounding moves x' Q x in proportion to it."""
         return np.vecdot(self._diagonal, x.take(self._layout.order, axis=1) ** 2)
@@ -180,13 +188,13 @@ class BandFactor:
         is_finite = (np.abs(gradients).max(axis=1) < LARGEST_ENTRY) & self._is_sound
         g = np.where(is_finite[:, None], gradients.take(self._layout.order, axis=1), 0.0)
         first = self._solve_band(g[:, None, : self._layout.length], "N")[:, 0]
-        second = _times(self._corner, g[:, self._layout.length :] - _times(self._side, first))
+        second = self._corner.solve(g[:, self._layout.length :] - _times(self._side, first), transposed=False)
         return self._shrink(np.hstack([first, second]))
 
     def colour(self, noise: Array) -> Array:
         """L'^-1 e for a row e for each matrix. If e is standard normal, the result has the matrix as its precision."""
         noise, length = self._shrink(noise), self._layout.length
-        second = _times(self._corner.mT, noise[:, length:])
+        second = self._corner.solve(noise[:, length:], transposed=True)
         first = self._solve_band((noise[:, :length] - _times(self._side.mT, second))[:, None], "T")[:, 0]
         result = np.empty(noise.shape)
         result[:, self._layout.order] = np.hstack([first, second])

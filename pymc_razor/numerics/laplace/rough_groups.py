@@ -92,10 +92,10 @@ def by_panels(
 
 
 def over_counts(densities: Densities, given: Given, count: int, groups: int, fineness: int) -> tuple[Array, Array]:
-    """The counts from zero, up to where the terms of every group have faded."""
+    """The counts from zero, up to where the terms of every group have faded. A finer sum does not stop early."""
     rows, terms = np.arange(count), np.empty((count, 0, groups))
     while rows.size and (done := terms.shape[1]) < MOST_COUNTS * fineness:
-        values = np.arange(done, max(2 * done, FIRST_COUNTS * fineness**2), dtype=float)
+        values = np.arange(done, max(2 * done, FIRST_COUNTS) if fineness == 1 else MOST_COUNTS * fineness, dtype=float)
         new = np.full((count, len(values), groups), -np.inf)
         shape = len(rows), len(values), groups, 1
         new[rows] = _finite(densities(take(given, rows), np.broadcast_to(values[:, None, None], shape)))
