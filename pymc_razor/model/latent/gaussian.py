@@ -19,7 +19,7 @@ from pymc_razor.numerics.laplace.reduced_rows import NoPivots
 from pymc_razor.numerics.laplace.sparsity import TooDense
 
 # Below this cost for a point, reducing the rows takes longer than it saves.
-LEAST_REDUCED = 20_000
+LEAST_REDUCED = 6000
 # Annealing aims at this variance of the log weights.
 WEIGHT_VARIANCE = 0.4
 FEWEST_STAGES, MOST_STAGES = 3, 400

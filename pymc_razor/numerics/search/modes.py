@@ -21,7 +21,8 @@ SEARCH_WORK, FEWEST_COSTLY_STARTS = 2e6, 6
 DENSE_ENTRIES = 1.5e5
 MOST_ROUNDS = 8
 MOST_MODES = 128
-MOST_SCREENED = 50_000
+# Of the draws among which a round's starts are chosen: their numbers, and their work if the target is costly.
+MOST_SCREENED, SCREENING_WORK = 50_000, 1e8
 # A peak with e^-10 of the best one's mass cannot move an estimate. Along a rugged axis, hundreds of them could.
 NEGLIGIBLE, NEGLIGIBLE_AMONG_MANY = 10.0, 15.0
 # The search is complete when each peak that matters was reached from this many starts.
@@ -277,7 +278,8 @@ def find_modes(task: SearchTask, found: Search, pool: Array | None = None) -> Se
     for round_ in range(MOST_ROUNDS):
         budget.report("searching for modes", round_ / MOST_ROUNDS)
         # The best of many draws reach narrow basins; the others keep the search broad.
-        screened = min(16 * count * 4**round_, task.effort * MOST_SCREENED / target.dim, budget.left / 8)
+        most = task.effort * min(MOST_SCREENED / target.dim, SCREENING_WORK / max(target.cost, 1))
+        screened = min(16 * count * 4**round_, most, budget.left / 8)
         draws = search_density.sample(int(max(screened, 2 * count)), rng)
         if pool is not None and len(pool):
             draws[: 2 * len(pool) : 2] = rng.permutation(pool)[: len(draws[::2])]
