@@ -494,3 +494,14 @@ def abundances(seed=0, sites=15, mean=40):
     fits = stats.binom.pmf(y, counts[..., None], 0.5).prod(axis=2)
     each = np.log(stats.poisson.pmf(counts, 50 * np.exp(logs)).T @ fits).sum(axis=1)
     return model, lambda: special.logsumexp(each + norm(logs, -1, 0.5)) + np.log(0.005)
+
+
+def rounded(seed=0, rows=20):
+    """Each true value lies between close walls."""
+    y = np.random.default_rng(seed).normal(0, 0.6, rows).round(1)
+    with pm.Model() as model:
+        true = pm.Normal("true", 0, pm.LogNormal("tau", -1, 0.5), shape=rows, initval=y)
+        pm.Uniform("y", true - 0.05, true + 0.05, observed=y)
+    return model, over_log_spread(
+        lambda tau: np.log(10 * np.diff(special.ndtr(np.c_[-abs(y) - 0.05, 0.05 - abs(y)] / tau)) + 1e-300).sum()
+    )

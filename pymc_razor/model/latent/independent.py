@@ -88,7 +88,8 @@ class GroupIntegral(_Grouped):
 
     def __init__(self, part: LatentPart) -> None:
         rng, initial = np.random.default_rng(0), part.coordinates.initial
-        starts = initial + 0.1 * rng.standard_normal((TRIALS, part.size))
+        # Between close walls only the initial values themselves are sure to be possible.
+        starts = initial + np.linspace(0.2, 0, TRIALS)[:, None] * rng.standard_normal((TRIALS, part.size))
         try:
             super().__init__(Rows(part, starts, starts + rng.uniform(0.1, 0.3, starts.shape), MOST_EFFECTS))
             if (dim := self._members.shape[1]) > MOST_EFFECTS:

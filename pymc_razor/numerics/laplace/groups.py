@@ -175,4 +175,5 @@ class GroupQuadrature:
         for k in range(1, shape[1]):
             moves = weights[:, k] + rng.standard_exponential(weight.shape) > weight
             chosen, weight = np.where(moves[..., None], trials[:, k], chosen), np.where(moves, weights[:, k], weight)
-        return chosen
+        # Between close walls every trial may be impossible.
+        return np.where(weight[..., None] > -np.inf, chosen, frames.centre)
