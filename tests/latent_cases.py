@@ -505,3 +505,15 @@ def rounded(seed=0, rows=20):
     return model, over_log_spread(
         lambda tau: np.log(10 * np.diff(special.ndtr(np.c_[-abs(y) - 0.05, 0.05 - abs(y)] / tau)) + 1e-300).sum()
     )
+
+
+def thinned(seed=0, sites=6):
+    """One visit cannot tell abundance from detection, so the posterior reaches to many thousands of animals."""
+    y = np.random.default_rng(seed).poisson(150, sites)
+    with pm.Model() as model:
+        present = pm.Poisson("present", pm.LogNormal("abundance", 5, 2), shape=sites)
+        pm.Binomial("y", present, logit_p=pm.Normal("detection", -1, 1.5), observed=y)
+    seen, logit = np.arange(4.7, 5.3, 0.002)[:, None], np.arange(-12, 9, 0.05)
+    priors = norm(seen - special.log_expit(logit), 5, 2) + norm(logit, -1, 1.5)
+    fits = stats.poisson.logpmf(y, np.exp(seen)).sum(axis=1, keepdims=True)
+    return model, lambda: special.logsumexp(priors + fits) + np.log(0.002 * 0.05)

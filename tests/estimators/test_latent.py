@@ -65,6 +65,7 @@ def log(caplog):
         slow(cases.robust_studies, QUADRATURE, id="outlying studies"),
         slow(cases.spiked_effects, QUADRATURE, id="a spike in each group"),
         slow(cases.rounded, QUADRATURE, id="close walls"),
+        slow(cases.thinned, SUM, id="counts in the thousands"),
         slow(cases.abundances, SUM, id="counts without an end"),
         slow(cases.coupled, ANNEALING, id="coupled groups"),
     ],

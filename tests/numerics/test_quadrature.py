@@ -5,6 +5,7 @@ import pytest
 from scipy import special, stats
 
 from pymc_razor.numerics.laplace.groups import Frames, GroupQuadrature, hermite_rule
+from pymc_razor.numerics.laplace.rough_groups import over_counts
 from pymc_razor.numerics.quadrature.laws import ScalarLaw, ScalarQuadrature
 from pymc_razor.numerics.quadrature.line import quadrature
 from pymc_razor.numerics.quadrature.maps import Interval
@@ -78,3 +79,22 @@ def test_a_group_is_found_beside_the_wall_of_an_exponential(spread):
     with np.errstate(all="ignore"):
         found = special.logsumexp(quadrature.terms({}, 1)[1])
     assert found == pytest.approx(log_integral(log_density, (-6, 6), (-3 / spread, 3 / spread)), abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("wall", "near_share", "largest", "fineness"),
+    [(0, 0.0, 1e8, 1), (150, 0.0, 1e8, 1), (100_000, 0.0, 1e8, 1), (0, 0.5, 3000, 1), (150, 0.5, 2000, 3)],
+    ids=["one peak", "a wall", "a far wall", "two peaks", "the audit sees a spike at a wall"],
+)
+def test_counts_are_summed_wherever_their_mass_lies(wall, near_share, largest, fineness):
+    means = np.geomspace(0.01, largest, 30)[:, None] * [1.0, 0.3]
+
+    def densities(given, counts):
+        beyond = counts[..., 0] - wall
+        far, near = stats.poisson.logpmf(beyond, given[0][:, None]), stats.poisson.logpmf(beyond, 300)
+        return np.logaddexp(np.log1p(-near_share) + far, np.log(near_share) + near)
+
+    with np.errstate(all="ignore"):
+        values, terms, lengths = over_counts(densities, [means], len(means), 2, fineness)
+    assert (values % 1 == 0).all() and (lengths % 2 == 1).all()
+    np.testing.assert_allclose(special.logsumexp(terms, axis=1), 0, atol=2e-3)

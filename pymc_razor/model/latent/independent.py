@@ -62,10 +62,6 @@ class _Grouped(Reduction):
     def log_mass(self, given: Given, count: int) -> Array:
         return log_sum_exp(self._terms(given, count)[1], axis=1).sum(axis=1)
 
-    def sampler(self, given: Given, count: int) -> Sampler:
-        values, terms = self._terms(given, count)
-        return lambda rng: (self._flatten(_at(values, choose(terms, 1, rng))), np.zeros(count))
-
     def gradient(self, given: Given, count: int) -> list[Array]:
         values, terms = self._terms(given, count)
         return self._rows.gradient(self._owners, special.softmax(terms, axis=1), given, self._flatten(values))
@@ -156,7 +152,25 @@ class _Refined(_Grouped):
     """What the rules share that go on, for groups of one value, until each point has enough nodes."""
 
     needs_tuning = True
-    _fineness = 1
+    _fineness, _is_discrete = 1, False
+
+    @abstractmethod
+    def _nodes(self, given: Given, count: int) -> tuple[Array, Array, Array]:
+        """What the rules in `rough_groups` return."""
+
+    def _terms(self, given: Given, count: int) -> tuple[Array, Array]:
+        values, terms, _ = self._nodes(given, count)
+        return values[..., None], terms
+
+    def sampler(self, given: Given, count: int) -> Sampler:
+        values, terms, lengths = self._nodes(given, count)
+
+        def draw(rng: np.random.Generator) -> tuple[Array, Array]:
+            nodes = choose(terms, 1, rng)
+            drawn = _at(values, nodes) + _at(lengths, nodes) * rng.uniform(-0.5, 0.5, nodes.shape)
+            return self._flatten((drawn.round() if self._is_discrete else drawn)[..., None]), np.zeros(count)
+
+        return draw
 
     def _finer(self, factor: int) -> "_Refined":
         result = copy.copy(self)
@@ -185,25 +199,15 @@ class GroupPanels(_Refined):
         super().__init__(rows)
         self._frame, self.cost = (anchor.centre.ravel(), np.abs(anchor.factor.ravel())), ROW_COST * rows.count * 256
 
-    def _terms(self, given: Given, count: int) -> tuple[Array, Array]:
-        values, terms, _ = by_panels(self._densities, given, count, *self._frame, self._fineness)
-        return values[..., None], terms
-
-    def sampler(self, given: Given, count: int) -> Sampler:
-        values, terms, lengths = by_panels(self._densities, given, count, *self._frame, self._fineness)
-
-        def draw(rng: np.random.Generator) -> tuple[Array, Array]:
-            nodes = choose(terms, 1, rng)
-            drawn = _at(values, nodes) + _at(lengths, nodes) * rng.uniform(-0.5, 0.5, nodes.shape)
-            return self._flatten(drawn[..., None]), np.zeros(count)
-
-        return draw
+    def _nodes(self, given: Given, count: int) -> tuple[Array, Array, Array]:
+        return by_panels(self._densities, given, count, *self._frame, self._fineness)
 
 
 class CountSum(_Refined):
     """The sum over one count in each group, which has no upper end."""
 
     description = "by a sum for each group"
+    _is_discrete = True
 
     def __init__(self, rows: Rows) -> None:
         super().__init__(rows)
@@ -212,11 +216,10 @@ class CountSum(_Refined):
         below = np.broadcast_to(-np.arange(1.0, 65)[:, None, None], (TRIALS, 64, *self._members.shape))
         if np.isfinite(self._densities(take(rows.part.probes, slice(TRIALS)), below)).any():
             raise Unsuitable("they can be negative")
-        self.cost = ROW_COST * rows.count * 64
+        self.cost = ROW_COST * rows.count * 256
 
-    def _terms(self, given: Given, count: int) -> tuple[Array, Array]:
-        values, terms = over_counts(self._densities, given, count, len(self._members), self._fineness)
-        return values[..., None], terms
+    def _nodes(self, given: Given, count: int) -> tuple[Array, Array, Array]:
+        return over_counts(self._densities, given, count, len(self._members), self._fineness)
 
 
 class GroupSum(_Grouped):
@@ -237,3 +240,7 @@ class GroupSum(_Grouped):
     def _terms(self, given: Given, count: int) -> tuple[Array, Array]:
         values = np.broadcast_to(self._states, (count, *self._states.shape))
         return values, self._densities(given, values) + self._log_weights
+
+    def sampler(self, given: Given, count: int) -> Sampler:
+        values, terms = self._terms(given, count)
+        return lambda rng: (self._flatten(_at(values, choose(terms, 1, rng))), np.zeros(count))

@@ -1,7 +1,8 @@
 """Rules for independent groups of one value whose densities are far from normal, or are over the counts.
 
-Each returns values and the logs of their shares of each group's integral, both of shape (point, node, group). All the
-groups take their k-th node at once, and a point that needs fewer nodes than another is padded with shares of zero.
+Each returns values, the logs of their shares of each group's integral, and the lengths that they stand for, all of
+shape (point, node, group). All the groups take their k-th node at once, and a point that needs fewer nodes than
+another is padded with shares of zero.
 """
 
 from collections.abc import Callable
@@ -29,9 +30,10 @@ TOLERANCE = 1e-3
 HALVED, MOST_ROUNDS = 2, 24
 # A node that stands this many nats above the mean of its neighbours may lie beside a far higher peak.
 SHARP = 2.0
-FIRST_COUNTS, MOST_COUNTS = 32, 1024
-# A sum over the counts ends where its terms are falling, and this many nats below its largest.
-FADED = 25.0
+# The counts that are summed one by one, the nodes of a window over the others, and how far that is looked for.
+SMALL_COUNTS, WINDOW, LARGEST_COUNT = 40, 128, 1e12
+# Terms that are this many nats below the largest count for nothing.
+FADED = 18.0
 
 
 def _finite(values: Array) -> Array:
@@ -52,10 +54,7 @@ def _log_errors(logs: Array) -> Array:
 def by_panels(
     densities: Densities, given: Given, count: int, centre: Array, scale: Array, fineness: int
 ) -> tuple[Array, Array, Array]:
-    """Lobatto's rule on panels about each group's `centre`, which are halved where they miss.
-
-    It also returns the length that each value stands for.
-    """
+    """Lobatto's rule on panels about each group's `centre`, which are halved where they miss."""
     first = np.r_[-EDGES[::-1], 0, EDGES]
     edges = np.interp(np.arange(2 * len(EDGES) * fineness + 1) / fineness, np.arange(len(first)), first)
     shape = count, len(edges) - 1 + 2 * HALVED * MOST_ROUNDS, len(centre)
@@ -91,15 +90,47 @@ def by_panels(
     return values, terms, lengths
 
 
-def over_counts(densities: Densities, given: Given, count: int, groups: int, fineness: int) -> tuple[Array, Array]:
-    """The counts from zero, up to where the terms of every group have faded. A finer sum does not stop early."""
-    rows, terms = np.arange(count), np.empty((count, 0, groups))
-    while rows.size and (done := terms.shape[1]) < MOST_COUNTS * fineness:
-        values = np.arange(done, max(2 * done, FIRST_COUNTS) if fineness == 1 else MOST_COUNTS * fineness, dtype=float)
-        new = np.full((count, len(values), groups), -np.inf)
-        shape = len(rows), len(values), groups, 1
-        new[rows] = _finite(densities(take(given, rows), np.broadcast_to(values[:, None, None], shape)))
-        terms = np.hstack([terms, new])
-        last, top = terms[rows, -2:], terms[rows].max(axis=1)
-        rows = rows[((last[:, 1] >= top - FADED) | (last[:, 1] > last[:, 0])).any(axis=1)]
-    return np.broadcast_to(np.arange(terms.shape[1], dtype=float)[:, None], terms.shape), terms
+def _span(places: Array, logs: Array, start: Array) -> tuple[Array, Array]:
+    """The last places on either side of the mass. A peak between two places may stand higher than either shows."""
+    padded = np.pad(np.maximum(logs, -1e300), ((0, 0), (1, 1), (0, 0)), constant_values=-1e300)
+    left, right = logs - padded[:, :-2], logs - padded[:, 2:]
+    reach = np.where((left >= 0) & (right >= 0), logs + 2 * np.maximum(left, right), logs)
+    is_high = reach >= logs.max(axis=1, keepdims=True) - FADED
+    first, last = is_high.argmax(axis=1, keepdims=True), logs.shape[1] - is_high[:, ::-1].argmax(axis=1, keepdims=True)
+    edges = np.hstack([start, places, places[:, -1:]])
+    return np.take_along_axis(edges, first, 1), np.take_along_axis(edges, last + 1, 1)
+
+
+def over_counts(
+    densities: Densities, given: Given, count: int, groups: int, fineness: int
+) -> tuple[Array, Array, Array]:
+    """The small counts one by one, and the larger ones at even strides over a window that closes in on their mass."""
+
+    def measure(rows: Array, values: Array) -> Array:
+        return _finite(densities(take(given, rows), values[..., None]))
+
+    small = SMALL_COUNTS * fineness
+    first = np.r_[np.arange(small), np.geomspace(small, LARGEST_COUNT, small).round()]
+    values = np.tile(first[:, None], (count, 1, groups))
+    (own, places), (exact, logs) = np.hsplit(values, 2), np.hsplit(measure(np.arange(count), values), 2)
+    has_faded = (logs[:, 0] < exact.max(axis=1) - FADED) & (logs[:, 1:] <= logs[:, :-1]).all(axis=1)
+    if not (rows := np.flatnonzero(~has_faded.all(axis=1))).size:
+        return own, exact, np.ones(own.shape)
+    starts, strides = np.full((count, 1, groups), float(small)), np.ones((count, 1, groups))
+    (low, high), strides[rows] = _span(places[rows], logs[rows], starts[rows]), LARGEST_COUNT
+    # Strides can step over a spike, so the finer rule, which audits this one, takes thousands of counts one by one.
+    size = int(min(WINDOW * fineness**3, high.max() - small + 1))
+    low = np.where(high - small < size, small, low)
+    window, terms = np.zeros((count, size, groups)), np.full((count, size, groups), -np.inf)
+    while True:
+        # A stride is odd, so that each value is in the middle of the counts that it stands for.
+        new = 2 * np.ceil(((high - low + 1) / size - 1) / 2) + 1
+        is_closer = new < 0.7 * strides[rows]
+        starts[rows], strides[rows] = np.where(is_closer, low, starts[rows]), np.where(is_closer, new, strides[rows])
+        if not (rows := rows[is_closer.any(axis=(1, 2))]).size:
+            break
+        window[rows] = places = starts[rows] + strides[rows] * (np.arange(size)[:, None] + 0.5) - 0.5
+        logs = measure(rows, places)
+        terms[rows], (low, high) = logs + np.log(strides[rows]), _span(places, logs, starts[rows])
+    lengths = np.hstack([np.ones(own.shape), np.broadcast_to(strides, window.shape)])
+    return np.hstack([own, window]), np.hstack([exact, terms]), lengths
