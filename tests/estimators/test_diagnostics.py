@@ -1,5 +1,6 @@
 """Each diagnostic fires on its planted fault, and other people's draws are checked."""
 
+import warnings
 from unittest import mock
 
 import numpy as np
@@ -7,7 +8,7 @@ import pymc as pm
 import pytensor.tensor as pt
 import pytest
 import xarray as xr
-from scipy import stats
+from scipy import special, stats
 
 import pymc_razor as pmr
 from pymc_razor.compat import arviz_data
@@ -98,6 +99,21 @@ def test_draws_of_another_model_are_refused(model):
 @pytest.mark.parametrize("wrong", [lambda z: MEAN + 0.3 + SD * z, lambda z: MEAN + 0.7 * SD * z])
 def test_draws_of_another_density_with_no_record_of_it(model, wrong):
     assert "stationarity" in flags(flagged(model, idata(wrong(noise()))))
+
+
+@pytest.mark.parametrize("spread", [0.9, 0.93, 1.08, 1.1])
+def test_draws_that_are_slightly_too_wide_or_narrow_leave_no_unflagged_bias(spread):
+    with pm.Model() as model:
+        pm.Poisson("y", pm.Gamma("mu", 2, 1), observed=[2] * 5)
+    exact = special.gammaln(12) - 12 * np.log(6) - 5 * np.log(2)
+    for seed in range(4):
+        logs = np.log(np.random.default_rng(seed).gamma(12, 1 / 6, (4, 1000)))
+        draws = arviz_data(
+            {"posterior": xr.Dataset({"mu": (("chain", "draw"), np.exp(logs.mean() + spread * (logs - logs.mean())))})}
+        )
+        with warnings.catch_warnings(action="ignore", category=pmr.ReliabilityWarning):
+            result = pmr.evidence(model, draws, **QUIET)
+        assert not result.reliable or abs(result.log_evidence - exact) < 4 * result.error
 
 
 def test_r_hat(model):

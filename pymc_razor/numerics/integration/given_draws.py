@@ -16,6 +16,8 @@ from pymc_razor.numerics.sampling.tuning import tune
 
 # Of a costly target's draws, as many are tried first as take this much work to evaluate, and at least the second.
 FIRST_WORK, FEWEST_TRIED = 10**7, 256
+# Draws whose test of stationarity fails by more errors are another density's. Chance gives this once in 250,000 tries.
+FOREIGN_ERRORS = 6.0
 
 
 @dataclass(frozen=True)
@@ -58,12 +60,13 @@ class FromGivenDraws:
 
 
 class ContinuingGivenDraws:
-    """A bridge from chains of our own that start at the given draws, if those were sound but too few."""
+    """A bridge from chains of our own that start at the given draws, if those were too few or in slight doubt."""
 
     name = "bridge from chains that continue the given draws"
 
     def applies(self, survey: Survey, earlier: Sequence[Attempt]) -> bool:
-        return not earlier[-1].result.diagnostics
+        flags = earlier[-1].result.diagnostics
+        return all(flag.name == "stationarity" and flag.value <= FOREIGN_ERRORS for flag in flags)
 
     def start(self, survey: Survey, precision: float) -> BridgeState:
         assert survey.draws is not None

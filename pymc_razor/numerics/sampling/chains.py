@@ -1,6 +1,7 @@
 """Checks that chains are a sample of their target."""
 
 import numpy as np
+from scipy import special
 
 from pymc_razor.array_types import Array
 from pymc_razor.diagnostics import Diagnostic, failed
@@ -13,8 +14,8 @@ R_HAT = 1.05
 FEWEST_DRAWS = 100
 DRAWS_PER_DIMENSION = 3
 BATCHES = 24
-# With errors from 24 batches, chance gives this once in 250,000 tries.
-STATIONARITY_ERRORS = 6.0
+# The chance that sound chains fail the test of stationarity. A bridge is biased by about as many errors as that finds.
+FALSE_ALARMS = 0.01
 MOVED_STEPS, MOVED_ERRORS = 16, 4.5
 
 
@@ -82,4 +83,5 @@ def stationarity(target: Target, draws: Array, log_densities: Array, rng: np.ran
         changes.append(np.exp(np.minimum(odds, 0))[:, None] * steps)
     means = np.array([batch.mean(axis=0) for batch in np.array_split(np.vstack(changes), min(BATCHES, len(x)))])
     worst = np.nan_to_num(np.abs(means.mean(axis=0)) / means.std(axis=0, ddof=1)).max() * np.sqrt(len(means))
-    return [failed("stationarity", worst, STATIONARITY_ERRORS)] if worst > STATIONARITY_ERRORS else []
+    limit = -special.stdtrit(len(means) - 1, FALSE_ALARMS / 2 / means.shape[1])
+    return [failed("stationarity", worst, limit)] if worst > limit else []
