@@ -10,6 +10,7 @@ from pymc.distributions.dist_math import SplineWrapper
 from pytensor.graph.replace import vectorize_graph
 from scipy.interpolate import InterpolatedUnivariateSpline
 
+from pymc_razor.compiler.interpreter import Interpreter
 from pymc_razor.compiler.program import Program
 from pymc_razor.compiler.rewrites.logarithms import in_logarithms
 from pymc_razor.compiler.surgery import stabilise
@@ -149,15 +150,10 @@ def test_the_loops_that_pytensor_makes_for_derivatives_are_batched(taps):
 
     start = {"initial": x[: -taps[0]] if len(taps) > 1 else x[2], "taps": taps}
     path = pytensor.scan(step, sequences=[x[2] * np.arange(5.0)], outputs_info=[start], return_updates=False)
-    unrolled = [x[i] for i in range(-taps[0])] if len(taps) > 1 else [x[2]]
-    for i in range(5):
-        unrolled.append(step(x[2] * i, *(unrolled[tap] for tap in taps)))
-
-    def derivatives(values):
-        return [first := pt.grad((values**2).sum(), x), pt.grad(first @ x, x)]
-
-    points = np.random.default_rng(0).normal(size=(3, 3))
-    program = Program({x: points[0]}, derivatives(path))
-    own = pytensor.function([x], derivatives(pt.stack(unrolled[-5:])), mode="FAST_COMPILE")
+    first = pt.grad((path**2).sum(), x)
+    graphs, points = [first, pt.grad(first @ x, x)], np.random.default_rng(0).normal(size=(3, 3))
+    program = Program({x: points[0]}, graphs)
     assert not program.unbatched
-    np.testing.assert_allclose(np.swapaxes(program(points), 0, 1), [own(point) for point in points], rtol=1e-9)
+    # PyTensor 2 crashes when it compiles the second of these graphs, so its Python implementations run them.
+    expected = [Interpreter()(graphs, {x: point}) for point in points]
+    np.testing.assert_allclose(np.swapaxes(program(points), 0, 1), expected, rtol=1e-9)
