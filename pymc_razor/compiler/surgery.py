@@ -83,3 +83,11 @@ def stabilise(outputs: Sequence[Tensor]) -> list[Tensor]:
         "local_greedy_distributor",  # It fails noisily on products with a step in them.
     )
     return list(rewrite_graph(copies, include=passes, exclude=skipped))
+
+
+def unarranged(variable: Tensor) -> Tensor:
+    """What `variable` is a rearrangement of, or a selection from."""
+    kinds = ("DimShuffle", "Subtensor", "AdvancedSubtensor1", "AdvancedSubtensor", "ViewOp", "Identity")
+    while (node := variable.owner) and is_kind(getattr(node.op, "scalar_op", node.op), *kinds):
+        variable = node.inputs[0]
+    return variable

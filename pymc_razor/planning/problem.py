@@ -13,11 +13,11 @@ from pymc_razor.compiler.surgery import total
 from pymc_razor.errors import DataMismatchError, quoted
 from pymc_razor.model.audits.density import density_gap, gradient_holds
 from pymc_razor.model.coordinates.density import CompiledDensity
+from pymc_razor.model.coordinates.recentring import centring
 from pymc_razor.model.posterior.compiled import CompiledPosterior
 from pymc_razor.model.posterior.posterior import Posterior, PriorMass
 from pymc_razor.numerics.core.target import MOST_DENSE, Target
 from pymc_razor.numerics.curves.family import SampleSizeFamily, loads_of
-from pymc_razor.planning.centring import centring
 from pymc_razor.planning.design import candidates, design_size, refuse_data_in_prior, refuse_soft_potentials
 from pymc_razor.planning.divergence import Divergence
 from pymc_razor.planning.truths import as_stages

@@ -2,8 +2,9 @@
 
 A variable whose spread is itself a parameter is written as m + s z. Here m and s are the mean and
 standard deviation that it would have if its prior were normal, and its children were one normal
-observation of it. Weak data then make it non-centred and strong data centred, entry by entry. The
-choice changes how fast samplers mix, and never the integral.
+observation of it. Weak data then make it non-centred and strong data centred, entry by entry. Standard
+effects that the model itself multiplies by a spread get the same coordinates. The choice changes how
+fast samplers mix, and never the integral.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -19,7 +20,9 @@ from pymc_razor.compiler.program import evaluate
 from pymc_razor.compiler.surgery import depends, total
 from pymc_razor.model.coordinates.coordinates import Coordinates, steps_of
 from pymc_razor.model.coordinates.density import CompiledDensity
+from pymc_razor.model.coordinates.spreads import spreads
 from pymc_razor.model.reading.model_graph import Free, ModelGraph
+from pymc_razor.model.swapping.support import Sticks
 from pymc_razor.numerics.core.target import values_along
 
 
@@ -49,7 +52,7 @@ class Recentred(Transform):
     name = "recentred"
     ndim_supp = 0
 
-    def __init__(self, mean: Tensor, spread: Tensor, seen: Array, precision: Array) -> None:
+    def __init__(self, mean: Tensor, spread: Tensor, seen: Array, precision: Array | Tensor) -> None:
         ratio = precision * spread**2
         self.scale = spread / pt.sqrt(1 + ratio)
         self.centre = mean / (1 + ratio) + seen * (1 - 1 / (1 + ratio))
@@ -159,12 +162,23 @@ def _transforms(own: Coordinates, pull: Callable[[str, Tensor], tuple[Array, Arr
             result[variable.name] = [*steps, Recentred(moments[0], moments[1], seen, precision)]
         elif is_kind(variable.transform, "CholeskyCovPacked") and variable.initial.ndim == 1:
             result[variable.name] = [variable.transform, RowScaled(variable.initial.size)]
+        elif is_kind(variable.transform, "SimplexTransform") and variable.initial.shape[-1] > 2:
+            # PyMC's coordinates all move with the smallest share, where a Dirichlet's sticks are independent.
+            result[variable.name] = [Sticks(variable.initial.shape[-1])]
     return result
 
 
 def non_centring(own: Coordinates) -> dict[str, Any]:
     """Transforms for the variables that have a free spread, as if there were no data."""
     return _transforms(own, lambda *_: (np.zeros(()), np.zeros(())))
+
+
+def centring(own: Coordinates, energy: Tensor, x: Array) -> dict[str, Any]:
+    """Transforms for the standard effects that `energy` scales, as if endless data fixed their products."""
+    return {
+        name: [*steps_of(own.transforms[name]), Recentred(pt.zeros(()), 1 / spread, np.zeros(()), np.zeros(()))]
+        for name, spread in spreads(own, [energy], x).items()
+    }
 
 
 def recentring(
@@ -178,13 +192,24 @@ def recentring(
     `high_point` finds natural values at which the density is high, under the transforms it is given.
     """
     model_graph, plain = own.model_graph, non_centring(own)
-    if not any(isinstance(steps[-1], Recentred) for steps in plain.values()):
+    scaled = spreads(own, [term for _, term in terms], own.initial + np.linspace(-2, 2, 5)[:, None])
+    if not scaled and not any(isinstance(steps[-1], Recentred) for steps in plain.values()):
         return plain
     # Fully non-centred, the density peaks where the spreads are large and each entry follows its own data.
     values = high_point(plain)
     there = model_graph.examples | {model_graph.free[name].symbol: value[0] for name, value in values.items()}
+
+    def pull(name: str, spread: Tensor) -> tuple[Array, Array]:
+        return _pull_of_children(own, terms, name, point, evaluate(model_graph.bind([spread]), there)[0])
+
     with np.errstate(all="ignore"):
         point = own.unconstrained(values, np.random.default_rng(0))[0]
-        return _transforms(
-            own, lambda name, s: _pull_of_children(own, terms, name, point, evaluate(model_graph.bind([s]), there)[0])
-        )
+        result = _transforms(own, pull)
+        for name, spread in scaled.items():
+            if moments := rough_moments(model_graph.free[name].rv, steps := steps_of(own.transforms[name])):
+                (mean, width), (seen, precision), (size,) = moments, pull(name, moments[1]), evaluate([spread], there)
+                # The data see the effects times `gain`. That may be zero, so their pull moves the mean instead.
+                gain = spread * np.where(size != 0, 1 / size, 0.0)
+                pulled = mean + precision * seen * width**2 * gain
+                result[name] = [*steps, Recentred(pulled, width, np.zeros(()), precision * gain**2)]
+    return result

@@ -78,12 +78,12 @@ class LatentPart:
     graphs
         The terms and the Jacobians, as graphs of `values` and `given`.
     given
-        For the symbol of each given array, its graph in the other parameters.
+        For the symbol of each given array, its graph in the other parameters. Those of `also` come last.
     probes
         The given arrays at a few points near the initial one.
     """
 
-    def __init__(self, candidates: Candidates, names: Sequence[str]) -> None:
+    def __init__(self, candidates: Candidates, names: Sequence[str], also: Sequence[Tensor] = ()) -> None:
         model_graph, free = candidates.model_graph, candidates.model_graph.free
         self.names, self.terms = tuple(names), candidates.terms_with(names)
         self.others = tuple(name for name in candidates.names if name not in names)
@@ -92,9 +92,10 @@ class LatentPart:
         graphs = [*self.coordinates.express(self.terms), *self.coordinates.log_jacobians.values()]
         natural = self.coordinates.express([free[name].symbol for name in names])
         outer = self._outer_graphs([*graphs, *natural])
-        self._parameters = Program({free[name].symbol: free[name].initial for name in self.others}, outer)
+        self._parameters = Program({free[name].symbol: free[name].initial for name in self.others}, [*outer, *also])
         self.given = {graph.type(): graph for graph in outer}
         inner = substitute([*graphs, *natural], {graph: symbol for symbol, graph in self.given.items()})
+        self.given |= {graph.type(): graph for graph in also}
         self.graphs, self._natural = inner[: len(graphs)], inner[len(graphs) :]
         rest, rng = Coordinates(model_graph, self.others), np.random.default_rng(0)
         x = rest.initial + 0.5 * rng.standard_normal((PROBES, rest.dim))

@@ -8,6 +8,7 @@ import numpy as np
 
 from pymc_razor.errors import quoted
 from pymc_razor.model.coordinates.coordinates import fixed_range, is_elementwise, is_periodic, steps_of
+from pymc_razor.model.latent.conjugate import DirichletIntegral, counted_by
 from pymc_razor.model.latent.degrees import linear_predictors, without_checks
 from pymc_razor.model.latent.gaussian import FieldIntegral, GaussianIntegral, degree_of, is_unbounded
 from pymc_razor.model.latent.hidden_chain import ChainSum
@@ -66,6 +67,10 @@ def _refuse_unless_worthwhile(candidates: Candidates, names: Sequence[str], fewe
         )
 
 
+def _fewest_if_exact(candidates: Candidates, names: Sequence[str]) -> int:
+    return 2 if set(names) & set(candidates.effects) else FEWEST_VALUES
+
+
 def _most_without_gradient(candidates: Candidates, names: Sequence[str]) -> int:
     return int(np.clip(candidates.size(names) // 4, *MOST_LEFT))
 
@@ -81,9 +86,16 @@ def gaussian(candidates: Candidates) -> Reduction:
     """The variables in which the whole log density is quadratic."""
     unbounded = [variable for variable in candidates.variables if is_unbounded(variable)]
     names = _grow(candidates, unbounded, lambda chosen, name: _is_quadratic(candidates, [*chosen, name]))
-    fewest = 2 if set(names) & set(candidates.effects) else FEWEST_VALUES
+    fewest = _fewest_if_exact(candidates, names)
     _refuse_unless_worthwhile(candidates, names, fewest, _most_without_gradient(candidates, names))
     return _reduce(GaussianIntegral, candidates, names)
+
+
+def dirichlet(candidates: Candidates) -> Reduction:
+    """The simplexes that are seen only through multinomial or categorical data."""
+    names = [variable.name for variable in candidates.variables if counted_by(candidates, variable)]
+    _refuse_unless_worthwhile(candidates, names, _fewest_if_exact(candidates, names), np.inf)
+    return DirichletIntegral(candidates, names)
 
 
 def discrete(candidates: Candidates) -> Reduction:
@@ -194,5 +206,13 @@ def field(candidates: Candidates) -> Reduction:
     return _reduce(FieldIntegral, candidates, names)
 
 
-RULES: list[Callable[[Candidates], Reduction]] = [discrete, counts, gaussian, groups, field, groups_after_all]
+RULES: list[Callable[[Candidates], Reduction]] = [
+    discrete,
+    counts,
+    gaussian,
+    dirichlet,
+    groups,
+    field,
+    groups_after_all,
+]
 """Each returns a reduction or raises `Unsuitable`. The first whose reduction passes its audit is used."""
