@@ -1,4 +1,4 @@
-"""Priors that push most entries towards zero: Dirichlet probabilities, and effects with a spread each."""
+"""Priors that push most entries towards zero: Dirichlet probabilities, horseshoes and heavy-tailed effects."""
 
 import numpy as np
 import pymc as pm
@@ -102,3 +102,30 @@ def test_effects_whose_spread_can_be_zero_keep_that_mass(all_sampled):
     counts = np.arange(60)
     fits = stats.norm.logpdf(y, 0, np.hypot(1, counts / 2)[:, None]).sum(axis=1)
     assert_right(pmr.evidence(model, **QUIET), special.logsumexp(fits + stats.poisson.logpmf(counts, 4)))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("tails", "outlier"), [("t", 0), ("t", 3), ("Laplace", 0)])
+def test_centred_effects_with_heavy_tails_take_few_steps(tails, outlier):
+    """Both priors are normals with a random variance, which is integrated here on a grid of its logarithm."""
+    rng = np.random.default_rng(0)
+    errors = rng.uniform(0.05, 0.5, 30)
+    y = 0.3 + errors * rng.normal(size=30) + outlier * (np.arange(30) == 0)
+    with pm.Model() as model:
+        mean, spread = pm.Normal("mean"), pm.LogNormal("spread", -3, 2)
+        if tails == "t":
+            effects, variance = (
+                pm.StudentT("effect", nu=3, mu=mean, sigma=spread, shape=30),
+                stats.invgamma(1.5, 0, 1.5),
+            )
+        else:
+            effects, variance = pm.Laplace("effect", mean, spread, shape=30), stats.expon(0, 2)
+        pm.Normal("y", effects, errors, observed=y)
+    variances = np.exp(np.arange(-12, 24, 0.4))
+
+    def log_f(m, u):
+        widths = np.sqrt(errors[:, None] ** 2 + np.exp(2 * u)[..., None, None] * variances)
+        each = stats.norm.pdf(y[:, None], m[..., None, None], widths) @ (0.4 * variances * variance.pdf(variances))
+        return np.log(each).sum(axis=-1) + stats.norm.logpdf(m) + stats.norm.logpdf(u, -3, 2)
+
+    assert_right(pmr.evidence(model, budget=50_000, **QUIET), log_integral(log_f, (0.05, 0.55), (-12, 0), nodes=60))

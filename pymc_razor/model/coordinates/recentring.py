@@ -173,6 +173,17 @@ def non_centring(own: Coordinates) -> dict[str, Any]:
     return _transforms(own, lambda *_: (np.zeros(()), np.zeros(())))
 
 
+def spike_opening(model_graph: ModelGraph, names: Sequence[str]) -> dict[str, Any]:
+    """Non-centring for heavy-tailed effects, whose shrinking spread leaves a spike beside the peak that data give."""
+    return {
+        # The unit stops shrinking well before its sum with the mean would round to the mean.
+        name: [Recentred(moments[0], moments[1] + 1e-6 * pt.abs(moments[0]), np.zeros(()), np.zeros(()))]
+        for name in names
+        if is_kind((variable := model_graph.free[name]).rv.owner.op, "StudentTRV", "CauchyRV", "LaplaceRV")
+        if (moments := _moments(model_graph, variable))
+    }
+
+
 def centring(own: Coordinates, energy: Tensor, x: Array) -> dict[str, Any]:
     """Transforms for the standard effects that `energy` scales, as if endless data fixed their products."""
     return {

@@ -14,6 +14,7 @@ from pymc_razor.array_types import Array, Tensor
 from pymc_razor.compiler.program import Program
 from pymc_razor.compiler.surgery import substitute
 from pymc_razor.model.coordinates.coordinates import Coordinates
+from pymc_razor.model.coordinates.recentring import spike_opening
 from pymc_razor.model.reading.model_graph import Free, ModelGraph
 from pymc_razor.numerics.laplace.field import Given
 
@@ -87,7 +88,8 @@ class LatentPart:
         model_graph, free = candidates.model_graph, candidates.model_graph.free
         self.names, self.terms = tuple(names), candidates.terms_with(names)
         self.others = tuple(name for name in candidates.names if name not in names)
-        self.coordinates = Coordinates(model_graph, names, {name: None for name in names if free[name].is_discrete})
+        transforms = {name: None for name in names if free[name].is_discrete} | spike_opening(model_graph, names)
+        self.coordinates = Coordinates(model_graph, names, transforms)
         self.values = list(self.coordinates.inputs.values())
         graphs = [*self.coordinates.express(self.terms), *self.coordinates.log_jacobians.values()]
         natural = self.coordinates.express([free[name].symbol for name in names])
