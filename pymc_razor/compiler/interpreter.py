@@ -63,7 +63,7 @@ def other_rounding(direction: int, seed: int) -> Rounding:
 
     def perturb(node: Any, inputs: Sequence[Any], value: Any) -> Any:
         scalar = getattr(node.op, "scalar_op", None)
-        is_inexact = not is_kind(scalar, *_EXACT) if scalar else is_kind(node.op, "Dot", "Blockwise")
+        is_inexact = not is_kind(scalar, *_EXACT) if scalar else is_kind(node.op, "Dot", "Blockwise", "CumOp")
         if not is_inexact or getattr(value, "dtype", np.dtype(bool)).kind != "f":
             return value
         limits = np.finfo(value.dtype)

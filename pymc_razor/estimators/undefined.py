@@ -84,7 +84,7 @@ def _walls(compiled: CompiledPosterior, x: Array) -> Array:
 def _is_rounding(compiled: CompiledPosterior, x: Array) -> Array:
     """Whether the density at each point, where it is not finite, is lost to overflow or to rounding."""
     overflows = np.isnan(compiled.joint.value(x)) & [compiled.joint.overflows(point) for point in x]
-    return overflows | np.isfinite(rounded_otherwise(compiled.coordinates, compiled.written, x)).any(axis=0)
+    return overflows | np.isfinite([*rounded_otherwise(compiled.coordinates, compiled.written, x)]).any(axis=0)
 
 
 def judge_range(compiled: CompiledPosterior, draws: Array | None) -> list[Diagnostic]:

@@ -2,7 +2,8 @@
 
 python -m tests.benchmarks.latent
 
-Each tool is timed on a freshly built model, with warm disk caches. The fit is `pm.sample` with four chains on one core.
+Each tool is timed on a freshly built model, after a first run that warms its caches.
+The fit is `pm.sample` with four chains on one core.
 """
 
 import logging
@@ -25,6 +26,7 @@ from tests.judging import QUIET
 
 CASES = {
     "correlated slopes, 18 groups": partial(cases.slopes, groups=18),
+    "the same, centred": partial(cases.slopes, groups=18, centred=True),
     "one way, 200 groups": partial(cases.one_way, groups=200),
     "logistic, 200 groups": partial(cases.logistic_groups, groups=200),
     "volatility, 100 steps": partial(cases.series_of, "volatility", steps=100),
@@ -34,6 +36,7 @@ CASES = {
 def against_the_fit(case):
     model, exact = case()[0], case()[1]()
     pm.sample(10, tune=10, chains=1, model=model, **QUIET)
+    pmr.evidence(case()[0], **QUIET)
     idata, fit = timed(pm.sample, model=case()[0], chains=4, cores=1, **QUIET)
     result, seconds = timed(pmr.evidence, case()[0], **QUIET)
     row = {"ours, s": seconds, "our error": result.log_evidence - exact, "fit, s": fit}
@@ -48,7 +51,6 @@ def against_the_fit(case):
 def main():
     warnings.simplefilter("ignore")
     logging.getLogger("pymc").setLevel(logging.CRITICAL)
-    pmr.evidence(cases.one_way()[0], **QUIET)
     print(pd.DataFrame({name: against_the_fit(case) for name, case in CASES.items()}).T.round(3).to_string())
     for groups in (1000, 10_000, 100_000):
         model, exact = cases.one_way(groups=groups)

@@ -210,3 +210,24 @@ def test_reduced_rows_give_the_integral_far_from_where_they_were_probed(offset):
         covariance = 9 + cases.same(group) * between + np.diag(np.where(is_late, min(noise, 20), noise) ** 2)
         given = reduction.part.given_at({"spread": np.array([spreads]), "noise": np.array([noise])}, 1)
         np.testing.assert_allclose(reduction.log_mass(given, 1), cases.gaussian(y - offset, covariance[None]), 1e-6)
+
+
+def test_a_tiny_spread_after_a_large_one_keeps_its_digits():
+    """A half-normal is level near zero, so the log density of a spread's logarithm has a slope of one there."""
+    with pm.Model() as model:
+        pm.LKJCholeskyCov("cov", n=2, eta=2, sd_dist=pm.HalfNormal.dist([50, 10]))
+    logs = np.linspace(-25, -10, 200)
+    values = posterior_of(model).sampling.prior.value(np.c_[3 + 0 * logs, 0 * logs, logs])
+    np.testing.assert_allclose(np.diff(values) / np.diff(logs), 1, rtol=1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("centred", [False, True])
+def test_rounding_at_a_tiny_spread_is_not_taken_for_peaks(centred):
+    rng, group, time = np.random.default_rng(0), np.repeat(np.arange(18), 10), np.tile(np.arange(10.0), 18)
+    y = 25 * rng.normal(size=18)[group] + 6 * rng.normal(size=18)[group] * time + 25 * rng.normal(size=180)
+    with pm.Model() as model:
+        chol = pm.LKJCholeskyCov("cov", n=2, eta=2, sd_dist=pm.HalfNormal.dist([50, 10]))[0]
+        own = pm.MvNormal("own", 0, chol=chol, shape=(18, 2)) if centred else pm.Normal("z", shape=(18, 2)) @ chol.T
+        pm.Normal("y", own[group, 0] + own[group, 1] * time, pm.HalfNormal("noise", 50), observed=y)
+    assert pmr.evidence(model, budget=100_000, **QUIET).route[-1] == "importance sampling from the peaks"

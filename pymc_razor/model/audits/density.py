@@ -1,5 +1,7 @@
 """Run-time checks that what was compiled is the model's density, by means that do not share the compiler's reading."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from pymc_razor.array_types import Array, Tensor
@@ -9,8 +11,8 @@ from pymc_razor.numerics.core.target import Target
 
 # A smaller gap, in nats, cannot move an evidence by as much as its error.
 TOLERANCE = 1e-5
-# The other roundings that are tried: all up, all down, and at random.
-DIRECTIONS = (1, -1, 0, 0, 0)
+# The other roundings that are tried: at random, all up and all down.
+DIRECTIONS = (0, 0, 0, 1, -1)
 # A gap is put down to rounding if it is within this many times what those change.
 ROUNDINGS = 4.0
 # In nats below the highest of the points that are compared.
@@ -27,10 +29,10 @@ def interpreted(coordinates: Coordinates, graph: Tensor, x: Array, interpreter: 
     return np.array([np.nan if isinstance(value, Exception) else value for value in values], float)
 
 
-def rounded_otherwise(coordinates: Coordinates, graph: Tensor, x: Array) -> Array:
-    """The graph's values under several other roundings, with a row for each."""
-    roundings = [other_rounding(direction, seed) for seed, direction in enumerate(DIRECTIONS)]
-    return np.array([interpreted(coordinates, graph, x, Interpreter(rounding)) for rounding in roundings])
+def rounded_otherwise(coordinates: Coordinates, graph: Tensor, x: Array) -> Iterator[Array]:
+    """The graph's values under several other roundings, one after another."""
+    for seed, direction in enumerate(DIRECTIONS):
+        yield interpreted(coordinates, graph, x, Interpreter(other_rounding(direction, seed)))
 
 
 def _with_differences(values: Array) -> Array:
@@ -53,9 +55,9 @@ def density_gap(coordinates: Coordinates, graph: Tensor, x: Array, values: Array
     gaps = np.nan_to_num(np.abs(_with_differences(values - reference)), nan=np.inf, posinf=np.inf)
     sizes = np.abs(np.r_[reference, np.abs(reference[1:]) + np.abs(reference[:1])])
     gaps[gaps <= TOLERANCE + 1e-12 * sizes] = 0
-    if gaps.any():
-        noise = np.abs(_with_differences(rounded_otherwise(coordinates, graph, x) - reference)).max(axis=0)
-        gaps[~(gaps > ROUNDINGS * noise)] = 0
+    others = rounded_otherwise(coordinates, graph, x)
+    while gaps.any() and (other := next(others, None)) is not None:
+        gaps[~(gaps > ROUNDINGS * np.abs(_with_differences(other - reference)))] = 0
     return float(gaps.max(initial=0))
 
 

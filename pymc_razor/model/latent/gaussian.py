@@ -20,6 +20,8 @@ from pymc_razor.numerics.laplace.sparsity import TooDense
 
 # Below this cost for a point, reducing the rows takes longer than it saves.
 LEAST_REDUCED = 6000
+# What LAPACK's factorisation and solves take for each row of a band, however narrow, if it is not a diagonal.
+BAND_ROW_COST = 120
 # Annealing aims at this variance of the log weights.
 WEIGHT_VARIANCE = 0.4
 FEWEST_STAGES, MOST_STAGES = 3, 400
@@ -48,6 +50,7 @@ class GaussianIntegral(Reduction):
         if is_quadratic and self.cost > LEAST_REDUCED:
             with suppress(NoPivots):
                 self._reduce_rows(*pieces.reduced(assembly))
+        self.cost += BAND_ROW_COST * assembly.layout.length * (assembly.layout.width > 1)
 
     def _reduce_rows(self, quadratic: Callable[[Given, int], tuple[Array, Array, Array]], cost: int) -> None:
         """Take the quick way to the quadratic form, if it is quicker and agrees with the slow one."""

@@ -10,6 +10,7 @@ from pymc_razor.array_types import Array, Tensor
 from pymc_razor.compat import MIXTURE_RV, is_kind
 from pymc_razor.compiler.rewrites.covariances import diagonalised
 from pymc_razor.compiler.rewrites.logarithms import in_logarithms
+from pymc_razor.compiler.rewrites.totals import without_cancelling_totals
 from pymc_razor.compiler.surgery import freeze_data, stabilise, total
 from pymc_razor.model.audits.density import TOLERANCE, comparable, density_gap, gradient_holds
 from pymc_razor.model.coordinates.coordinates import Coordinates
@@ -97,7 +98,7 @@ class CompiledPosterior:
             return freeze_data(self._written)
         examples = self.coordinates.examples
         graphs = [diagonalised(graph, examples) for graph in (self.prior_graph, self._likelihood_graph)]
-        return stabilise(in_logarithms(graphs, examples))
+        return stabilise(in_logarithms(without_cancelling_totals(graphs), examples))
 
     def _compiled(self, graph: Tensor) -> CompiledDensity:
         return CompiledDensity(self.coordinates, graph, rewrite=False, batched=not self._is_literal)

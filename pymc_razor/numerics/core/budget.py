@@ -22,8 +22,9 @@ Result = TypeVar("Result")
 
 # NaN points kept for a later look at their cause.
 NAN_POINTS_KEPT = 32
-# A costly target's batches are cut to this size, so that the clock and the checkpoint are seen to in between.
-COSTLY_BATCH = 256
+# A costly target's batches are cut to this size or this work, whichever is more, so that the clock and the checkpoint
+# are seen to in between.
+COSTLY_BATCH, BATCH_WORK = 256, 10**7
 # Evaluations go into the checkpoint if each of their numbers took this many seconds. Others are quicker to repeat.
 WORTH_KEEPING = 5e-6
 
@@ -136,8 +137,8 @@ class Budget:
             # The first batch is never too late, so that there is always some answer.
             if len(x) > self.left or (self.spent and journal.is_late):
                 raise BudgetSpent
-            if target.cost and len(x) > COSTLY_BATCH:
-                parts = [counted(kind, evaluate, x[i : i + COSTLY_BATCH]) for i in range(0, len(x), COSTLY_BATCH)]
+            if target.cost and len(x) > (most := max(COSTLY_BATCH, BATCH_WORK // target.cost)):
+                parts = [counted(kind, evaluate, x[i : i + most]) for i in range(0, len(x), most)]
                 return tuple(map(np.concatenate, zip(*parts, strict=True)))
             self.spent += len(x)
             journal.evaluations += len(x)

@@ -71,6 +71,10 @@ def follow_the_data(task: SearchTask, found: Search) -> Search:
     ends = data_peaks(target, likelihood, found.modes[0].shape.centre if found.modes else task.hints[0], search_density)
     for mode in found.modes:
         ends = ends[mode.shape.squared_distance(ends) > 1]
+    if len(ends) and found.modes:
+        # A low point that the data like no better than the peak is only the prior's own tail, as at a tiny spread.
+        fits = likelihood.value(np.vstack([found.modes[0].shape.centre, ends]))
+        ends = ends[~(fits[1:] < fits[0]) | (target.value(ends) > found.modes[0].log_density - 2 * NEGLIGIBLE)]
     # Where only some coordinates follow the data, the posterior may be higher than where all do.
     floor = max((mode.log_density for mode in found.modes), default=-np.inf) - 3 * NEGLIGIBLE - 20 * target.dim
     if not len(ends) or not target.value(ends[:1])[0] > floor:

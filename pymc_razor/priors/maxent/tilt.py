@@ -81,7 +81,7 @@ def _integral(compiled: CompiledPosterior) -> tuple[float, float]:
     if np.any((sizes > 0) & (np.abs(np.log10(sizes)) > LARGEST_EXPONENT)):
         return result.log_value, np.inf
     noise = np.nan_to_num(
-        np.ptp(rounded_otherwise(coordinates, compiled.written, x), axis=0), nan=np.inf, posinf=np.inf
+        np.ptp([*rounded_otherwise(coordinates, compiled.written, x)], axis=0), nan=np.inf, posinf=np.inf
     )
     return result.log_value, result.error + float(np.median(noise))
 
