@@ -10,6 +10,7 @@ from scipy import stats
 
 from pymc_razor.estimators.integrate import integrate
 from pymc_razor.estimators.methods import Options
+from pymc_razor.model.coordinates.prior_draws import prior_draws
 from pymc_razor.model.posterior.building import posterior_of
 
 Y = 1.3
@@ -53,3 +54,19 @@ def test_a_cut_prior_is_not_renormalised(posterior):
 def test_a_slice(posterior):
     held = dataclasses.replace(posterior, point={"mu": np.array([0.5, np.nan])})
     assert_integral(held, stats.norm.logpdf(0.5) + stats.norm.logpdf(Y, 0.5, 2**0.5))
+
+
+@pytest.mark.parametrize(("n", "eta"), [(2, 0.7), (3, 1.0), (5, 4.0)])
+def test_draws_of_an_lkj_factor_have_its_spreads_and_correlations(n, eta):
+    with pm.Model() as model:
+        pm.LKJCholeskyCov("packed", n=n, eta=eta, sd_dist=pm.Exponential.dist(scale=10.0 ** np.arange(n)))
+    factors = np.zeros((4000, n, n))
+    draws = prior_draws(posterior_of(model).model_graph, 4000, np.random.default_rng(0))
+    factors[:, *np.tril_indices(n)] = draws["packed"]
+    spreads = np.linalg.norm(factors, axis=2)
+    correlations = (factors @ factors.mT / spreads[:, None] / spreads[..., None])[:, *np.tril_indices(n, -1)]
+    shape = eta - 1 + n / 2
+    ranks = np.hstack(
+        [stats.expon.cdf(spreads / 10.0 ** np.arange(n)), stats.beta.cdf(correlations, shape, shape, -1, 2)]
+    )
+    assert stats.kstest(ranks, "uniform").pvalue.min() > 1e-4

@@ -3,9 +3,11 @@
 from collections.abc import Collection, Mapping
 
 import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
 
-from pymc_razor.array_types import Array
-from pymc_razor.compat import MIXTURE_RV, is_kind
+from pymc_razor.array_types import Array, Tensor
+from pymc_razor.compat import LKJ_CHOLESKY_RV, MIXTURE_RV, is_kind
 from pymc_razor.compiler.instructions import Unbatchable
 from pymc_razor.compiler.interpreter import UNDEFINED
 from pymc_razor.compiler.program import Program, evaluate
@@ -20,6 +22,17 @@ from pymc_razor.numerics.search.scans import widths
 PRIOR_DRAWS = 512
 # The most posterior standard deviations that the search density spans in a recentred coordinate.
 WIDEST_RECENTRED = 30.0
+
+
+def _drawn(variable: Free) -> Tensor:
+    """The graph that draws a variable. PyMC 6 draws an LKJ factor in a loop, which cannot be batched."""
+    if not is_kind(variable.rv.owner.op, LKJ_CHOLESKY_RV):
+        return variable.rv
+    (eta, spreads), n = variable.rv.owner.inputs[2:4], int(np.sqrt(2 * variable.initial.size))
+    # The rows of Bartlett's factor of a Wishart, scaled to length one, are those of an LKJ correlation's.
+    diagonal = pt.sqrt(pm.ChiSquared.dist(2 * eta + n - 1 - np.arange(n)))
+    rows = pm.Normal.dist(shape=(n, n)) * np.tri(n, k=-1) + diagonal * np.eye(n)
+    return (rows * (spreads / pt.sqrt((rows**2).sum(axis=1)))[:, None])[np.tril_indices(n)]
 
 
 class PriorSampler:
@@ -45,7 +58,7 @@ class PriorSampler:
                     weights = variable.rv.owner.inputs[1]
                     shape = evaluate(self.model_graph.bind([weights]), self.model_graph.examples)[0].shape
                     values[weights] = np.full(shape, 1 / shape[-1], weights.dtype)
-                graphs = substitute([variable.rv], values)
+                graphs = substitute([_drawn(variable)], values)
                 examples = {v.symbol: v.initial for v in others}
                 self._programs[variable.name] = Program(examples, graphs, self._rng)
             (draws,) = self._programs[variable.name](*arrays, size=size)

@@ -131,7 +131,8 @@ class BandFactor:
         band, side, corner = np.split(entries, [length * layout.width, length * (layout.width + border)], axis=1)
         self._diagonal = np.hstack([band[:, :: layout.width], corner[:, :: border + 1]])
         self._band = self._factor_band(band.reshape(count, length, layout.width))
-        self._side = self._solve_band(side.reshape(count, border, length) * self._is_sound[:, None, None], "N")
+        side = side if self._is_sound.all() else side * self._is_sound[:, None]
+        self._side = self._solve_band(side.reshape(count, border, length), "N")
         reduced = corner.reshape(count, border, border) - (self._side @ self._side.mT if length else 0)
         self._corner = (_SmallCorner if border <= MOST_ELIMINATED else _LargeCorner)(reduced)
         self._is_sound &= (self._corner.pivots > 0).all(axis=1)

@@ -19,6 +19,8 @@ ROUNDING, MISS = 1e-11, 1e-9
 # Probes beyond the number of pivots, which show that there are no further ones.
 SPARE_PROBES = 4
 WITNESSES = 16
+# A dense product is this many times as quick for each entry as a sparse one.
+DENSE_GAIN = 16
 
 
 class NoPivots(Exception):
@@ -99,6 +101,8 @@ class ReducedRows:
                     columns.append(sparse.coo_array((whole.data[i >= j], (places, 0 * places)), (length, 1)))
         self._terms, self._ends = np.array(terms).T, [layout.size, layout.size + size]
         self._matrix = sparse.hstack(columns, format="csc")
+        is_dense = length * len(terms) < DENSE_GAIN * self._matrix.nnz
+        self._dense = self._matrix.T.toarray() if is_dense else None
         self.cost = self._matrix.nnz // 2 + 4 * layout.size + 10 * size + int(layout.work) // 20
 
     def __call__(self, slopes: Array, curvatures: Array) -> tuple[Array, Array, Array]:
@@ -108,6 +112,7 @@ class ReducedRows:
         """
         (a, agree), (h, also) = self.slopes.read(slopes), self.curvatures.read(curvatures)
         a, (first, second, m) = np.column_stack([np.ones(len(a)), a]), self._terms
-        sums = np.ascontiguousarray((self._matrix @ (a[:, first] * a[:, second] * h[:, m]).T).T)
+        weights = a[:, first] * a[:, second] * h[:, m]
+        sums = np.ascontiguousarray((self._matrix @ weights.T).T) if self._dense is None else weights @ self._dense
         entries, pulls, corner = np.split(sums, self._ends, axis=1)
         return entries, np.where(agree & also, -corner[:, 0] / 2, np.nan), -pulls
