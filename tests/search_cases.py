@@ -142,7 +142,12 @@ def two_lines(seed):
     return model, derive
 
 
-def needle(seed, width, dim=2, softplus=lambda a: pt.maximum(a, 0) + pt.log1p(pt.exp(-abs(a)))):
+def disguised_softplus(a):
+    """In base 2, so that the graph holds no sum of exponentials that the search could take apart."""
+    return pt.maximum(a, 0) + pt.log1p(pt.exp2(-abs(a) / np.log(2)))
+
+
+def needle(seed, width, dim=2, softplus=disguised_softplus):
     """Half of the mass is in a peak of this `width`, in prior deviations, which by default the graph does not show."""
     place = np.random.default_rng(seed).normal(size=dim) * 0.7
     height = -stats.norm(0, np.hypot(1, width)).logpdf(place).sum() - dim * np.log(2 * np.pi * width**2) / 2
