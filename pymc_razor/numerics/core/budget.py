@@ -92,6 +92,8 @@ class Budget:
     spent: int = 0
     nan_points: list[Array] = field(default_factory=list)
     """Some of the points at which the density was undefined."""
+    highest: tuple[float, Array | None] = (-np.inf, None)
+    """The largest value so far and its point, which tell of a peak that a sampler has come upon."""
 
     @property
     def left(self) -> float:
@@ -111,12 +113,13 @@ class Budget:
         self.journal.report(stage, fraction)
 
     def _screen(self, x: Array, values: Array) -> Array:
-        undefined = ~(values < np.inf)
-        if not undefined.any():
-            return values
-        room = NAN_POINTS_KEPT - len(self.nan_points)
-        self.nan_points.extend(x[undefined & np.isfinite(x).all(axis=1)][: min(room, NAN_POINTS_KEPT // 4)])
-        return np.where(undefined, -np.inf, values)
+        if not (top := values.max(initial=-np.inf)) < np.inf:
+            undefined, room = ~(values < np.inf), NAN_POINTS_KEPT - len(self.nan_points)
+            self.nan_points.extend(x[undefined & np.isfinite(x).all(axis=1)][: min(room, NAN_POINTS_KEPT // 4)])
+            return self._screen(x, np.where(undefined, -np.inf, values))
+        if top > self.highest[0]:
+            self.highest = float(top), x[np.argmax(values)].copy()
+        return values
 
     @contextlib.contextmanager
     def ignoring_undefined(self) -> Iterator[None]:
@@ -168,7 +171,7 @@ class Budget:
         key, first = f"{journal.targets} {name} {self.spent} {rng.bit_generator.state}", len(journal.batches)
         if checkpoint and key in checkpoint.entries:
             outcome, rng.bit_generator.state, account = checkpoint.entries[key]
-            self.spent, journal.evaluations, effort, self.nan_points[:] = account
+            self.spent, journal.evaluations, effort, self.nan_points[:], self.highest = account
             journal.effort = Counter(effort)
             yield outcome
         while outcome is None or not is_last(outcome):
@@ -176,7 +179,7 @@ class Budget:
             if checkpoint:
                 while len(journal.batches) > first:
                     checkpoint.entries.pop(journal.batches.pop(), None)
-                account = self.spent, journal.evaluations, journal.effort, tuple(self.nan_points)
+                account = self.spent, journal.evaluations, journal.effort, tuple(self.nan_points), self.highest
                 checkpoint.put(key, (outcome, rng.bit_generator.state, account))
             yield outcome
 

@@ -15,11 +15,15 @@ from pymc_razor.numerics.core.target import log_sum_exp
 LARGEST_BLOCK = 2**17
 
 
-class Proposal(Protocol):
+class Source(Protocol):
+    """What importance sampling needs of a density."""
+
     def sample(self, size: int, rng: np.random.Generator) -> Array: ...
 
     def value(self, x: Array) -> Array: ...
 
+
+class Proposal(Source, Protocol):
     def gradient(self, x: Array) -> tuple[Array, Array]: ...
 
 

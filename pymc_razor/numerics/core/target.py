@@ -105,6 +105,8 @@ class Cause(enum.Enum):
     """The target's tails are heavier than the sampler's, so coordinates that shorten them may succeed."""
     UNDEFINED = enum.auto()
     """The density has no value somewhere that matters, so another way of computing it may succeed."""
+    NEW_PEAK = enum.auto()
+    """A sampler has come upon a peak that the search missed, so a search that is told of it may succeed."""
     UNRESOLVED = enum.auto()
     """The peaks are too many for the search, which no other route would mend."""
     INFINITE = enum.auto()

@@ -17,10 +17,12 @@ from pymc_razor.numerics.sampling.moves import pooled
 from pymc_razor.numerics.sampling.smc import SmcState, drift
 from pymc_razor.numerics.search.coverage import missed_mass
 from pymc_razor.numerics.search.funnels import CLOSING
-from pymc_razor.numerics.search.modes import Kind
+from pymc_razor.numerics.search.modes import Kind, with_climbs
 
 # Missed mass below this share, or below half the error, does not matter.
 MISSED_MASS = 0.003
+# Nats by which a point must lie above every known peak to belong to another.
+HIGHER = 0.1
 # The share of a pilot's draws that may lie where given draws are all but absent.
 ELSEWHERE = 0.03
 # Past the last 0.5% of the draws at both ends of a ridge, its slices may hold five times as much, as they are rough.
@@ -54,6 +56,25 @@ def check_coverage(survey: Survey, result: Integral) -> Integral:
         return checked
     missed = sum(max(funnel.missed(result.draws), 0) for funnel in funnels)
     return _unless_missed(result, missed, limit, "It lies in the neck of a funnel, which non-centring would remove.")
+
+
+def check_highest_point(survey: Survey, result: Integral, point: Array) -> Integral:
+    """Flag an estimate if the highest `point` that was evaluated leads up to a peak that the search did not find.
+
+    Samplers try many more points than the search did, and one of them can land on a narrow peak without following it.
+    """
+    peaks, target = survey.peaks, survey.target
+    if not peaks.is_smooth or target.discrete_axes or not target.value(point[None])[0] > peaks.top + HIGHER:
+        return result
+    assert result.draws is not None
+    found = with_climbs(target, peaks, point[None], survey.search_density.scale, 0)
+    new = [mode.log_mass for mode in found.smooth_peaks if mode.log_density > peaks.top + HIGHER]
+    if not (log_share := np.logaddexp.reduce(new) - result.log_value) > np.log(MISSED_MASS):
+        return result
+    # Routes that do not rely on the list of peaks may have given it its due.
+    if not peaks.complete and check_peaks(replace(survey, known_peaks=found), result, result.draws) is result:
+        return result
+    return result.flagged(failed("unfound_peaks", float(np.exp(min(log_share, 0))), MISSED_MASS), cause=Cause.NEW_PEAK)
 
 
 def check_ridges(survey: Survey, attempt: Attempt) -> Integral:

@@ -11,7 +11,7 @@ from pymc_razor.numerics.integration.large import ByAnnealing
 from pymc_razor.numerics.integration.route import Attempt, Route
 from pymc_razor.numerics.integration.sampled import ByBridge, ByPilotAlone, BySmc, BySmcFromAfar
 from pymc_razor.numerics.integration.survey import Survey
-from pymc_razor.numerics.integration.weighting import ByEnumeration, ByImportance, ByPriorWeights
+from pymc_razor.numerics.integration.weighting import ByEnumeration, ByImportance, ByPriorWeights, ByTubes
 from pymc_razor.numerics.sampling.smc import agree
 from pymc_razor.numerics.search.ridges import peak_misfit
 
@@ -60,7 +60,7 @@ def _suits_bridge_from_near(survey: Survey, earlier: Sequence[Attempt]) -> bool:
     return count > 1 or survey.is_rugged or (count == 1 and earlier[-1].result.cause is Cause.MISSED_MASS)
 
 
-BY_WEIGHTING: list[Route] = [ByEnumeration(), ByImportance(), ByPriorWeights()]
+BY_WEIGHTING: list[Route] = [ByEnumeration(), ByTubes(), ByImportance(), ByPriorWeights()]
 BY_SMC: list[Route] = [
     *BY_WEIGHTING,
     BySmc("SMC from the peaks", _peaks_are_known, lambda survey: plans.from_peaks(survey, largest_step=0.5)),

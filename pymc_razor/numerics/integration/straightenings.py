@@ -1,6 +1,8 @@
 """Changes of coordinates that open funnels and straighten bent ridges."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
@@ -8,6 +10,7 @@ from pymc_razor.array_types import Array
 from pymc_razor.numerics.core.bending import fit_bend
 from pymc_razor.numerics.core.fitting import fit_mixture
 from pymc_razor.numerics.core.proposals import Mixture
+from pymc_razor.numerics.core.stretching import CoordinateMap
 from pymc_razor.numerics.core.target import Integral, normalised
 from pymc_razor.numerics.integration.change import Change, change_keeping_peaks, mapped, peak_centres
 from pymc_razor.numerics.integration.survey import Survey
@@ -19,6 +22,8 @@ from pymc_razor.numerics.search.ridges import FLATTENING, MOST_DIMENSIONS, TRIAL
 LEAST_GAIN, GREAT_GAIN = 2.0, 10.0
 # Nats for each root of the dimension. Slices that are further from normal than this are bent themselves.
 LARGEST_MISFIT = 3.0
+# Nats. No sampler gains from a fit that is closer than this.
+SLIGHT_MISFIT = 0.25
 MOST_STRAIGHTENINGS = 3
 # The products of two coordinates are too many to fit beyond this dimension.
 MOST_BENT = 50
@@ -28,6 +33,8 @@ FAR_MASS = 0.25
 FAR_MORE = 3.0
 # Slices aslant to the axes are preferred if this share of their mass lies where the others do not lead.
 LEFT_OUT = 0.003
+# A map tears a point from its peak if it moves it by this many widths, which so many draws look for.
+TORN, TORN_DRAWS = 8.0, 2048
 # The ridges through peaks off the main one that a start follows too, and the draws from each to which it is fitted.
 MOST_BRANCHES, RIDGE_DRAWS = 3, 4096
 
@@ -133,9 +140,28 @@ def _is_even_along(ridge: Ridge, straightened: Survey, rest: Change) -> bool:
     return bool(np.mean(gaps < np.sqrt(x.shape[1])) > 0.9)
 
 
+def _torn_share(survey: Survey, maps: Sequence[CoordinateMap]) -> float:
+    """The share of the mass about the peaks that some maps would tear from them, to where no sampler looks for it.
+
+    A map that suits one peak does that to another which lies beside or beneath it.
+    """
+    peaks, dim, torn = survey.peaks, survey.target.dim, 0.0
+    for mode in peaks.modes:
+        z = survey.rng.standard_normal((TORN_DRAWS // len(peaks.modes), dim))
+        x = mode.shape.centre + np.vstack([np.zeros(dim), 1e-6 * np.eye(dim), z]) @ mode.shape.factor.T
+        held = np.exp(np.minimum(survey.target.value(x[-len(z) :]) - mode.log_density + (z * z).sum(axis=1) / 2, 0))
+        moved = reduce(lambda points, coordinates: coordinates.forward(points), maps, x)
+        frame, steps = np.split(moved[1:] - moved[0], [dim])
+        is_torn = ~(np.linalg.norm(steps @ np.linalg.pinv(1e6 * frame) - z, axis=1) < TORN)
+        torn += np.exp(mode.log_mass - peaks.log_mass) * np.mean(held * is_torn)
+    return torn
+
+
 def for_ridges(survey: Survey, turns: int = MOST_STRAIGHTENINGS) -> Change | None:
     """Straighten the ridge through the peaks, across one axis after another, if that leaves it nearly normal."""
     if survey.draws is not None or not turns or not survey.ridges:
+        return None
+    if len(survey.ridges_of_peaks) > 1 and survey.tubes:
         return None
     target, rng = survey.target, survey.rng
     with survey.budget.ignoring_undefined():
@@ -143,7 +169,7 @@ def for_ridges(survey: Survey, turns: int = MOST_STRAIGHTENINGS) -> Change | Non
         # Slices that leave out a part of the ridge must fit the rest far better to be preferred.
         ridge, misfit = min(fits, key=lambda fit: fit[1] * (1 if fit[0].is_whole else GREAT_GAIN))
         is_nearly_normal = misfit < LARGEST_MISFIT * np.sqrt(target.dim)
-        gain = peak_misfit(target, survey.peaks.modes[0], rng) / max(misfit, 1e-9)
+        gain = peak_misfit(target, survey.peaks.modes[0], rng) / max(misfit, SLIGHT_MISFIT)
         if (
             is_nearly_normal
             and gain < LEAST_GAIN
@@ -153,6 +179,8 @@ def for_ridges(survey: Survey, turns: int = MOST_STRAIGHTENINGS) -> Change | Non
         first, ridge = _sliced_aslant(survey, ridge) or (Change((), survey, ""), ridge)
         change = change_keeping_peaks(first.survey, [ridge.straightening], "straighten a ridge")
         change = replace(change, maps=first.maps + change.maps)
+        if len(survey.peaks.modes) > 1 and _torn_share(survey, change.maps) > LEFT_OUT:
+            return None
         change = replace(change, survey=replace(change.survey, along_ridge=_along(first.survey, ridge, change.survey)))
         if is_nearly_normal:
             return change

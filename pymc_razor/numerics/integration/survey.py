@@ -17,6 +17,7 @@ from pymc_razor.numerics.search.modes import NEGLIGIBLE, Kind, Mode, Search
 from pymc_razor.numerics.search.probing import probes, with_thin_parts_filled
 from pymc_razor.numerics.search.ridges import Ridge, ridges
 from pymc_razor.numerics.search.strategies import search
+from pymc_razor.numerics.search.tubes import Tubes, covers, fit_tubes
 
 # Evaluations for each of the first dimensions that a pilot may take to confirm a complete search for modes.
 PATIENCE, PATIENT_DIMENSIONS = 25_000, 40
@@ -24,6 +25,8 @@ PATIENCE, PATIENT_DIMENSIONS = 25_000, 40
 MOST_PEAKS = 64
 # In widths of such a peak: as far as it is probed.
 NEAR = 8.0
+# The peaks that are probed for ridges of their own.
+MOST_RIDGES = 4
 # The times that a fitted start may get a further part.
 MOST_FILLINGS = 2
 
@@ -65,6 +68,28 @@ class Survey(SearchTask):
         # Slices that go where the density is undefined say nothing about the posterior.
         with self.budget.ignoring_undefined():
             return ridges(self.target, self.peaks.modes, self.rng) if self.peaks.complete else []
+
+    @cached_property
+    def ridges_of_peaks(self) -> list[Ridge]:
+        """The ridge through each of the largest peaks that has one of its own, in its best slicing."""
+        modes, found = self.peaks.modes, list[Ridge]()
+        with self.budget.ignoring_undefined():
+            for i, mode in enumerate(modes[: MOST_RIDGES if self.peaks.complete else 0]):
+                if not any(ridge.passes(mode.shape.centre[None])[0] for ridge in found):
+                    fits = ridges(self.target, [mode, *modes[:i], *modes[i + 1 :]], self.rng) if i else self.ridges
+                    found += sorted(fits, key=lambda ridge: (not ridge.is_whole, ridge.misfit(self.target, self.rng)))[
+                        :1
+                    ]
+        return found
+
+    @cached_property
+    def tubes(self) -> Tubes | None:
+        """A proposal that follows those ridges, if there are several peaks and it passes a trial."""
+        if len(self.peaks.modes) < 2 or self.along_ridge or not self.ridges_of_peaks:
+            return None
+        proposal = fit_tubes(self.peak_mixture, self.peaks.log_mass, self.ridges_of_peaks, self.rng)
+        with self.budget.ignoring_undefined():
+            return proposal if covers(proposal, self.target, self.probes, self.rng) else None
 
     def is_near(self, mode: Mode, points: Array) -> Array:
         """Which of the points lie within the same peak as a mode along every rugged axis."""

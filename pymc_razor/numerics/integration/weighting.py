@@ -9,7 +9,7 @@ from scipy import special
 from pymc_razor.array_types import Array
 from pymc_razor.diagnostics import failed
 from pymc_razor.numerics.core.fitting import fit_mixture
-from pymc_razor.numerics.core.proposals import Mixture, Student
+from pymc_razor.numerics.core.proposals import Mixture, Source, Student
 from pymc_razor.numerics.core.statistics import PARETO_K, tail_shape
 from pymc_razor.numerics.core.target import (
     Cause,
@@ -81,7 +81,7 @@ def with_tails(survey: Survey, proposal: Mixture, log_value: float, draws: Array
 class WeightingState:
     """The points that have been drawn from one proposal so far, and their log weights."""
 
-    proposal: Mixture
+    proposal: Source
     precision: float
     x: Array
     log_weights: Array
@@ -138,6 +138,19 @@ class ByImportance:
         return replace(state, x=x, log_weights=log_weights, is_finished=done >= 1), result
 
 
+class ByTubes(ByImportance):
+    """Importance sampling from a density that follows the ridge through each peak."""
+
+    name = "importance sampling along the ridges"
+
+    def applies(self, survey: Survey, earlier: Sequence[Attempt]) -> bool:
+        return survey.tubes is not None
+
+    def start(self, survey: Survey, precision: float) -> WeightingState:
+        assert survey.tubes is not None
+        return WeightingState(survey.tubes, precision, np.empty((0, survey.target.dim)), np.empty(0))
+
+
 @dataclass(frozen=True)
 class PriorState:
     """The draws from the prior that have any weight, and the estimate of each batch."""
@@ -171,12 +184,15 @@ class ByPriorWeights:
 
     def step(self, survey: Survey, state: PriorState) -> tuple[PriorState, Integral]:
         path = survey.path_from(None)
-        new = path.at(path.start.sample(PRIOR_BATCH // survey.target.dim, survey.rng))
-        ratio = np.where(np.isfinite(new.ratio), new.ratio, -np.inf)
-        x, log_weights = np.vstack([state.x, new.x]), np.r_[state.log_weights, ratio]
-        log_value = log_mean_exp(np.array(estimates := (*state.estimates, log_mean_exp(ratio))))
-        is_kept = log_weights >= log_value + np.log(WEIGHTLESS)
-        x, log_weights = x[is_kept], log_weights[is_kept]
+        kept, estimates = [(state.x, state.log_weights)], state.estimates
+        # Each step goes over all the draws so far, so the steps grow.
+        for _ in range(1 + len(estimates) // 4):
+            new = path.at(path.start.sample(PRIOR_BATCH // survey.target.dim, survey.rng))
+            ratio = np.where(np.isfinite(new.ratio), new.ratio, -np.inf)
+            log_value = log_mean_exp(np.array(estimates := (*estimates, log_mean_exp(ratio))))
+            is_kept = ratio >= log_value + np.log(WEIGHTLESS)
+            kept.append((new.x[is_kept], ratio[is_kept]))
+        x, log_weights = map(np.concatenate, zip(*kept, strict=True))
         effective = _effective(log_weights)
         done = min(effective / max(2 * FEWEST_EFFECTIVE, state.precision**-2), len(estimates) / RUNS)
         survey.budget.report("sampling", done)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pymc_razor.array_types import Array
-from pymc_razor.numerics.core.proposals import Mixture, SearchDensity, Student
+from pymc_razor.numerics.core.proposals import Mixture, SearchDensity, Source, Student
 from pymc_razor.numerics.core.target import Target
 from pymc_razor.numerics.search.modes import Kind, Mode, claims
 from pymc_razor.numerics.search.trail import Trail
@@ -44,7 +44,7 @@ def probes(
     return np.vstack([rays, *trail.points]), np.concatenate([target.value(rays), *trail.log_densities])
 
 
-def uncovered(fitted: Mixture, draws: Array, points: Array, log_densities: Array) -> Array:
+def uncovered(fitted: Source, draws: Array, points: Array, log_densities: Array) -> Array:
     """Which of some points lie beyond the draws, with a normalised density that `fitted` does not bound."""
     cover = fitted.value(points)
     return (cover < np.quantile(fitted.value(draws), 0.01)) & (log_densities - cover > np.log(LARGEST_EXCESS))

@@ -29,6 +29,8 @@ REACH = 2.5
 SHARP_BEND = 3.0
 # A funnel's mouth opens slowly from its peak, so it is probed this far out too, if its slices still hold mass there.
 FAR_REACH = 7.5
+# Nats within which the normal approximation of a peak accounts for the density at a probe.
+ON_A_PEAK = 0.5
 # A gradient across the ridge below this, in its widths, is that of an axis on which the others do not depend.
 FAINTEST_PULL = 1e-3
 # A ridge is sliced across this many axes, which are chosen by this many draws from the slices through its peak.
@@ -36,6 +38,8 @@ MOST_AXES, SCREENING_DRAWS = 2, 24
 # Splines may miss the top of a slice by this many of its widths. Where they miss by more, a slice is put between.
 LARGEST_MISS = 0.3
 MOST_HALVINGS = 5
+# The log of the factor by which a slice may be wider than the one before it.
+LEAP = 2.0
 # In widths of a slice: the step over which the change in the gradient measures the curvature.
 SHORT_STEP = 0.01
 TRIAL_DRAWS, WEIGHING_DRAWS = 128, 32
@@ -171,18 +175,24 @@ def slice_near(target: Target, x: Array, free: Array, factor: Array) -> Slice | 
 def walk(target: Target, x: Array, free: Array, factor: Array, stride: Array, *, is_even: bool) -> list[Slice]:
     """The slices at x, x + stride, and so on. Unless the walk `is_even`, its stride follows how they change."""
     found: list[Slice] = []
-    failures = 0
+    failures, most_growth = 0, 1.4
     while len(found) < MOST_SLICES:
-        if (cut := slice_near(target, x, free, factor)) is None:
+        cut, widening = slice_near(target, x, free, factor), 0.0
+        if cut and found and not is_even:
+            widths = np.linalg.svd(found[-1].peak.shape.inverse @ cut.peak.shape.factor, compute_uv=False)
+            widening = np.abs(np.log(widths)).max()
+            # The stride has left a bend, and the climb has ended on a broader peak beneath it.
+            if np.log(widths).max() > LEAP:
+                cut, most_growth = None, 1.0
+        if cut is None:
             if is_even or not found or (failures := failures + 1) > MOST_HALVINGS:
                 break
             stride = stride / 2
         else:
             if found and not is_even:
                 # The width counts too, because mass can stay level while the slices change their shape.
-                widths = np.linalg.svd(found[-1].peak.shape.inverse @ cut.peak.shape.factor, compute_uv=False)
-                change = abs(cut.peak.log_mass - found[-1].peak.log_mass) + np.abs(np.log(widths)).max()
-                stride = (cut.point - found[-1].point) * np.clip(1 / max(change, 1e-3), 0.5, 1.4)
+                change = abs(cut.peak.log_mass - found[-1].peak.log_mass) + widening
+                stride = (cut.point - found[-1].point) * np.clip(1 / max(change, 1e-3), 0.5, most_growth)
             found.append(cut)
             factor = cut.peak.shape.factor
             if cut.peak.log_mass < max(other.peak.log_mass for other in found) - DEPTH:
@@ -230,9 +240,9 @@ def ridge_along(target: Target, modes: Sequence[Mode], axis: int, rng: np.random
     return _with_slices_between(target, Ridge(axis, free, tuple(sorted(slices, key=lambda cut: cut.point[axis]))), rng)
 
 
-def _probe(target: Target, mode: Mode, reach: float, rng: np.random.Generator) -> tuple[Array, Array, Array]:
-    """So many widths either way along each axis: the density's fall, and its pull and curvature across the ridge."""
-    shape, dim = mode.shape, target.dim
+def _probe(target: Target, modes: Sequence[Mode], reach: float, rng: np.random.Generator) -> tuple[Array, Array, Array]:
+    """So many widths from the first peak along each axis: the fall, and the pull and curvature across the ridge."""
+    shape, dim = modes[0].shape, target.dim
     along = np.tile(shape.factor / np.linalg.norm(shape.factor, axis=1, keepdims=True), (2, 1))
     along[dim:] *= -1
 
@@ -241,26 +251,32 @@ def _probe(target: Target, mode: Mode, reach: float, rng: np.random.Generator) -
 
     aside = SHORT_STEP * across(rng.standard_normal(along.shape))
     z = np.vstack([reach * along, reach * along + aside])
-    log_densities, gradients = slope(target, shape.factor, 1e-4)(shape.centre + z @ shape.factor.T)
+    log_densities, gradients = slope(target, shape.factor, 1e-4)(x := shape.centre + z @ shape.factor.T)
     here, there = np.split(gradients, 2)
     curvature = np.linalg.norm(across(here - there), axis=1) / np.linalg.norm(aside, axis=1)
     # Where the density is zero there is no gradient, and a wall is not a bend.
     curvature = np.where(curvature > 0, curvature, 1.0)
-    return mode.log_density - log_densities[: 2 * dim], np.linalg.norm(across(here), axis=1), curvature
+    # Nor is a broader peak on which this one stands, unless the probe has dropped to it too soon.
+    is_own, heights = np.ones(2 * dim, bool), log_densities[: 2 * dim]
+    for other in modes[1:]:
+        is_own &= ~(np.abs(other.log_density - other.shape.squared_distance(x[: 2 * dim]) / 2 - heights) < ON_A_PEAK)
+    fall = modes[0].log_density - heights
+    is_own |= fall > reach**2 / 2 + ON_A_PEAK
+    return fall[is_own], np.linalg.norm(across(here), axis=1)[is_own], curvature[is_own]
 
 
-def _bends(target: Target, mode: Mode, rng: np.random.Generator) -> bool:
+def _bends(target: Target, modes: Sequence[Mode], rng: np.random.Generator) -> bool:
     """Whether the ridge along some axis moves aside by many of its widths, or they change by a large factor."""
-    fall, pull, curvature = _probe(target, mode, REACH, rng)
+    fall, pull, curvature = _probe(target, modes, REACH, rng)
     # A ridge with heavy tails across it pulls only faintly from afar, and then the fall shows how far it has moved.
     fall = np.where(pull > FAINTEST_PULL, fall, 0)
     shifts = [pull / np.sqrt(np.maximum(curvature, 1)), np.sqrt(np.maximum(2 * fall - REACH**2, 0))]
     return bool(np.any(np.array([*shifts, curvature**0.5, curvature**-0.5]) > SHARP_BEND))
 
 
-def _has_wide_mouth(target: Target, mode: Mode, rng: np.random.Generator) -> bool:
+def _has_wide_mouth(target: Target, modes: Sequence[Mode], rng: np.random.Generator) -> bool:
     """Whether the slices far along some axis make up in width for most of what they have lost in height."""
-    fall, _, curvature = _probe(target, mode, FAR_REACH, rng)
+    fall, _, curvature = _probe(target, modes, FAR_REACH, rng)
     growth = -np.log(curvature) / 2
     return bool(np.any((growth > np.log(SHARP_BEND)) & (fall - (target.dim - 1) * growth < DEPTH / 2)))
 
@@ -279,7 +295,7 @@ def ridges(target: Target, modes: Sequence[Mode], rng: np.random.Generator) -> l
     """The ridge through the peaks, if it bends or narrows sharply, sliced across each of the axes that suit it best."""
     if not modes or not 1 < target.dim <= (MOST_DIMENSIONS if target.gradient else MOST_WITHOUT_GRADIENT):
         return []
-    if not (_bends(target, modes[0], rng) or _has_wide_mouth(target, modes[0], rng)):
+    if not (_bends(target, modes, rng) or _has_wide_mouth(target, modes, rng)):
         return []
     misfits = _misfits_by_axis(target, modes[0], rng)
     if target.dim >= MANY_DIMENSIONS and misfits.min() > SPREAD_OUT * np.median(misfits):
