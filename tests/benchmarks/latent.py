@@ -52,10 +52,12 @@ def main():
     warnings.simplefilter("ignore")
     logging.getLogger("pymc").setLevel(logging.CRITICAL)
     print(pd.DataFrame({name: against_the_fit(case) for name, case in CASES.items()}).T.round(3).to_string())
-    for groups in (1000, 10_000, 100_000):
-        model, exact = cases.one_way(groups=groups)
+    for name, (model, exact) in [
+        *((f"One way, {groups:,} groups", cases.one_way(groups=groups)) for groups in (1000, 10_000, 100_000)),
+        ("Volatility, 1,000 steps", cases.series_of("volatility", steps=1000)),
+    ]:
         result, seconds = timed(pmr.evidence, model, **QUIET)
-        print(f"One way, {groups:,} groups: {seconds:.1f} s, off by {result.log_evidence - exact():.4f}", flush=True)
+        print(f"{name}: {seconds:.1f} s, off by {result.log_evidence - exact():.4f}", flush=True)
 
 
 if __name__ == "__main__":

@@ -56,6 +56,7 @@ def log(caplog):
         slow(cases.count_slopes, ANNEALING, id="two effects"),
         slow(lambda: cases.series_of("counts"), ANNEALING, id="counts over time"),
         slow(lambda: cases.series_of("volatility"), ANNEALING, id="volatility"),
+        slow(lambda: cases.series_of("volatility", steps=600), ANNEALING, id="long volatility"),
         slow(cases.disease_map, ANNEALING, id="disease map"),
         slow(cases.memberships, SUM, id="memberships"),
         slow(lambda: cases.lookalike("curved mean"), QUADRATURE, id="curved mean"),

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -26,6 +27,8 @@ BAND_ROW_COST = 120
 WEIGHT_VARIANCE = 0.4
 FEWEST_STAGES, MOST_STAGES = 3, 400
 PILOT_DRAWS = 48
+# Above this variance without annealing, the stages that centring saves pay for it.
+WORTH_CENTRING = 3.0
 
 
 def is_unbounded(variable: Free) -> bool:
@@ -50,6 +53,7 @@ class GaussianIntegral(Reduction):
         if is_quadratic and self.cost > LEAST_REDUCED:
             with suppress(NoPivots):
                 self._reduce_rows(*pieces.reduced(assembly))
+        self.footprint = self.cost
         self.cost += BAND_ROW_COST * assembly.layout.length * (assembly.layout.width > 1)
 
     def _reduce_rows(self, quadratic: Callable[[Given, int], tuple[Array, Array, Array]], cost: int) -> None:
@@ -81,7 +85,7 @@ class FieldIntegral(GaussianIntegral):
     def __init__(self, part: LatentPart) -> None:
         super().__init__(part, is_quadratic=False)
         self.cost *= 6
-        self._stages, self._leaps = FEWEST_STAGES, 2
+        self._stages, self._leaps, self._is_centred = FEWEST_STAGES, 2, False
         self._refuse_unless_concave(take(part.probes, slice(1)), self.field.start, np.random.default_rng(0))
 
     def _refuse_unless_concave(self, given: Given, mode: Array, rng: np.random.Generator) -> None:
@@ -103,6 +107,10 @@ class FieldIntegral(GaussianIntegral):
         result.field = field = replace(self.field, start=mode)
         copies = repeated(peak, PILOT_DRAWS)
         fit = field.fit(copies, PILOT_DRAWS)
+        centred = field.centred(copies, fit, rng)
+        plain, moved = (np.var(field.anneal(copies, start, 1, 1, rng)[1]) for start in (fit, centred))
+        if plain > WORTH_CENTRING and moved < plain / 1.5:
+            fit, result._is_centred = centred, True
         while result._stages < MOST_STAGES:
             _, log_weights, accepted = field.anneal(copies, fit, result._stages, result._leaps, rng)
             if accepted < 0.6 and result._leaps < 32:
@@ -115,7 +123,8 @@ class FieldIntegral(GaussianIntegral):
 
     def sampler(self, given: Given, count: int) -> Sampler:
         fit = self.field.fit(given, count)
-        return lambda rng: self.field.anneal(given, fit, self._stages, self._leaps, rng)[:2]
+        start = cache(lambda rng: self.field.centred(given, fit, rng) if self._is_centred else fit)
+        return lambda rng: self.field.anneal(given, start(rng), self._stages, self._leaps, rng)[:2]
 
     def assumed_density(self, given: Given, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """The weights are unbiased whatever the Gaussian is, so only the compiled density itself is assumed."""

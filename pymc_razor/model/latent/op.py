@@ -23,7 +23,7 @@ CHUNK_COST = 2**21
 
 
 def _chunk(reduction: Reduction) -> int:
-    return max(1, CHUNK_COST // reduction.cost)
+    return max(1, CHUNK_COST // (reduction.footprint or reduction.cost))
 
 
 def in_chunks(reduction: Reduction, count: int) -> list[slice]:

@@ -168,6 +168,8 @@ class Reduction(ABC):
     """How it integrates, in a few words."""
     cost: int
     """Roughly the work for one point, as a count of operations on array entries."""
+    footprint = 0
+    """The part of the `cost` that stands for memory, if the rest is work that goes over the same arrays again."""
     needs_tuning = False
     has_gradient = False
 

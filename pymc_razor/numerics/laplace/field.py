@@ -5,7 +5,7 @@ Laplace's approximation is exact if that function is quadratic. Otherwise anneal
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -33,6 +33,8 @@ LARGEST_GAIN = 1e-3
 # What the first solve may lose, as a share of the terms that cancel in it, with a wide margin because differences of it
 # are taken. Terms up to this many times the result lose little more than the result itself does.
 ROUNDING, LARGER = 1e-12, 100.0
+# Pairs of opposite draws over which the gradient is averaged.
+CENTRING_PAIRS = 6
 
 
 def take(given: Given, rows: Array | slice) -> list[Array]:
@@ -140,6 +142,16 @@ class Field:
     def fit(self, given: Given, count: int) -> GaussianFit:
         """The Gaussian at each of `count` points. Its `log_mass` is NaN where floating point does not allow one."""
         return (self._solve if self.is_quadratic else self._climb)(given, np.tile(self.start, (count, 1)))
+
+    def centred(self, given: Given, fit: GaussianFit, rng: np.random.Generator) -> GaussianFit:
+        """The Gaussian moved to about the mean of the true density, from where annealing has less far to go.
+
+        The gradient averages to zero about the mean, so this is one step of Newton's method on its average.
+        """
+        steps = (fit.factor.colour(rng.standard_normal(fit.mode.shape)) for _ in range(CENTRING_PAIRS))
+        total = sum(self.joint(given, fit.mode + sign * step)[1] for step in steps for sign in (1, -1))
+        shift = fit.factor.colour(fit.factor.whiten(np.asarray(total) / (2 * CENTRING_PAIRS)))
+        return replace(fit, mode=fit.mode + np.where(np.isfinite(shift), shift, 0))
 
     def anneal(
         self, given: Given, fit: GaussianFit, stages: int, leaps: int, rng: np.random.Generator
