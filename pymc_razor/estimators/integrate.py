@@ -12,7 +12,7 @@ from pymc_razor.array_types import Array
 from pymc_razor.diagnostics import Diagnostic, failed
 from pymc_razor.errors import quoted
 from pymc_razor.estimators.checks import Sample, check_sample, refuse_improper_posterior
-from pymc_razor.estimators.latent import CHAINS, restore
+from pymc_razor.estimators.latent import CHAINS, restore_in_time
 from pymc_razor.estimators.methods import METHODS, Options
 from pymc_razor.estimators.resuming import open_checkpoint
 from pymc_razor.estimators.series import MOST_EXPANDED
@@ -194,13 +194,14 @@ def _integrate_as_is(posterior: Posterior, options: Options, journal: Journal) -
         return PosteriorIntegral(-np.inf, result.error, 0.0, result.method, result.diagnostics, terms=terms), True
     draws = {} if result.draws is None else _as_draws(coordinates, result.draws, options.most_draws)
     if reduction and (draws or not coordinates.dim):
-        journal.report("drawing the latent values", 0.0)
-        with journal.working():
-            restored = restore(reduction, as_rows(draws), of_latent or allowed, options.rng, posterior.power)
+        restored = restore_in_time(
+            reduction, as_rows(draws), of_latent or allowed, options.rng, posterior.power, journal
+        )
         draws, is_suspect = restored.draws, is_suspect or bool(restored.diagnostics)
         error = float(np.hypot(result.error, restored.error))
         result = replace(result, log_value=result.log_value + restored.correction, error=error)
-        result = result.flagged(*restored.diagnostics)
+        failures = {flag.name for flag in result.diagnostics}
+        result = result.flagged(*(flag for flag in restored.diagnostics if flag.name not in failures))
         terms |= {"latent": restored.correction} if terms and restored.correction else {}
     shift, doubt = correction(posterior.record, as_rows(draws))
     result = replace(result, log_value=result.log_value + shift, error=float(np.hypot(result.error, doubt)))

@@ -1,5 +1,6 @@
 """Putting back the latent values that were integrated out: their draws, and what their rule adds to the error."""
 
+import time
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,7 @@ from pymc_razor.diagnostics import Diagnostic, failed
 from pymc_razor.model.audits.latent import LATENT_TOLERANCE, latent_gap
 from pymc_razor.model.latent.op import in_chunks
 from pymc_razor.model.latent.part import Reduction
+from pymc_razor.numerics.core.budget import BudgetSpent, Journal
 from pymc_razor.numerics.core.statistics import PARETO_K, effective_size, tail_shape
 from pymc_razor.numerics.core.target import log_mean_exp, log_sum_exp, normalised, resample
 
@@ -24,6 +26,8 @@ AUDITED, REFINED = 3, 16
 MOST_ROUNDS = 16
 # Weights are even enough if their effective sample size is this share of their number.
 EVEN_SHARE = 0.85
+# Seconds that the drawing may take after a run's time is up, which is enough for most models.
+GRACE = 3.0
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,7 @@ def _spread(values: dict[str, Array], count: int, size: int) -> dict[str, Array]
 
 
 def _draw(
-    reduction: Reduction, values: dict[str, Array], count: int, rng: np.random.Generator
+    reduction: Reduction, values: dict[str, Array], count: int, rng: np.random.Generator, deadline: float
 ) -> tuple[dict[str, Array], Array]:
     """Latent values and a log weight for each draw. Copies of one draw share the work of fitting a sampler."""
     part, log_weights = reduction.part, np.empty(count)
@@ -54,6 +58,8 @@ def _draw(
     for times in np.unique(copies):
         alike = firsts[copies == times]
         for rows in (alike[chunk] for chunk in in_chunks(reduction, len(alike))):
+            if time.monotonic() > deadline:
+                raise BudgetSpent
             given = part.given_at({name: array[rows] for name, array in values.items()}, len(rows))
             sampler = reduction.sampler(given, len(rows))
             for copy in range(times):
@@ -74,24 +80,29 @@ def _mean_weight(log_weights: Array, power: float) -> tuple[float, float]:
 
 
 def restore(
-    reduction: Reduction, values: dict[str, Array], precision: float, rng: np.random.Generator, power: float = 1.0
+    reduction: Reduction,
+    values: dict[str, Array],
+    precision: float,
+    rng: np.random.Generator,
+    power: float = 1.0,
+    deadline: float = np.inf,
 ) -> Restored:
     """Draw the latent values at posterior draws of the other parameters, which are given as rows, chain by chain.
 
     The rule's own error is brought down to `precision` if it can be, and is flagged otherwise. `power` is that to
-    which the integral over the latent values was raised.
+    which the integral over the latent values was raised. Past the `deadline` it raises `BudgetSpent`.
     """
     part, available = reduction.part, max(map(len, values.values()), default=MOST_DRAWS)
     count = CHAINS * max(min(available, MOST_DRAWS, MOST_NUMBERS // part.size) // CHAINS, 1)
     values = _spread(values, available, count)
-    latent, log_weights = _draw(reduction, values, count, rng)
+    latent, log_weights = _draw(reduction, values, count, rng, deadline)
     rounds = [log_weights]
     # Uneven weights would leave many copies among the returned draws. Those of two rounds together are more even.
     fewest = 1 + (count * (normalised(log_weights) ** 2).sum() > 1 / EVEN_SHARE)
     # A power of a noisy mean is biased.
     fewest = MOST_ROUNDS // 2 if power != 1 and np.ptp(log_weights) > 0 else fewest
     while len(rounds) < (MOST_ROUNDS if (found := _mean_weight(np.array(rounds), power))[1] > precision else fewest):
-        new, new_weights = _draw(reduction, values, count, rng)
+        new, new_weights = _draw(reduction, values, count, rng, deadline)
         rounds.append(new_weights)
         log_weights = np.logaddexp(log_weights, new_weights)
         is_taken = new_weights - log_weights > -rng.standard_exponential(count)
@@ -112,3 +123,21 @@ def restore(
         draws = {name: array[chosen] for name, array in draws.items()}
     draws = {name: array.reshape(CHAINS, -1, *array.shape[1:]) for name, array in draws.items()}
     return Restored(draws, found[0], error if error >= 0 else np.inf, tuple(flags))
+
+
+def restore_in_time(
+    reduction: Reduction,
+    values: dict[str, Array],
+    precision: float,
+    rng: np.random.Generator,
+    power: float,
+    journal: Journal,
+) -> Restored:
+    """As `restore`, within a run's time limit. If that stops it there are no draws, and the rule's error is unknown."""
+    journal.report("drawing the latent values", 0.0)
+    deadline = max(journal.began + journal.time_limit, time.monotonic()) + GRACE
+    try:
+        with journal.working():
+            return restore(reduction, values, precision, rng, power, deadline)
+    except BudgetSpent:
+        return Restored({}, 0.0, np.inf, (failed("time_limit", time.monotonic() - journal.began, journal.time_limit),))

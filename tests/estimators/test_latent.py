@@ -10,6 +10,7 @@ from scipy import stats
 
 import pymc_razor as pmr
 from pymc_razor.compat import arviz_data
+from pymc_razor.estimators import latent
 from pymc_razor.model.latent import independent, rows, rules
 from pymc_razor.model.posterior.building import posterior_of
 from pymc_razor.numerics.laplace import groups
@@ -232,3 +233,16 @@ def test_rounding_at_a_tiny_spread_is_not_taken_for_peaks(centred):
         own = pm.MvNormal("own", 0, chol=chol, shape=(18, 2)) if centred else pm.Normal("z", shape=(18, 2)) @ chol.T
         pm.Normal("y", own[group, 0] + own[group, 1] * time, pm.HalfNormal("noise", 50), observed=y)
     assert pmr.evidence(model, budget=100_000, **QUIET).route[-1] == "importance sampling from the peaks"
+
+
+def test_the_time_limit_also_stops_the_drawing_of_latent_values(monkeypatch):
+    y = np.linspace(-2, 2, 50)
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("mean", shape=50), observed=y)
+    exact = stats.norm(0, 2**0.5).logpdf(y).sum()
+    assert_right(pmr.evidence(model, time_limit=1e-9, **QUIET), exact)
+    monkeypatch.setattr(latent, "GRACE", -1.0)
+    with pytest.warns(pmr.ReliabilityWarning):
+        result = pmr.evidence(model, time_limit=1e-9, **QUIET)
+    assert result.log_evidence == pytest.approx(exact)
+    assert [flag.name for flag in result.diagnostics] == ["time_limit"]

@@ -161,7 +161,7 @@ def for_ridges(survey: Survey, turns: int = MOST_STRAIGHTENINGS) -> Change | Non
     """Straighten the ridge through the peaks, across one axis after another, if that leaves it nearly normal."""
     if survey.draws is not None or not turns or not survey.ridges:
         return None
-    if len(survey.ridges_of_peaks) > 1 and survey.tubes:
+    if len(survey.peaks.modes) > 1 and len(survey.ridges_of_peaks) > 1 and survey.tubes:
         return None
     target, rng = survey.target, survey.rng
     with survey.budget.ignoring_undefined():
