@@ -139,7 +139,8 @@ class Integrator:
                 results.append(Integrator(part).estimate(routes, precision))
         if not results:
             raise NoMass
-        return summed(results, self.survey.rng)
+        total = summed(results, self.survey.rng)
+        return total if total.diagnostics else check_peaks(self.survey, total, np.asarray(total.draws))
 
     def estimate(self, routes: Routes, precision: float) -> Integral:
         """The first estimate that is sound and as precise as is asked, or else the last one, which is flagged."""

@@ -36,16 +36,24 @@ def summands(survey: Survey) -> list[Survey]:
     is_suited = survey.draws is None and not (target.cost or target.discrete_axes or clues.spikes)
     if not is_suited or not (components := clues.components()) or components.count > MOST_SUMMANDS:
         return []
-    tops = peak_centres(survey)
-    x = np.vstack([tops, survey.peaks.highest, survey.search_density.sample(TRIAL_POINTS, survey.rng)])
-    if (values := adds_up(survey, x)) is None:
+    tops = np.vstack([survey.peaks.highest, peak_centres(survey)])
+    values = adds_up(survey, np.vstack([tops, survey.search_density.sample(TRIAL_POINTS, survey.rng)]))
+    if values is None or not survey.peaks.is_resolved:
         return []
-    leaders = np.unique(np.argmax(values[:, : len(tops)], axis=0))
-    if survey.peaks.complete and len(leaders) == components.count and not survey.ridges_of_peaks:
+    leaders = np.argmax(values[:, : len(tops)], axis=0)
+    if survey.peaks.complete and len(np.unique(leaders)) == components.count and not survey.ridges_of_peaks:
         return []
-    plain = replace(survey, clues=replace(clues, components=lambda: None), known_peaks=None)
-    parts = (survey.budget.metered(components.target(np.array([k]))) for k in range(components.count))
-    return [replace(plain, target=part, trail=Trail()) for part in parts]
+    return [
+        replace(
+            survey,
+            target=survey.budget.metered(components.target(np.array([k]))),
+            hints=np.vstack([survey.hints, tops[leaders == k][:1]]),
+            clues=replace(clues, components=lambda: None),
+            known_peaks=None,
+            trail=Trail(),
+        )
+        for k in range(components.count)
+    ]
 
 
 def _mingled(samples: Sequence[Array], shares: Array, rng: np.random.Generator) -> Array:
@@ -59,14 +67,8 @@ def _mingled(samples: Sequence[Array], shares: Array, rng: np.random.Generator) 
 
 
 def summed(results: Sequence[Integral], rng: np.random.Generator) -> Integral:
-    """The integral of the sum, with the method and the trace of its largest part. A negligible one flags nothing."""
+    """The integral of the sum, with the method and the trace of its largest part."""
     results = sorted(results, key=lambda result: -result.log_value)
-    results = [
-        replace(result, error=min(result.error, 1.0), diagnostics=(), cause=None)
-        if result.log_value < results[0].log_value - NEGLIGIBLE
-        else result
-        for result in results
-    ]
     shares, largest = normalised(np.array([result.log_value for result in results])), results[0]
     trace = {
         name: (axes, values - np.log(shares[0]) if name == "log_integral" else values)
@@ -75,7 +77,7 @@ def summed(results: Sequence[Integral], rng: np.random.Generator) -> Integral:
     total = replace(
         largest,
         log_value=largest.log_value - float(np.log(shares[0])),
-        error=float(np.linalg.norm(shares * [result.error for result in results])),
+        error=float(np.linalg.norm(np.maximum(shares, 1e-300) * [result.error for result in results])),
         diagnostics=tuple({flag.name: flag for result in results[::-1] for flag in result.diagnostics}.values()),
         cause=next(filter(None, (result.cause for result in results)), None),
         draws=_mingled([np.asarray(result.draws) for result in results], shares, rng),
