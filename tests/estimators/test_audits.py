@@ -134,11 +134,12 @@ def test_a_constrained_prior_whose_integral_misses_a_spike(monkeypatch):
 
 
 def test_a_search_that_misses_the_peak_of_the_data(monkeypatch):
-    """The audit, and the slices that would also reach it, are switched off to show that they find the peak."""
+    """The audit, and the slices and samplers that would also reach it, are switched off to show that they find it."""
     model, exact = CASES["data_overrule_a_narrow_hyperprior"]()
     assert_right(pmr.evidence(model, **QUIET), exact)
     monkeypatch.setattr("pymc_razor.numerics.search.far_peaks.data_peaks", lambda target, *_: np.empty((0, target.dim)))
     monkeypatch.setattr("pymc_razor.numerics.integration.survey.ridges", lambda *_: [])
+    monkeypatch.setattr("pymc_razor.numerics.integration.checks.HIGHER", np.inf)
     assert pmr.evidence(model, **QUIET).log_evidence < exact - 1
 
 

@@ -6,6 +6,7 @@ import pytensor.tensor as pt
 import pytest
 
 import pymc_razor as pmr
+from pymc_razor.numerics.search.modes import ENOUGH_HITS, with_climbs
 from tests import search_cases
 from tests.judging import QUIET, assert_right
 
@@ -88,11 +89,16 @@ def test_a_bent_peak_on_a_broad_one_that_the_graph_does_not_show(seed):
     assert_right(pmr.evidence(model, **QUIET), 0)
 
 
-@pytest.mark.slow
-def test_a_peak_that_only_the_sampler_meets_is_followed():
-    routes = []
-    for seed in range(16):
-        model, exact = search_cases.needle(seed, 0.1, 4)
-        assert_right(result := pmr.evidence(model, random_seed=seed, progressbar=False), exact())
-        routes += result.route
-    assert "a new search, from a peak that the sampler came upon" in routes
+def test_a_peak_that_only_the_sampler_meets_is_followed(monkeypatch):
+    """The search is cut down to climbs from the hints, and so sees only the broad peak."""
+
+    def climb_from_hints(task, found):
+        return with_climbs(task.target, found, task.hints, task.search_density.scale / 100, ENOUGH_HITS)
+
+    monkeypatch.setattr("pymc_razor.numerics.search.strategies.STRATEGIES", [climb_from_hints])
+    with pm.Model() as model:
+        x = pm.Normal("x", shape=2)
+        narrow = normal((x - 1) / 0.03) - 2 * np.log(0.03) - normal(x)
+        pm.Potential("likelihood", search_cases.disguised_softplus(narrow))
+    assert_right(result := pmr.evidence(model, **QUIET), np.log(2))
+    assert "a new search, from a peak that the sampler came upon" in result.route

@@ -39,8 +39,12 @@ def leaves(thing):
     return [leaf for part in thing for leaf in leaves(part)] if isinstance(thing, tuple) else [thing]
 
 
-@pytest.mark.parametrize("route", [BY_SMC[1], BY_SMC[3], BY_SMC[-1], BY_BRIDGE[0]], ids=lambda route: route.name)
-def test_a_stored_state_goes_on_in_a_fresh_survey(route):
+@pytest.mark.parametrize(
+    "name",
+    ["importance sampling from the peaks", "SMC from the peaks", "SMC from a fitted start", "bridge from the peaks"],
+)
+def test_a_stored_state_goes_on_in_a_fresh_survey(name):
+    (route,) = (route for route in BY_SMC + BY_BRIDGE if route.name == name)
     with np.errstate(all="ignore"):
         state = route.start(first := survey_of(0), 0.003)
         state, result = route.step(first, state)

@@ -71,7 +71,10 @@ BY_SMC: list[Route] = [
 ]
 BY_BRIDGE: list[Route] = [
     ByBridge(
-        "bridge from the peaks", _suits_bridge_from_peaks, lambda survey: plans.from_peaks(survey, largest_step=1.0)
+        "bridge from the peaks",
+        _suits_bridge_from_peaks,
+        lambda survey: plans.from_peaks(survey, largest_step=1.0),
+        is_probed=True,
     ),
     ByAnnealing(),
     ByBridge("bridge from afar", _has_at_most_one_peak, lambda survey: survey.plan_from_afar),

@@ -50,15 +50,19 @@ class BySmcFromAfar(BySmc):
         return replace(state, is_finished=True), flagged
 
 
+@dataclass(frozen=True)
 class ByBridge(_Planned):
     """A bridge from chains that continue the pilot's. Each step is a longer stretch of them."""
+
+    is_probed: bool = False
+    """Whether making the plan has shown already that its proposal covers the tails."""
 
     def start(self, survey: Survey, precision: float) -> BridgeState | None:
         if (plan := self.plan(survey)) is None:
             return None
         seeds, last = last_states(plan.chains), plan.stages[-1]
-        # A costly target's pilot is too short to see a thin tail, and the chains go only where the proposal does.
-        if survey.target.cost and survey.peaks.complete:
+        # Chains go only where the proposal does, and a pilot, above all a costly one, can miss a thin tail.
+        if survey.peaks.complete and (survey.target.cost or not self.is_probed):
             covering = with_tails(survey, last.kernel.proposal, plan.log_value, pooled(plan.chains).x)
             last = replace(last, kernel=replace(last.kernel, proposal=covering or last.kernel.proposal))
             plan = replace(plan, stages=(*plan.stages[:-1], last))
