@@ -32,6 +32,8 @@ LONG_WORK = 30_000
 GOOD_SHARE, LEAST_SHARE = 0.6, 0.1
 MOST_FITS = 5
 MOST_TAILS, TAIL_SHARE = 12, 0.04
+# In widths of its peak. A part that reached further would be singular in floating point.
+FARTHEST_TAIL = 1e6
 BATCH = 256
 # Enough for the draws that are returned, and for the weights to show their tail.
 FEWEST_EFFECTIVE = 1000
@@ -69,9 +71,12 @@ def with_tails(survey: Survey, proposal: Mixture, log_value: float, draws: Array
             return proposal
         point = points[is_out][np.argmax(log_densities[is_out])]
         peak = min((mode.shape for mode in modes), key=lambda shape: shape.squared_distance(point[None])[0])
+        squared = peak.squared_distance(point[None])[0]
+        if not squared < FARTHEST_TAIL**2:
+            return None
         # The probe may lie on a ridge or on a broad shoulder, so there is a part for each.
         ridge = np.linalg.qr(np.vstack([1.5 * peak.factor.T, (point - peak.centre) / 2]), mode="r").T
-        shoulder = peak.factor * np.sqrt(peak.squared_distance(point[None])[0] / len(point))
+        shoulder = peak.factor * np.sqrt(squared / len(point) or 1)
         tails = Mixture((Student(point, ridge, 3.0), Student(peak.centre, shoulder, 5.0)), np.array([0.6, 0.4]))
         proposal = Mixture.blend([proposal, tails], [1 - TAIL_SHARE, TAIL_SHARE])
     return None
