@@ -14,8 +14,8 @@ from pymc_razor.numerics.core.budget import BudgetSpent, Journal
 from pymc_razor.numerics.core.statistics import PARETO_K, effective_size, tail_shape
 from pymc_razor.numerics.core.target import log_mean_exp, log_sum_exp, normalised, resample
 
-# Numbers in the draws of the latent values: 80 MB.
-MOST_NUMBERS = 10**7
+# Numbers in the draws of the latent values: 160 MB.
+MOST_NUMBERS = 2 * 10**7
 MOST_DRAWS = 2048
 CHAINS = 4
 # More copies than this are fitted again, so that they are drawn in batches.
@@ -26,6 +26,8 @@ AUDITED, REFINED = 3, 16
 MOST_ROUNDS = 16
 # Weights are even enough if their effective sample size is this share of their number.
 EVEN_SHARE = 0.85
+# A draw whose log weight is this far below the mean's was lost to a flow that broke down.
+LOST = 12.0
 # Seconds that the drawing may take after a run's time is up, which is enough for most models.
 GRACE = 3.0
 
@@ -109,7 +111,9 @@ def restore(
         for name, array in latent.items():
             array[is_taken] = new[name][is_taken]
     gaps = power * reduction.error(part.given_at(_spread(values, count, REFINED), REFINED), REFINED)
-    error = float(np.linalg.norm([found[1], gaps.mean(), gaps.std() / np.sqrt(REFINED)]))
+    # A flow that loses some draws fails to reach about as large a share of the posterior.
+    lost = power * np.mean(np.ravel(rounds) < found[0] / power - LOST)
+    error = float(np.linalg.norm([found[1], lost, gaps.mean(), gaps.std() / np.sqrt(REFINED)]))
     flags = []
     if gap := latent_gap(reduction, _spread(values, count, AUDITED), AUDITED):
         flags.append(failed("latent", gap, LATENT_TOLERANCE, "Their density is not what it was taken for."))

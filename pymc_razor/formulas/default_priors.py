@@ -26,7 +26,8 @@ from pymc_razor.numerics.core.target import Integral, Target
 from pymc_razor.numerics.integration.integrator import Integrator
 from pymc_razor.numerics.integration.routes import automatic
 from pymc_razor.numerics.integration.survey import Survey
-from pymc_razor.numerics.laplace.banded import BandFactor, BandLayout
+from pymc_razor.numerics.laplace.banded import BandFactor
+from pymc_razor.numerics.laplace.ordering import BandLayout
 from pymc_razor.numerics.quadrature.line import quadrature
 from pymc_razor.numerics.search.clues import Clues
 

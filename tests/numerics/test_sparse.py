@@ -32,17 +32,32 @@ def test_a_pattern_is_found_and_coloured(seed):
         find_pattern(lambda masks: masks @ design.T, *design.shape, 2)
 
 
+def design_with_a_head(seed):
+    """A map with an independent effect for each area, or two large factors of which each row meets few levels."""
+    rng, areas = np.random.default_rng(seed), np.eye(400)
+    shared = np.ones((400, rng.choice([1, 8])))
+    if seed < 4:
+        borders = np.vstack([(areas + np.eye(400, k=step))[:-step] for step in (1, 20)])
+        design = np.block([[areas, areas, shared], [borders, 0 * borders, np.zeros((len(borders), shared.shape[1]))]])
+    else:
+        design = np.vstack([np.hstack([areas, areas[rng.integers(120, size=400), :120], shared]) for _ in range(3)])
+    labels = np.repeat(np.arange(3), [400, design.shape[1] - 400 - shared.shape[1], shared.shape[1]])
+    return rng, np.vstack([design, np.eye(len(labels))]) > 0, labels
+
+
+@pytest.mark.parametrize("make", [random_design, design_with_a_head])
 @pytest.mark.parametrize("seed", range(8))
-def test_the_factor_is_that_of_the_dense_product(seed):
-    rng, design, labels = random_design(seed)
+def test_the_factor_is_that_of_the_dense_product(seed, make):
+    rng, design, labels = make(seed)
     rows, size = design.shape
-    links = np.eye(rows) + (seed % 2) * (np.eye(rows, k=1) + np.eye(rows, k=-1)) * (
+    links = np.eye(rows) + (seed % 2) * (make is random_design) * (np.eye(rows, k=1) + np.eye(rows, k=-1)) * (
         np.minimum(*np.indices((rows,) * 2)) < 9
     )
     jacobians = design * rng.normal(size=(3, rows, size))
     hessians = np.array([links * 0.3 + scale * np.eye(rows) for scale in (1, -9, 2)])
     low_rank = rng.normal(size=(3, 2, size)) if seed % 4 > 1 else None
     assembly = Assembly(sparse.csr_array(design), sparse.csr_array(links > 0), labels)
+    assert (assembly.layout.head > 0) == (make is design_with_a_head)
     entries = assembly(assembly.jacobian_masks @ jacobians.mT, assembly.hessian_masks @ hessians)
     with np.errstate(all="ignore"):
         factor = BandFactor(assembly.layout, entries, low_rank)

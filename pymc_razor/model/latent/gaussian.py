@@ -4,7 +4,6 @@ import copy
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 
@@ -12,23 +11,22 @@ from pymc_razor.array_types import Array, Tensor
 from pymc_razor.compat import is_kind
 from pymc_razor.model.coordinates.coordinates import steps_of
 from pymc_razor.model.latent.degrees import degrees_in
-from pymc_razor.model.latent.part import LatentPart, Reduction, Sampler, Unsuitable, repeated
+from pymc_razor.model.latent.part import LatentPart, Reduction, Sampler, Unsuitable
 from pymc_razor.model.latent.pieces import Pieces
 from pymc_razor.model.reading.model_graph import Free
 from pymc_razor.numerics.laplace.field import Field, Given, take
 from pymc_razor.numerics.laplace.reduced_rows import NoPivots
 from pymc_razor.numerics.laplace.sparsity import TooDense
+from pymc_razor.numerics.laplace.switching import Switching, tuned_switching
 
 # Below this cost for a point, reducing the rows takes longer than it saves.
 LEAST_REDUCED = 6000
 # What LAPACK's factorisation and solves take for each row of a band, however narrow, if it is not a diagonal.
 BAND_ROW_COST = 120
-# Annealing aims at this variance of the log weights.
-WEIGHT_VARIANCE = 0.4
-FEWEST_STAGES, MOST_STAGES = 3, 400
-PILOT_DRAWS = 48
-# Above this variance without annealing, the stages that centring saves pay for it.
-WORTH_CENTRING = 3.0
+# Draws by which the flow is tuned.
+PILOT_DRAWS = 64
+# Below this tolerance the weights are made more even.
+USUAL_TOLERANCE = 1e-3
 
 
 def is_unbounded(variable: Free) -> bool:
@@ -85,7 +83,7 @@ class FieldIntegral(GaussianIntegral):
     def __init__(self, part: LatentPart) -> None:
         super().__init__(part, is_quadratic=False)
         self.cost *= 6
-        self._stages, self._leaps, self._is_centred = FEWEST_STAGES, 2, False
+        self._flow = Switching()
         self._refuse_unless_concave(take(part.probes, slice(1)), self.field.start, np.random.default_rng(0))
 
     def _refuse_unless_concave(self, given: Given, mode: Array, rng: np.random.Generator) -> None:
@@ -101,30 +99,29 @@ class FieldIntegral(GaussianIntegral):
             raise Unsuitable("their log density is not concave, so it may have many peaks")
 
     def tuned(self, given: Given, count: int, tolerance: float) -> "FieldIntegral":
-        peak, rng, result = take(given, slice(1)), np.random.default_rng(0), copy.copy(self)
+        peak, result = take(given, slice(1)), copy.copy(self)
         mode = self.field.fit(peak, 1).mode[0]
-        self._refuse_unless_concave(peak, mode, rng)
+        self._refuse_unless_concave(peak, mode, np.random.default_rng(0))
         result.field = field = replace(self.field, start=mode)
-        copies = repeated(peak, PILOT_DRAWS)
-        fit = field.fit(copies, PILOT_DRAWS)
-        centred = field.centred(copies, fit, rng)
-        plain, moved = (np.var(field.anneal(copies, start, 1, 1, rng)[1]) for start in (fit, centred))
-        if plain > WORTH_CENTRING and moved < plain / 1.5:
-            fit, result._is_centred = centred, True
-        while result._stages < MOST_STAGES:
-            _, log_weights, accepted = field.anneal(copies, fit, result._stages, result._leaps, rng)
-            if accepted < 0.6 and result._leaps < 32:
-                result._leaps *= 2
-            elif (excess := np.nan_to_num(np.var(log_weights), nan=np.inf) / WEIGHT_VARIANCE) > 1.5:
-                result._stages = int(result._stages * min(excess, 4) + 1)
-            else:
-                return result
-        raise Unsuitable("their density is too far from a Gaussian")
+        fit, copies = field.fit(given, count), PILOT_DRAWS // count + 1
+
+        def pilot(flow: Switching) -> tuple[Array, Array]:
+            rng = np.random.default_rng(0)
+            return tuple(np.stack([flow(field, given, fit, rng)[1:] for _ in range(copies)], axis=2))
+
+        if not (flow := tuned_switching(pilot, max(1.0, (USUAL_TOLERANCE / tolerance) ** 0.5))):
+            raise Unsuitable("their density is too far from a Gaussian")
+        result._flow = flow
+        return result
 
     def sampler(self, given: Given, count: int) -> Sampler:
         fit = self.field.fit(given, count)
-        start = cache(lambda rng: self.field.centred(given, fit, rng) if self._is_centred else fit)
-        return lambda rng: self.field.anneal(given, start(rng), self._stages, self._leaps, rng)[:2]
+
+        def draw(rng: np.random.Generator) -> tuple[Array, Array]:
+            z, log_weights, _ = self._flow(self.field, given, fit, rng)
+            return z, log_weights
+
+        return draw
 
     def assumed_density(self, given: Given, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """The weights are unbiased whatever the Gaussian is, so only the compiled density itself is assumed."""

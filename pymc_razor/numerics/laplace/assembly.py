@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from pymc_razor.array_types import Array
-from pymc_razor.numerics.laplace.banded import cheapest_layout
+from pymc_razor.numerics.laplace.ordering import adding, cheapest_layout
 from pymc_razor.numerics.laplace.sparsity import TooDense, colour_columns
 
 # From this many columns on, those that share rows with all the others are multiplied as a dense matrix.
@@ -68,8 +68,7 @@ class Assembly:
         # Where each link of H, and each factor of each product, is found in the flattened measurements.
         link_places = link_colours[links.col] * rows + links.row
         self._factors = colours[i] * rows + links.row[entry], link_places[entry], colours[j] * rows + links.col[entry]
-        places = layout.places(rank[i], rank[j])
-        self._adding = sparse.csr_array((np.ones(len(i)), (places, np.arange(len(i)))), shape=(layout.size, len(i)))
+        self._adding = adding(layout.places(rank[i], rank[j]), layout.size)
         self._dense_colours = colours[is_dense]
         self._partners = np.tile(np.arange(rows), (len(self.hessian_masks), 1))
         self._is_linked = np.zeros(self._partners.shape, bool)

@@ -1,17 +1,10 @@
-"""Cholesky factors of many sparse precision matrices that have one pattern: a band, a dense border and a low rank.
-
-Independent groups and chains make a narrow band. The smaller of two crossed factors, and coefficients that reach every
-row, go into the border, which is eliminated last (a Schur complement, as in Bates et al. 2015).
-"""
-
-from dataclasses import dataclass
+"""Cholesky factors of many sparse precision matrices that have one `BandLayout`, each plus a part of low rank."""
 
 import numpy as np
-from scipy import sparse
 from scipy.linalg import blas, lapack
-from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from pymc_razor.array_types import Array
+from pymc_razor.numerics.laplace.ordering import BandLayout
 
 # Matrices with larger entries are taken to have overflowed, which keeps infinities out of a batch's shared band.
 LARGEST_ENTRY = 1e120
@@ -19,60 +12,6 @@ LARGEST_ENTRY = 1e120
 SMALLEST_PIVOT = 1e-13
 # A border of up to this many rows is factorised sooner for a whole batch than by a call of LAPACK for each matrix.
 MOST_ELIMINATED = 10
-
-
-@dataclass(frozen=True)
-class BandLayout:
-    """An order for the rows of a symmetric matrix, and a place in a flat array for each entry of its lower half."""
-
-    order: Array
-    """The original index of each row, the band's first and the border's last."""
-    length: int
-    """The number of rows in the band."""
-    width: int
-    """The number of the band's diagonals, the main one included."""
-
-    @property
-    def border(self) -> int:
-        return len(self.order) - self.length
-
-    @property
-    def size(self) -> int:
-        return self.length * (self.width + self.border) + self.border**2
-
-    @property
-    def work(self) -> float:
-        """Roughly the number of multiplications that a factorisation takes. LAPACK's are slower in the band."""
-        return self.length * (4.0 * self.width * (self.width + self.border) + self.border**2) + self.border**3
-
-    def places(self, i: Array, j: Array) -> Array:
-        """Where the entries go whose rows `i` and columns `j`, counted in the new order, have i >= j."""
-        band, row = self.length * self.width, i - self.length
-        corner = band + self.border * self.length + row * self.border + j - self.length
-        return np.where(
-            row < 0, j * self.width + i - j, np.where(j < self.length, band + row * self.length + j, corner)
-        )
-
-
-def cheapest_layout(pattern: sparse.csr_array, labels: Array, dense: Array) -> BandLayout:
-    """The layout that is quickest to factorise, of those whose border holds the smaller variables or the long rows.
-
-    `labels` numbers the variable to which each row belongs. The rows that are `dense` end the border.
-    """
-    others = np.setdiff1d(np.arange(len(labels)), dense)
-    sizes, degrees = np.bincount(labels)[labels[others]], np.diff(pattern.indptr)[others]
-    choices = [sizes >= size for size in np.unique(sizes)[::-1][:6]] + [
-        labels[others] == np.argmax(np.bincount(labels))
-    ]
-    choices += [degrees <= 4 * np.median(degrees)] if len(others) else []
-    layouts = [BandLayout(np.r_[others, dense], 0, 1)]
-    for chosen in {choice.tobytes(): choice for choice in choices if choice.any()}.values():
-        inner = pattern[others[chosen]][:, others[chosen]]
-        order = reverse_cuthill_mckee(sparse.csr_matrix(inner), symmetric_mode=True)
-        entries, rank = inner.tocoo(), np.argsort(order)
-        width = 1 + int(np.abs(rank[entries.row] - rank[entries.col]).max(initial=0))
-        layouts.append(BandLayout(np.r_[others[chosen][order], others[~chosen], dense], len(order), width))
-    return min(layouts, key=lambda layout: layout.work)
 
 
 def _times(matrices: Array, vectors: Array) -> Array:
@@ -128,8 +67,12 @@ class BandFactor:
         self._is_sound = np.maximum(entries.max(axis=1), -entries.min(axis=1)) < LARGEST_ENTRY
         self.conditioning = np.ones(count)
         entries = np.where(self._is_sound[:, None], entries, 0.0) if not self._is_sound.all() else entries
-        band, side, corner = np.split(entries, [length * layout.width, length * (layout.width + border)], axis=1)
-        self._diagonal = np.hstack([band[:, :: layout.width], corner[:, :: border + 1]])
+        ends = [length * layout.width, length * (layout.width + border)]
+        band, side, corner = np.split(entries[:, layout.head_size :], ends, axis=1)
+        self._diagonal = np.hstack([entries[:, : layout.head], band[:, :: layout.width], corner[:, :: border + 1]])
+        self._roots = np.ones((count, 0))
+        if layout.head:
+            band, side, corner = np.split(self._after_head(entries), ends, axis=1)
         self._band = self._factor_band(band.reshape(count, length, layout.width))
         side = side if self._is_sound.all() else side * self._is_sound[:, None]
         self._side = self._solve_band(side.reshape(count, border, length), "N")
@@ -137,8 +80,8 @@ class BandFactor:
         self._corner = (_SmallCorner if border <= MOST_ELIMINATED else _LargeCorner)(reduced)
         self._is_sound &= (self._corner.pivots > 0).all(axis=1)
         pivots = np.where(self._is_sound[:, None], self._corner.pivots, 1.0)
-        self._note(corner[:, :: border + 1] / pivots**2)
-        log_det = np.log(self._band[..., 0]).sum(axis=1) + np.log(pivots).sum(axis=1)
+        self._note(self._diagonal[:, layout.head + length :] / pivots**2)
+        log_det = sum(np.log(roots).sum(axis=1) for roots in (self._roots, self._band[..., 0], pivots))
         self._axes: Array | None = None
         if low_rank is not None:
             columns = np.stack([self.whiten(column) for column in low_rank.swapaxes(0, 1)], axis=2)
@@ -152,19 +95,28 @@ class BandFactor:
         self.conditioning = np.maximum(self.conditioning, ratios.max(axis=1, initial=1))
         self._is_sound &= self.conditioning < 1 / SMALLEST_PIVOT
 
+    def _after_head(self, entries: Array) -> Array:
+        """Factorise the head, and return the entries that its elimination leaves."""
+        layout, (lower, upper, adding) = self._layout, self._layout.fill
+        pivots, links, rest = np.split(entries, [layout.head, layout.head_size], axis=1)
+        self._is_sound &= (pivots > 1 / LARGEST_ENTRY).all(axis=1)
+        self._roots = np.sqrt(np.where(self._is_sound[:, None], pivots, 1.0))
+        self._links = np.ascontiguousarray((links / self._roots[:, layout.links[0]]).T) * self._is_sound
+        return rest - (adding @ (self._links[lower] * self._links[upper])).T
+
     def _factor_band(self, band: Array) -> Array:
         """The bands of all the matrices, end to end, are one band, so one call of LAPACK factorises them all."""
         self._is_sound &= (band[..., 0] > 1 / LARGEST_ENTRY).all(axis=1)
         (count, length, width), identity = band.shape, np.eye(1, band.shape[2])
         result, first = np.where(self._is_sound[:, None, None], band, identity), 0
         if width == 1:
-            return np.sqrt(result)
+            result, first = np.sqrt(result), count
         while first < count:
             found, failure = lapack.dpbtrf(result[first:].reshape(-1, width).T, lower=1)
             last = first + (failure - 1) // length if failure else count
             result[first:last] = found.T.reshape(-1, length, width)[: last - first]
             self._is_sound[last : last + 1], first = False, last + 1
-        self._note(band[..., 0] / result[..., 0] ** 2)
+        self._note(self._diagonal[:, self._layout.head :][:, :length] / result[..., 0] ** 2)
         result[~self._is_sound] = identity
         return result
 
@@ -187,16 +139,26 @@ class BandFactor:
     def whiten(self, gradients: Array) -> Array:
         """L^-1 g for a row g for each matrix: a gradient in the coordinates that make the normal standard."""
         is_finite = (np.abs(gradients).max(axis=1) < LARGEST_ENTRY) & self._is_sound
-        g = np.where(is_finite[:, None], gradients.take(self._layout.order, axis=1), 0.0)
-        first = self._solve_band(g[:, None, : self._layout.length], "N")[:, 0]
-        second = self._corner.solve(g[:, self._layout.length :] - _times(self._side, first), transposed=False)
-        return self._shrink(np.hstack([first, second]))
+        layout = self._layout
+        g = np.where(is_finite[:, None], gradients.take(layout.order, axis=1), 0.0)
+        head, g = g[:, : layout.head], g[:, layout.head :]
+        if layout.head:
+            head = head / self._roots
+            g = g - (layout.link_sums[1] @ (self._links * head.T[layout.links[0]])).T
+        first = self._solve_band(g[:, None, : layout.length], "N")[:, 0]
+        second = self._corner.solve(g[:, layout.length :] - _times(self._side, first), transposed=False)
+        return self._shrink(np.hstack([head, first, second]))
 
     def colour(self, noise: Array) -> Array:
         """L'^-1 e for a row e for each matrix. If e is standard normal, the result has the matrix as its precision."""
-        noise, length = self._shrink(noise), self._layout.length
-        second = self._corner.solve(noise[:, length:], transposed=True)
-        first = self._solve_band((noise[:, :length] - _times(self._side.mT, second))[:, None], "T")[:, 0]
-        result = np.empty(noise.shape)
-        result[:, self._layout.order] = np.hstack([first, second])
+        noise, layout = self._shrink(noise), self._layout
+        end = layout.head + layout.length
+        head, band, border = noise[:, : layout.head], noise[:, layout.head : end], noise[:, end:]
+        second = self._corner.solve(border, transposed=True)
+        first = self._solve_band((band - _times(self._side.mT, second))[:, None], "T")[:, 0]
+        ordered, result = np.hstack([head, first, second]), np.empty(noise.shape)
+        if layout.head:
+            pulls = layout.link_sums[0] @ (self._links * ordered.T[layout.links[1]])
+            ordered[:, : layout.head] = (head - pulls.T) / self._roots
+        result[:, layout.order] = ordered
         return result

@@ -1,19 +1,17 @@
 """The integral over many latent values whose log density is a function of a few linear predictors for each of them.
 
-Laplace's approximation is exact if that function is quadratic. Otherwise annealing from the Gaussian that it fits
-(Neal 2001) gives an unbiased estimate of what it leaves out.
+Laplace's approximation is exact if that function is quadratic. Otherwise `switching` estimates what it leaves out.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import TypeAlias
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from pymc_razor.array_types import Array
 from pymc_razor.numerics.laplace.assembly import Assembly
 from pymc_razor.numerics.laplace.banded import BandFactor
-from pymc_razor.numerics.sampling.hamiltonian import Walkers, hamiltonian_move
 
 Given: TypeAlias = Sequence[Array]
 """What the latent values' density is conditional on, as arrays with a leading axis for the points."""
@@ -28,13 +26,13 @@ NEWTON_STEPS = 60
 SETTLED = 1e-15
 # Rounding can stop it short of that, and it is then content with this.
 NEARLY_SETTLED = 1e-6
+# A factorisation is used again while each step divides what is left to gain by this much.
+CONVERGENCE = 64.0
 # A step that promises more than this is tested, and a solve that leaves more has lost its digits.
 LARGEST_GAIN = 1e-3
 # What the first solve may lose, as a share of the terms that cancel in it, with a wide margin because differences of it
 # are taken. Terms up to this many times the result lose little more than the result itself does.
 ROUNDING, LARGER = 1e-12, 100.0
-# Pairs of opposite draws over which the gradient is averaged.
-CENTRING_PAIRS = 6
 
 
 def take(given: Given, rows: Array | slice) -> list[Array]:
@@ -55,6 +53,14 @@ class GaussianFit:
     def log_mass(self) -> Array:
         """Laplace's approximation of the log integral."""
         return self.top + self.mode.shape[1] / 2 * np.log(2 * np.pi) - self.factor.log_det
+
+
+class _Climb(NamedTuple):
+    """Latent values as rows, with the log density and its gradient at each. All three change in place."""
+
+    z: Array
+    value: Array
+    gradient: Array
 
 
 @dataclass(frozen=True)
@@ -108,70 +114,43 @@ class Field:
             value, gradient = self.joint(given, z)
         return GaussianFit(z, np.where(doubt < LARGEST_GAIN, value + gain, np.nan), factor)
 
+    def _step(self, given: Given, climb: _Climb, rows: Array, step: Array, gain: Array) -> Array:
+        """Move some points by as much of their steps as leads uphill. Returns which of them moved."""
+        waiting = np.arange(len(rows))
+        for _ in range(30):
+            if not waiting.size:
+                break
+            some = rows[waiting]
+            new, slope = self.joint(take(given, some), z := climb.z[some] + step)
+            better = (new > climb.value[some]) | (np.isfinite(new) & (gain[waiting] < LARGEST_GAIN))
+            moved = some[better]
+            climb.z[moved], climb.value[moved], climb.gradient[moved] = z[better], new[better], slope[better]
+            waiting, step = waiting[~better], step[~better] / 4
+        return np.bincount(waiting, minlength=len(rows)) == 0
+
     def _climb(self, given: Given, z: Array) -> GaussianFit:
-        jacobians, z = self._jacobians(given, len(z))[0], z.copy()
-        value, gradient = (np.array(array) for array in self.joint(given, z))
-        active, last = np.flatnonzero(np.isfinite(value)), np.full(len(z), np.inf)
+        """Newton's method, in which a factorisation serves for as long as its steps converge quickly."""
+        jacobians = self._jacobians(given, len(z))[0]
+        climb = _Climb(z, *(np.array(array) for array in self.joint(given, z)))
+        active, (first, least) = np.flatnonzero(np.isfinite(climb.value)), np.full((2, len(z)), np.inf)
         for _ in range(NEWTON_STEPS):
             if not active.size:
                 break
             some = take(given, active)
             factor = self._factor(some, jacobians[active], self.predictors(some, z[active, None]))
-            if len(active) == len(z):
-                whole = factor
-            whitened = factor.whiten(gradient[active])
-            gain, step = np.einsum("pi,pi->p", whitened, whitened) / 2, factor.colour(whitened)
-            going = (gain > SETTLED) & ((gain > NEARLY_SETTLED) | (gain < last[active] / 4))
-            if len(active) == len(z) and not going.any():
-                return GaussianFit(z, value, whole)
-            last[active] = gain
-            rows, step = active[going], step[going]
-            active = rows
-            for _ in range(30):
-                if not rows.size:
-                    break
-                new, slope = self.joint(take(given, rows), z[rows] + step)
-                better = (new > value[rows]) | (np.isfinite(new) & (last[rows] < LARGEST_GAIN))
-                moved = rows[better]
-                z[moved], value[moved], gradient[moved] = z[moved] + step[better], new[better], slope[better]
-                rows, step = rows[~better], step[~better] / 4
-            active = np.setdiff1d(active, rows)
-        top = np.where((last < NEARLY_SETTLED) | (value == -np.inf), value, np.nan)
+            gain = np.vecdot(whitened := factor.whiten(climb.gradient[active]), whitened) / 2
+            is_open = (gain > SETTLED) & ((gain > NEARLY_SETTLED) | (gain < first[active] / 4))
+            first[active], least[active], going = gain, gain, is_open.copy()
+            while going.any():
+                is_open[going] = self._step(given, climb, active[going], factor.colour(whitened)[going], gain[going])
+                gain, last = np.vecdot(whitened := factor.whiten(climb.gradient[active]), whitened) / 2, gain
+                going &= is_open & (gain < last / CONVERGENCE)
+                is_settled = going & (gain < SETTLED) & (last < NEARLY_SETTLED)
+                least[active[is_settled]], is_open, going = 0, is_open & ~is_settled, going & (gain >= SETTLED)
+            active = active[is_open]
+        top = np.where((least < NEARLY_SETTLED) | (climb.value == -np.inf), climb.value, np.nan)
         return GaussianFit(z, top, self._factor(given, jacobians, self.predictors(given, z[:, None])))
 
     def fit(self, given: Given, count: int) -> GaussianFit:
         """The Gaussian at each of `count` points. Its `log_mass` is NaN where floating point does not allow one."""
         return (self._solve if self.is_quadratic else self._climb)(given, np.tile(self.start, (count, 1)))
-
-    def centred(self, given: Given, fit: GaussianFit, rng: np.random.Generator) -> GaussianFit:
-        """The Gaussian moved to about the mean of the true density, from where annealing has less far to go.
-
-        The gradient averages to zero about the mean, so this is one step of Newton's method on its average.
-        """
-        steps = (fit.factor.colour(rng.standard_normal(fit.mode.shape)) for _ in range(CENTRING_PAIRS))
-        total = sum(self.joint(given, fit.mode + sign * step)[1] for step in steps for sign in (1, -1))
-        shift = fit.factor.colour(fit.factor.whiten(np.asarray(total) / (2 * CENTRING_PAIRS)))
-        return replace(fit, mode=fit.mode + np.where(np.isfinite(shift), shift, 0))
-
-    def anneal(
-        self, given: Given, fit: GaussianFit, stages: int, leaps: int, rng: np.random.Generator
-    ) -> tuple[Array, Array, float]:
-        """A draw for each point, its log weight, and the share of moves that were accepted.
-
-        The mean of a weight is the true integral over Laplace's. Each stage makes one Hamiltonian move of `leaps`
-        steps, in which the Gaussian part of the density is followed exactly.
-        """
-
-        def excess(e: Array) -> tuple[Array, Array]:
-            value, gradient = self.joint(given, fit.mode + fit.factor.colour(e))
-            rise = value - fit.top + np.einsum("pi,pi->p", e, e) / 2
-            return np.where(np.isnan(rise), -np.inf, rise), fit.factor.whiten(gradient) + e
-
-        e = rng.standard_normal(fit.mode.shape)
-        walkers, log_weights, accepted = Walkers(e, *excess(e)), np.zeros(len(e)), 0.0
-        for power in np.arange(1, stages + 1) / stages:
-            log_weights += walkers.level / stages
-            angle = np.pi / 2 / leaps * rng.uniform(0.7, 1.1, len(e))
-            walkers, chance = hamiltonian_move(excess, walkers, power, angle, leaps, rng)
-            accepted += chance.mean() / stages
-        return fit.mode + fit.factor.colour(walkers.e), log_weights, accepted
