@@ -300,7 +300,7 @@ def over_log_spread(log_f):
 
 
 def series_of(kind, seed=0, steps=60):
-    """A latent autoregression under counts, under a changing variance, or under noise with heavy tails."""
+    """A latent autoregression under counts or yes-or-no events, a changing variance, or noise with heavy tails."""
     rng, grid = np.random.default_rng(seed), np.arange(-7, 7, 0.03)
     h = np.linalg.solve(np.eye(steps) - 0.9 * np.eye(steps, k=-1), rng.normal(0, 0.4, steps))
     law, observe = {
@@ -309,12 +309,20 @@ def series_of(kind, seed=0, steps=60):
             lambda h: stats.norm(0, np.exp(h / 2)),
             lambda h, y: pm.Normal("y", 0, pt.exp(h / 2), observed=y),
         ),
+        "events": (
+            lambda h: stats.bernoulli(special.expit(3 * h)),
+            lambda h, y: pm.Bernoulli("y", logit_p=3 * h, observed=y),
+        ),
+        "rare counts": (
+            lambda h: stats.poisson(np.exp(4 * h - 3)),
+            lambda h, y: pm.Poisson("y", pt.exp(4 * h - 3), observed=y),
+        ),
         "outliers": (lambda h: stats.t(3, h, 0.5), lambda h, y: pm.StudentT("y", nu=3, mu=h, sigma=0.5, observed=y)),
     }[kind]
     y = law(h).rvs(random_state=rng)
     with pm.Model() as model:
         observe(pm.AR("h", [0.9], pm.LogNormal("step", -1, 0.5), init_dist=pm.Normal.dist(), shape=steps), y)
-    seen = (law(grid).logpmf if kind == "counts" else law(grid).logpdf)(y[:, None])
+    seen = (law(grid).logpdf if y.dtype == float else law(grid).logpmf)(y[:, None])
     return model, over_log_spread(
         lambda s: filtered(grid, norm(grid), np.exp(norm(grid, 0.9 * grid[:, None], s)), seen)
     )

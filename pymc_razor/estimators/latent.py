@@ -25,7 +25,7 @@ AUDITED, REFINED = 3, 16
 # The most times that each draw is weighted afresh, where the weights are noisy.
 MOST_ROUNDS = 16
 # Weights are even enough if their effective sample size is this share of their number.
-EVEN_SHARE = 0.85
+EVEN_SHARE = 0.75
 # A draw whose log weight is this far below the mean's was lost to a flow that broke down.
 LOST = 12.0
 # Seconds that the drawing may take after a run's time is up, which is enough for most models.
@@ -86,8 +86,8 @@ def restore(
     values: dict[str, Array],
     precision: float,
     rng: np.random.Generator,
-    power: float = 1.0,
-    deadline: float = np.inf,
+    power: float,
+    deadline: float,
 ) -> Restored:
     """Draw the latent values at posterior draws of the other parameters, which are given as rows, chain by chain.
 

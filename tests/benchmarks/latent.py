@@ -54,7 +54,7 @@ def main():
     print(pd.DataFrame({name: against_the_fit(case) for name, case in CASES.items()}).T.round(3).to_string())
     for name, (model, exact) in [
         *((f"One way, {groups:,} groups", cases.one_way(groups=groups)) for groups in (1000, 10_000, 100_000)),
-        ("Volatility, 1,000 steps", cases.series_of("volatility", steps=1000)),
+        *((f"Volatility, {steps:,} steps", cases.series_of("volatility", steps=steps)) for steps in (1000, 10_000)),
     ]:
         result, seconds = timed(pmr.evidence, model, **QUIET)
         print(f"{name}: {seconds:.1f} s, off by {result.log_evidence - exact():.4f}", flush=True)

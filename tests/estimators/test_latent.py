@@ -58,6 +58,8 @@ def log(caplog):
         slow(lambda: cases.series_of("counts"), ANNEALING, id="counts over time"),
         slow(lambda: cases.series_of("volatility"), ANNEALING, id="volatility"),
         slow(lambda: cases.series_of("volatility", steps=600), ANNEALING, id="long volatility"),
+        slow(lambda: cases.series_of("events", steps=600), ANNEALING, id="Laplace's error moves the peak"),
+        slow(lambda: cases.series_of("rare counts", steps=40), ANNEALING, id="steep walls"),
         slow(cases.disease_map, ANNEALING, id="disease map"),
         slow(cases.memberships, SUM, id="memberships"),
         slow(lambda: cases.lookalike("curved mean"), QUADRATURE, id="curved mean"),

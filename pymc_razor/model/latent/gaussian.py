@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -11,22 +12,23 @@ from pymc_razor.array_types import Array, Tensor
 from pymc_razor.compat import is_kind
 from pymc_razor.model.coordinates.coordinates import steps_of
 from pymc_razor.model.latent.degrees import degrees_in
-from pymc_razor.model.latent.part import LatentPart, Reduction, Sampler, Unsuitable
+from pymc_razor.model.latent.part import LatentPart, Reduction, Sampler, Unsuitable, repeated
 from pymc_razor.model.latent.pieces import Pieces
 from pymc_razor.model.reading.model_graph import Free
 from pymc_razor.numerics.laplace.field import Field, Given, take
 from pymc_razor.numerics.laplace.reduced_rows import NoPivots
 from pymc_razor.numerics.laplace.sparsity import TooDense
 from pymc_razor.numerics.laplace.switching import Switching, tuned_switching
+from pymc_razor.numerics.laplace.tilt import Tilt, fit_tilt, is_tilted
 
 # Below this cost for a point, reducing the rows takes longer than it saves.
 LEAST_REDUCED = 6000
 # What LAPACK's factorisation and solves take for each row of a band, however narrow, if it is not a diagonal.
 BAND_ROW_COST = 120
-# Draws by which the flow is tuned.
-PILOT_DRAWS = 64
+# Draws at each point by which the flow is tuned, and the most work for those that are made together.
+PILOT_COPIES, PILOT_COST = 12, 2**22
 # Below this tolerance the weights are made more even.
-USUAL_TOLERANCE = 1e-3
+USUAL_TOLERANCE = 2e-3
 
 
 def is_unbounded(variable: Free) -> bool:
@@ -78,12 +80,13 @@ class FieldIntegral(GaussianIntegral):
     """Laplace's approximation of the integral over a field, which the weights of its draws correct."""
 
     description = "by annealing from Laplace's approximation"
-    needs_tuning = True
+    needs_tuning = fills_lanes = True
 
     def __init__(self, part: LatentPart) -> None:
         super().__init__(part, is_quadratic=False)
         self.cost *= 6
         self._flow = Switching()
+        self._tilt: Tilt | None = None
         self._refuse_unless_concave(take(part.probes, slice(1)), self.field.start, np.random.default_rng(0))
 
     def _refuse_unless_concave(self, given: Given, mode: Array, rng: np.random.Generator) -> None:
@@ -103,23 +106,32 @@ class FieldIntegral(GaussianIntegral):
         mode = self.field.fit(peak, 1).mode[0]
         self._refuse_unless_concave(peak, mode, np.random.default_rng(0))
         result.field = field = replace(self.field, start=mode)
-        fit, copies = field.fit(given, count), PILOT_DRAWS // count + 1
+        together = int(np.clip(PILOT_COST // (count * self.footprint), 1, PILOT_COPIES))
+        fit = field.fit(copies := repeated(given, together), count * together)
 
-        def pilot(flow: Switching) -> tuple[Array, Array]:
+        @cache
+        def pilot(flow: Switching, times: int = PILOT_COPIES) -> tuple[Array, Array]:
             rng = np.random.default_rng(0)
-            return tuple(np.stack([flow(field, given, fit, rng)[1:] for _ in range(copies)], axis=2))
+            found = [flow(field, copies, fit, rng)[1:] for _ in range(-(-times // together))]
+            log_weights, energies = np.stack(found, axis=2).reshape(2, count, -1)
+            return log_weights, energies
 
         if not (flow := tuned_switching(pilot, max(1.0, (USUAL_TOLERANCE / tolerance) ** 0.5))):
             raise Unsuitable("their density is too far from a Gaussian")
         result._flow = flow
+        if is_tilted(pilot(flow)[0]) and np.isfinite(log_weights := pilot(flow, 3 * PILOT_COPIES)[0]).all():
+            result._tilt = fit_tilt(given, log_weights)
         return result
+
+    def log_mass(self, given: Given, count: int) -> Array:
+        return super().log_mass(given, count) + (self._tilt(given) if self._tilt else 0.0)
 
     def sampler(self, given: Given, count: int) -> Sampler:
         fit = self.field.fit(given, count)
 
         def draw(rng: np.random.Generator) -> tuple[Array, Array]:
-            z, log_weights, _ = self._flow(self.field, given, fit, rng)
-            return z, log_weights
+            z, log_weights = self._flow.best_of_tries(self.field, given, fit, rng)
+            return z, log_weights - (self._tilt(given) if self._tilt else 0.0)
 
         return draw
 

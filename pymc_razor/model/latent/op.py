@@ -11,6 +11,7 @@ from pytensor.graph.op import Op
 
 from pymc_razor.array_types import Array, Tensor
 from pymc_razor.compiler.instructions import Instruction, Slot
+from pymc_razor.compiler.native.assembler import LANES
 from pymc_razor.compiler.numpy_backend import Kernel, kernel
 from pymc_razor.compiler.passes.differentiation import Backward, derivative
 from pymc_razor.compiler.tracing import Tracer, translation
@@ -23,7 +24,10 @@ CHUNK_COST = 2**21
 
 
 def _chunk(reduction: Reduction) -> int:
-    return max(1, CHUNK_COST // (reduction.footprint or reduction.cost))
+    each = reduction.footprint or reduction.cost
+    if reduction.fills_lanes and each <= CHUNK_COST:
+        return max(1, CHUNK_COST // each // LANES) * LANES
+    return max(1, CHUNK_COST // each)
 
 
 def in_chunks(reduction: Reduction, count: int) -> list[slice]:

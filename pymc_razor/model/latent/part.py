@@ -170,6 +170,8 @@ class Reduction(ABC):
     """Roughly the work for one point, as a count of operations on array entries."""
     footprint = 0
     """The part of the `cost` that stands for memory, if the rest is work that goes over the same arrays again."""
+    fills_lanes = False
+    """Whether each point takes one lane of machine code, so that a few points cost as much as all lanes do."""
     needs_tuning = False
     has_gradient = False
 

@@ -72,7 +72,10 @@ def _tune(posterior: "Posterior", reduction: Reduction, tolerance: float) -> Red
         target = Budget().metered(replace(compiled.sketch.target(), cost=reduction.cost))
         peak, _, inverse = batched_bfgs(target, coordinates.initial[None], np.ones(coordinates.dim), gain=1e-3)
         offsets = np.random.default_rng(0).multivariate_normal(0 * peak[0], inverse[0], TUNED, check_valid="ignore")
-        x = np.vstack([peak, peak + offsets])
+        # The climb knows the peak's widths only roughly. Each offset is scaled to fall as a typical draw does.
+        values = target.value(np.vstack([peak, peak + offsets]))
+        squares = np.nan_to_num(coordinates.dim / 2 / np.abs(values[0] - values[1:]))
+        x = np.vstack([peak, peak + offsets * np.sqrt(np.clip(squares, 0.1, 25))[:, None]])
         values = target.value(x)
         x = x[values > values[0] - coordinates.dim - 5]
     if not len(x):

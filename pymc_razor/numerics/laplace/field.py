@@ -28,6 +28,8 @@ SETTLED = 1e-15
 NEARLY_SETTLED = 1e-6
 # A factorisation is used again while each step divides what is left to gain by this much.
 CONVERGENCE = 64.0
+# With a gradient above this at the start, zero is tried as a start too.
+STEEP = 1e3
 # A step that promises more than this is tested, and a solve that leaves more has lost its digits.
 LARGEST_GAIN = 1e-3
 # What the first solve may lose, as a share of the terms that cancel in it, with a wide margin because differences of it
@@ -61,6 +63,13 @@ class _Climb(NamedTuple):
     z: Array
     value: Array
     gradient: Array
+
+    def take_better(self, rows: Array, z: Array, value: Array, gradient: Array, is_sure: Array | bool = False) -> Array:
+        """Move those rows for which the new values are higher, or are sure to be so but for rounding."""
+        better = np.isfinite(value) & (~(value <= self.value[rows]) | is_sure)
+        for old, new in zip(self, (z, value, gradient), strict=True):
+            old[rows[better]] = new[better]
+        return better
 
 
 @dataclass(frozen=True)
@@ -122,9 +131,7 @@ class Field:
                 break
             some = rows[waiting]
             new, slope = self.joint(take(given, some), z := climb.z[some] + step)
-            better = (new > climb.value[some]) | (np.isfinite(new) & (gain[waiting] < LARGEST_GAIN))
-            moved = some[better]
-            climb.z[moved], climb.value[moved], climb.gradient[moved] = z[better], new[better], slope[better]
+            better = climb.take_better(some, z, new, slope, is_sure=gain[waiting] < LARGEST_GAIN)
             waiting, step = waiting[~better], step[~better] / 4
         return np.bincount(waiting, minlength=len(rows)) == 0
 
@@ -132,6 +139,10 @@ class Field:
         """Newton's method, in which a factorisation serves for as long as its steps converge quickly."""
         jacobians = self._jacobians(given, len(z))[0]
         climb = _Climb(z, *(np.array(array) for array in self.joint(given, z)))
+        # A start that suits other points may be far up an exponential here, which Newton's method descends slowly.
+        if (steep := np.flatnonzero(~(np.abs(climb.gradient).max(axis=1) < STEEP))).size:
+            zeros = np.zeros_like(z[steep])
+            climb.take_better(steep, zeros, *self.joint(take(given, steep), zeros))
         active, (first, least) = np.flatnonzero(np.isfinite(climb.value)), np.full((2, len(z)), np.inf)
         for _ in range(NEWTON_STEPS):
             if not active.size:

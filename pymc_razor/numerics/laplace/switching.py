@@ -13,9 +13,9 @@ import numpy as np
 from pymc_razor.array_types import Array
 from pymc_razor.numerics.laplace.field import Field, GaussianFit, Given
 
-# Tuning aims at this variance of the log weights, and at a larger one as the steps get many.
-LEAST_VARIANCE, MOST_VARIANCE, STEPS_PER_VARIANCE = 0.08, 0.6, 400
-MOST_STEPS = 2500
+# Tuning aims at this variance of the log weights. Up to the second, averaging several tries is the cheapest way there.
+LEAST_VARIANCE, MOST_VARIANCE = 0.1, 0.8
+MOST_STEPS, MOST_TRIES = 2500, 4
 # A change of the flow has to divide the variance by this much.
 WORTHWHILE = 1.3
 # Above this variance the steps are taken to be too long to follow the flow.
@@ -32,6 +32,7 @@ class Switching:
     """Each starts with a fresh momentum, which averages the even part of the excess."""
     log_stretch: float = 0.0
     """Of all coordinates over the whole flow. It makes room for a density that is wider than its fit."""
+    tries: int = 1
 
     def __call__(self, field: Field, given: Given, fit: GaussianFit, rng: np.random.Generator) -> tuple[Array, ...]:
         """For each point a draw, its log weight, and the mean energy with which its turns began."""
@@ -52,6 +53,17 @@ class Switching:
         log_weights = began - ended + value - fit.top + np.vecdot(e, e) / 2 + 2 * e.shape[1] * self.log_stretch
         return z, np.where(np.isfinite(log_weights), log_weights, -np.inf), began / self.turns
 
+    def best_of_tries(
+        self, field: Field, given: Given, fit: GaussianFit, rng: np.random.Generator
+    ) -> tuple[Array, Array]:
+        """For each point one of its tries, chosen by weight, and the log of their mean weight."""
+        z, total, _ = self(field, given, fit, rng)
+        for _ in range(1, self.tries):
+            new, log_weights, _ = self(field, given, fit, rng)
+            total = np.logaddexp(total, log_weights)
+            z = np.where((log_weights - total > -rng.standard_exponential(len(z)))[:, None], new, z)
+        return z, total - np.log(self.tries)
+
 
 def tuned_switching(pilot: Callable[[Switching], tuple[Array, Array]], strictness: float) -> Switching | None:
     """A short flow whose weights are even enough, if there is one. `strictness` divides the variance that is allowed.
@@ -67,12 +79,12 @@ def tuned_switching(pilot: Callable[[Switching], tuple[Array, Array]], strictnes
         return variance, flow, replace(flow, log_stretch=flow.log_stretch + slope / 2)
 
     variance, flow, stretched = measured(Switching())
-    while (steps := flow.leaps * flow.turns) <= MOST_STEPS:
-        if variance * strictness < min(LEAST_VARIANCE + steps / STEPS_PER_VARIANCE, MOST_VARIANCE):
-            return flow
+    while flow.leaps * flow.turns <= MOST_STEPS:
         finer = replace(flow, leaps=flow.leaps * 3 // 2)
-        trials = map(measured, [stretched, finer] if variance < UNSTABLE else [])
+        trials = map(measured, [stretched, finer] if LEAST_VARIANCE / strictness < variance < UNSTABLE else [])
         better = next((trial for trial in trials if trial[0] < variance / WORTHWHILE), None)
+        if not better and variance < MOST_VARIANCE / strictness:
+            return replace(flow, tries=min(1 + int(variance * strictness / LEAST_VARIANCE), MOST_TRIES))
         otherwise = replace(flow, turns=3 * flow.turns) if variance < UNSTABLE else finer
         variance, flow, stretched = better or measured(otherwise)
     return None
