@@ -12,7 +12,7 @@ from pymc_razor.model.latent.op import in_chunks
 from pymc_razor.model.latent.part import Reduction
 from pymc_razor.numerics.core.budget import BudgetSpent, Journal
 from pymc_razor.numerics.core.statistics import PARETO_K, effective_size, tail_shape
-from pymc_razor.numerics.core.target import log_mean_exp, log_sum_exp, normalised, resample
+from pymc_razor.numerics.core.target import effective_count, log_mean_exp, log_sum_exp, normalised, resample
 
 # Numbers in the draws of the latent values: 160 MB.
 MOST_NUMBERS = 2 * 10**7
@@ -100,7 +100,7 @@ def restore(
     latent, log_weights = _draw(reduction, values, count, rng, deadline)
     rounds = [log_weights]
     # Uneven weights would leave many copies among the returned draws. Those of two rounds together are more even.
-    fewest = 1 + (count * (normalised(log_weights) ** 2).sum() > 1 / EVEN_SHARE)
+    fewest = 1 + (effective_count(log_weights) < EVEN_SHARE * count)
     # A power of a noisy mean is biased.
     fewest = MOST_ROUNDS // 2 if power != 1 and np.ptp(log_weights) > 0 else fewest
     while len(rounds) < (MOST_ROUNDS if (found := _mean_weight(np.array(rounds), power))[1] > precision else fewest):
@@ -144,4 +144,4 @@ def restore_in_time(
         with journal.working():
             return restore(reduction, values, precision, rng, power, deadline)
     except BudgetSpent:
-        return Restored({}, 0.0, np.inf, (failed("time_limit", time.monotonic() - journal.began, journal.time_limit),))
+        return Restored({}, 0.0, np.inf, (journal.lateness,))

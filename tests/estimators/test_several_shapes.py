@@ -1,11 +1,14 @@
 """Posteriors that are a sum of lumps with different shapes, which no one change of coordinates suits."""
 
+from dataclasses import replace
+
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
 
 import pymc_razor as pmr
+from pymc_razor.numerics.integration import checks, sampled, survey, weighting
 from pymc_razor.numerics.search.modes import ENOUGH_HITS, with_climbs
 from tests import search_cases
 from tests.judging import QUIET, assert_right
@@ -87,6 +90,32 @@ def test_a_mixture_that_holds_only_in_a_part_of_the_space_is_not_taken_apart():
 def test_a_bent_peak_on_a_broad_one_that_the_graph_does_not_show(seed):
     model = two_lumps(seed, 3, (banana, 0.2), (normal, 1), 0.7, disguised_sum)
     assert_right(pmr.evidence(model, **QUIET), 0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("case", [(5, (banana, 0.1), (wave, 0.1), 0.5), (5, (wave, 1), (funnel, 0.3), 0.8)])
+def test_two_bent_peaks_that_the_graph_does_not_show(case, seed):
+    assert_right(pmr.evidence(two_lumps(seed, *case, disguised_sum), **QUIET), 0)
+
+
+def test_draws_along_the_ridges_correct_a_sampler_that_loses_mass(monkeypatch):
+    step = sampled.step_smc
+
+    def losing(*arguments):
+        state, result = step(*arguments)
+        return state, replace(result, log_value=result.log_value - 0.15)
+
+    monkeypatch.setattr(sampled, "step_smc", losing)
+    monkeypatch.setattr(survey, "covers", lambda *arguments: False)
+    monkeypatch.setattr(checks, "missed_mass", lambda *arguments: 0.0)
+    monkeypatch.setattr(weighting, "PRIOR_WORK", 0)
+    with pm.Model() as model:
+        x = pm.Normal("x", 0, 3, shape=2)
+        lumps = banana(2 * (x - 2)), banana(-2 * (x[::-1] + 2))
+        pm.Potential("likelihood", disguised_sum(*lumps) + np.log(4 * 9) - normal(x / 3))
+    assert_right(result := pmr.evidence(model, method="smc", **QUIET), np.log(2))
+    assert "from the pilot's fit" in result.route[-1]
 
 
 def test_a_peak_that_only_the_sampler_meets_is_followed(monkeypatch):

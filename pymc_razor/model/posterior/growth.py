@@ -18,7 +18,7 @@ from pymc_razor.model.posterior.rebounding import SIDES, continued, is_pressed, 
 from pymc_razor.model.swapping.support import Support
 from pymc_razor.numerics.core.fitting import covariance_factor
 from pymc_razor.numerics.core.proposals import Mixture, Student
-from pymc_razor.numerics.core.target import log_mean_exp, normalised
+from pymc_razor.numerics.core.target import effective_count, log_mean_exp, normalised
 from pymc_razor.results import Bound
 
 WIDENING = 10.0
@@ -36,10 +36,6 @@ _NODES = special.expit(np.pi * np.sinh(_STEPS))
 _LOG_WEIGHTS = np.log(np.pi * np.cosh(_STEPS) * _NODES * _NODES[::-1] * (_STEPS[1] - _STEPS[0]))
 # Stands in for an infinite end of a positive variable, as a multiple of the other end.
 _FAR = 1e12
-
-
-def _effective(log_weights: Array) -> float:
-    return float(1 / np.sum(normalised(log_weights) ** 2))
 
 
 class _Widening:
@@ -137,11 +133,11 @@ class _Widening:
                 continue
             before, found = found, float(np.logaddexp(known, log_mean_exp(log_weights)))
             # Even weights can have missed a ridge, so two rounds must agree.
-            error = max(-np.expm1(known - found) / np.sqrt(_effective(log_weights)), abs(found - before) / 2)
+            error = max(-np.expm1(known - found) / np.sqrt(effective_count(log_weights)), abs(found - before) / 2)
             if not np.isnan(before) and error <= (PRECISION if found - known < VAST or not supports else 1):
                 return found
             # Flattened weights move the proposal part of the way when too few points carry them.
-            while _effective(log_weights) < 4 * dim:
+            while effective_count(log_weights) < 4 * dim:
                 log_weights = 0.7 * log_weights
             weights = normalised(log_weights)
             proposal = Student(weights @ x, covariance_factor(x - weights @ x, weights), 4.0)

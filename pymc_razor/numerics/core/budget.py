@@ -57,6 +57,11 @@ class Journal:
     """The entries of evaluations in the checkpoint that no finished stage has yet made needless."""
 
     @property
+    def lateness(self) -> Diagnostic:
+        """The flag of a run that its time limit has stopped."""
+        return failed("time_limit", time.monotonic() - self.began, self.time_limit)
+
+    @property
     def is_late(self) -> bool:
         return time.monotonic() - self.began > self.time_limit
 
@@ -102,9 +107,7 @@ class Budget:
     @property
     def why_spent(self) -> Diagnostic:
         """The flag of a run that this budget has stopped."""
-        if self.journal.is_late:
-            return failed("time_limit", time.monotonic() - self.journal.began, self.journal.time_limit)
-        return failed("budget", self.spent, self.limit)
+        return self.journal.lateness if self.journal.is_late else failed("budget", self.spent, self.limit)
 
     def report(self, stage: str, fraction: float) -> None:
         """Tell the progress bar of the current stage and of the estimate so far."""

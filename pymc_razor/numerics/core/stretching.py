@@ -1,6 +1,7 @@
 """Changes of coordinates: what they have in common, and those that widen spikes and shorten tails."""
 
 import abc
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
 
@@ -27,6 +28,10 @@ class CoordinateMap(abc.ABC):
     def target(self, target: Target, *, jacobian: bool = True) -> Target:
         """The same density in z, or with `jacobian` false the same function."""
 
+    def log_jacobian(self, z: Array) -> Array:
+        """What the log of a density gains in z, at points as rows."""
+        return self.target(Target(z.shape[1], lambda x: np.zeros(len(x)))).value(z)
+
     def search_density(self, search_density: SearchDensity) -> SearchDensity:
         """One that covers in z about what the given one covers in x."""
         z = self.forward(search_density.sample(MAPPED_POINTS, np.random.default_rng(0)))
@@ -41,6 +46,13 @@ class CoordinateMap(abc.ABC):
             value=density.value,
             gradient=density.gradient,
         )
+
+
+def carried(maps: Sequence[CoordinateMap], x: Array) -> Array:
+    """Points in the coordinates to which some maps lead, one after another."""
+    for coordinates in maps:
+        x = coordinates.forward(x)
+    return x
 
 
 @dataclass(frozen=True)

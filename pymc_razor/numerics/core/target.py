@@ -101,6 +101,8 @@ class Cause(enum.Enum):
 
     MISSED_MASS = enum.auto()
     """The draws leave out mass that a search has found, so a start nearer to that mass may succeed."""
+    BEYOND_BENDS = enum.auto()
+    """That mass lies along the bent ridges of several peaks, so a proposal that follows them may succeed."""
     HEAVY_WEIGHTS = enum.auto()
     """The target's tails are heavier than the sampler's, so coordinates that shorten them may succeed."""
     UNDEFINED = enum.auto()
@@ -155,6 +157,12 @@ def normalised(log_weights: Array) -> Array:
     """Weights that sum to one."""
     weights = np.exp(log_weights - log_weights.max())
     return weights / weights.sum()
+
+
+def effective_count(log_weights: Array) -> float:
+    """The number of equal weights that these are worth."""
+    weights = normalised(log_weights)
+    return float(1 / (weights @ weights))
 
 
 def resample_as_chain(log_weights: Array, size: int, rng: np.random.Generator) -> Array:

@@ -8,7 +8,6 @@ import numpy as np
 from pymc_razor.array_types import Array
 from pymc_razor.numerics.core.budget import Budget
 from pymc_razor.numerics.core.stretching import CoordinateMap
-from pymc_razor.numerics.core.target import Target
 from pymc_razor.numerics.integration.survey import Survey
 from pymc_razor.numerics.search.modes import newton_refine
 from pymc_razor.numerics.search.trail import Trail
@@ -58,7 +57,7 @@ def change_keeping_peaks(survey: Survey, maps: Sequence[CoordinateMap], purpose:
             coordinates.forward(frames),
             coordinates.forward(points),
         )
-        log_densities = log_densities + coordinates.target(Target(dim, lambda x: np.zeros(len(x)))).value(points)
+        log_densities = log_densities + coordinates.log_jacobian(points)
     found = [newton_refine(changed.target, frame[0], 1e6 * (frame[1:] - frame[0]).T) for frame in frames]
     modes = [replace(new, hits=mode.hits) for new, mode in zip(found, old, strict=True) if new]
     modes.sort(key=lambda mode: -mode.log_mass)

@@ -9,6 +9,7 @@ from pymc_razor.array_types import Array
 from pymc_razor.diagnostics import failed
 from pymc_razor.numerics.core.fitting import fit_mixture
 from pymc_razor.numerics.core.proposals import Mixture
+from pymc_razor.numerics.core.statistics import HARMLESS_WEIGHT
 from pymc_razor.numerics.core.target import Cause, Integral, normalised
 from pymc_razor.numerics.integration.given_draws import FromGivenDraws
 from pymc_razor.numerics.integration.route import Attempt
@@ -27,6 +28,8 @@ HIGHER = 0.1
 ELSEWHERE = 0.03
 # Past the last 0.5% of the draws at both ends of a ridge, its slices may hold five times as much, as they are rough.
 RIDGE_END, BEYOND_RIDGE_ENDS = 0.005, 0.05
+ALONG_RIDGE = "It lies along a thin, bent ridge."
+TUBE_DRAWS = 8192
 
 
 def _unless_missed(result: Integral, share: float, limit: float, detail: str = "") -> Integral:
@@ -85,7 +88,26 @@ def check_ridges(survey: Survey, attempt: Attempt) -> Integral:
     assert result.draws is not None
     ridges = [ridge.weighed(survey.target, survey.rng) for ridge in survey.ridges]
     missed = max(ridge.mass_outside(result.draws, RIDGE_END) for ridge in ridges)
-    return _unless_missed(result, missed, BEYOND_RIDGE_ENDS, "It lies along a thin, bent ridge.")
+    return _unless_missed(result, missed, BEYOND_RIDGE_ENDS, ALONG_RIDGE)
+
+
+def check_tubes(survey: Survey, attempt: Attempt) -> Integral:
+    """Flag a sampler's estimate if draws along the ridges of several peaks find more mass, beyond doubt.
+
+    Chains are slow to follow a bend. Importance sampling can leave mass out too, but it cannot find what is not there.
+    """
+    result = attempt.result
+    if result.diagnostics or not isinstance(attempt.state, SmcState) or (tubes := survey.tubes) is None:
+        return result
+    x = tubes.sample(TUBE_DRAWS // (8 if survey.target.cost else 1), survey.rng)
+    with survey.budget.ignoring_undefined():
+        log_weights = survey.target.value(x) - tubes.value(x) - result.log_value
+    # Cutting the largest weights down loses a little mass, and most of the noise.
+    weights = np.exp(np.minimum(log_weights, np.log(HARMLESS_WEIGHT)))
+    limit = MISSED_MASS + 2.5 * np.hypot(weights.std() / np.sqrt(len(x)), result.error)
+    if not (missed := weights.mean() - 1) > limit:
+        return result
+    return result.flagged(failed("missed_mass", missed / (1 + missed), limit, ALONG_RIDGE), cause=Cause.BEYOND_BENDS)
 
 
 def check_unfound_peaks(survey: Survey, attempt: Attempt) -> Integral:
@@ -134,6 +156,7 @@ def check_drift(survey: Survey, attempt: Attempt) -> Integral:
 CHECKS: list[Callable[[Survey, Attempt], Integral]] = [
     lambda survey, attempt: check_coverage(survey, attempt.result),
     check_ridges,
+    check_tubes,
     check_unfound_peaks,
     check_against_pilot,
     check_drift,

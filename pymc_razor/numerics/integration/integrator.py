@@ -3,14 +3,13 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import reduce
 from typing import TypeAlias
 
 import numpy as np
 
 from pymc_razor.errors import quoted
 from pymc_razor.numerics.core.budget import BudgetSpent
-from pymc_razor.numerics.core.stretching import CoordinateMap
+from pymc_razor.numerics.core.stretching import CoordinateMap, carried
 from pymc_razor.numerics.core.target import MOST_DENSE, Cause, Integral, log_mean_exp
 from pymc_razor.numerics.integration.change import Change
 from pymc_razor.numerics.integration.changes import AFTER_SAMPLING, BEFORE_SAMPLING
@@ -83,7 +82,7 @@ class Integrator:
             result = check_peaks(self.survey, result, np.asarray(self._in_first_coordinates(result).draws))
         if (highest := survey.budget.highest[1]) is not None:
             with survey.budget.ignoring_undefined():
-                point = reduce(lambda x, coordinates: coordinates.forward(x), self._maps, highest[None])[0]
+                point = carried(self._maps, highest[None])[0]
                 result = check_highest_point(survey, result, point)
         if survey.peaks.modes and result.draws is not None:
             peaks, shares = peak_shares(survey.peaks.modes, result.draws)

@@ -11,7 +11,13 @@ from pymc_razor.numerics.integration.large import ByAnnealing
 from pymc_razor.numerics.integration.route import Attempt, Route
 from pymc_razor.numerics.integration.sampled import ByBridge, ByPilotAlone, BySmc, BySmcFromAfar
 from pymc_razor.numerics.integration.survey import Survey
-from pymc_razor.numerics.integration.weighting import ByEnumeration, ByImportance, ByPriorWeights, ByTubes
+from pymc_razor.numerics.integration.weighting import (
+    ByEnumeration,
+    ByImportance,
+    ByPriorWeights,
+    ByTubes,
+    ByTubesAndPilot,
+)
 from pymc_razor.numerics.sampling.smc import agree
 from pymc_razor.numerics.search.ridges import peak_misfit
 
@@ -48,7 +54,8 @@ def _may_hide_mass(survey: Survey, earlier: Sequence[Attempt]) -> bool:
 
 
 def _suits_smc_from_near(survey: Survey, earlier: Sequence[Attempt]) -> bool:
-    return not _may_hide_mass(survey, earlier) or earlier[-1].result.cause is Cause.MISSED_MASS
+    cause = earlier[-1].result.cause if earlier else None
+    return cause is not Cause.BEYOND_BENDS and (not _may_hide_mass(survey, earlier) or cause is Cause.MISSED_MASS)
 
 
 def _has_at_most_one_peak(survey: Survey, earlier: Sequence[Attempt]) -> bool:
@@ -68,6 +75,7 @@ BY_SMC: list[Route] = [
     ByPilotAlone("a pilot run down an endless funnel", _has_endless_funnel, lambda survey: survey.plan_from_afar),
     BySmcFromAfar("SMC from afar", _may_hide_mass, lambda survey: survey.plan_from_afar),
     BySmc("SMC from a fitted start", _suits_smc_from_near, lambda survey: survey.plan_from_near),
+    ByTubesAndPilot(),
 ]
 BY_BRIDGE: list[Route] = [
     ByBridge(

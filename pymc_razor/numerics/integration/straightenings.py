@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import reduce
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from pymc_razor.array_types import Array
 from pymc_razor.numerics.core.bending import fit_bend
 from pymc_razor.numerics.core.fitting import fit_mixture
 from pymc_razor.numerics.core.proposals import Mixture
-from pymc_razor.numerics.core.stretching import CoordinateMap
+from pymc_razor.numerics.core.stretching import CoordinateMap, carried
 from pymc_razor.numerics.core.target import Integral, normalised
 from pymc_razor.numerics.integration.change import Change, change_keeping_peaks, mapped, peak_centres
 from pymc_razor.numerics.integration.survey import Survey
@@ -150,18 +149,26 @@ def _torn_share(survey: Survey, maps: Sequence[CoordinateMap]) -> float:
         z = survey.rng.standard_normal((TORN_DRAWS // len(peaks.modes), dim))
         x = mode.shape.centre + np.vstack([np.zeros(dim), 1e-6 * np.eye(dim), z]) @ mode.shape.factor.T
         held = np.exp(np.minimum(survey.target.value(x[-len(z) :]) - mode.log_density + (z * z).sum(axis=1) / 2, 0))
-        moved = reduce(lambda points, coordinates: coordinates.forward(points), maps, x)
+        moved = carried(maps, x)
         frame, steps = np.split(moved[1:] - moved[0], [dim])
         is_torn = ~(np.linalg.norm(steps @ np.linalg.pinv(1e6 * frame) - z, axis=1) < TORN)
         torn += np.exp(mode.log_mass - peaks.log_mass) * np.mean(held * is_torn)
     return torn
 
 
+def _are_ridges_apart(survey: Survey) -> bool:
+    """Whether the peaks have ridges of their own, which tubes cover or which no one slicing follows."""
+    if len(own := survey.ridges_of_peaks) < 2:
+        return False
+    followed = (min(each.shares @ ridge.passes(each.points) for each in own) for ridge in survey.ridges)
+    return survey.tubes_suffice or bool(all(each.is_whole for each in own) and max(followed) < 1 - 10 * LEFT_OUT)
+
+
 def for_ridges(survey: Survey, turns: int = MOST_STRAIGHTENINGS) -> Change | None:
     """Straighten the ridge through the peaks, across one axis after another, if that leaves it nearly normal."""
     if survey.draws is not None or not turns or not survey.ridges:
         return None
-    if len(survey.peaks.modes) > 1 and len(survey.ridges_of_peaks) > 1 and survey.tubes:
+    if len(survey.peaks.modes) > 1 and _are_ridges_apart(survey):
         return None
     target, rng = survey.target, survey.rng
     with survey.budget.ignoring_undefined():

@@ -72,24 +72,31 @@ class Survey(SearchTask):
     @cached_property
     def ridges_of_peaks(self) -> list[Ridge]:
         """The ridge through each of the largest peaks that has one of its own, in its best slicing."""
-        modes, found = self.peaks.modes, list[Ridge]()
+        peaks, found = self.peaks, list[Ridge]()
+        modes = peaks.modes if peaks.complete else peaks.smooth_peaks
+        has_few = self.is_rugged and len(modes) <= MOST_RIDGES and not self.target.discrete_axes
         with self.budget.ignoring_undefined():
-            for i, mode in enumerate(modes[: MOST_RIDGES if self.peaks.complete else 0]):
-                if not any(ridge.passes(mode.shape.centre[None])[0] for ridge in found):
-                    fits = ridges(self.target, [mode, *modes[:i], *modes[i + 1 :]], self.rng) if i else self.ridges
-                    found += sorted(fits, key=lambda ridge: (not ridge.is_whole, ridge.misfit(self.target, self.rng)))[
-                        :1
-                    ]
+            for i, mode in enumerate(modes[:MOST_RIDGES] if peaks.complete or has_few else ()):
+                if any(ridge.passes(mode.shape.centre[None])[0] for ridge in found):
+                    continue
+                if fits := ridges(self.target, [mode, *modes[:i], *modes[i + 1 :]], self.rng, first_only=True):
+                    found.append(min(fits, key=lambda ridge: (not ridge.is_whole, ridge.misfit(self.target, self.rng))))
         return found
 
     @cached_property
     def tubes(self) -> Tubes | None:
-        """A proposal that follows those ridges, if there are several peaks and it passes a trial."""
+        """A proposal that follows those ridges, if there are several peaks."""
         if len(self.peaks.modes) < 2 or self.along_ridge or not self.ridges_of_peaks:
             return None
-        proposal = fit_tubes(self.peak_mixture, self.peaks.log_mass, self.ridges_of_peaks, self.rng)
+        return fit_tubes(self.peak_mixture, self.peaks.log_mass, self.ridges_of_peaks, self.rng)
+
+    @cached_property
+    def tubes_suffice(self) -> bool:
+        """Whether there are `tubes`, and a trial shows no mass that they leave out."""
+        if not self.peaks.complete or self.tubes is None:
+            return False
         with self.budget.ignoring_undefined():
-            return proposal if covers(proposal, self.target, self.probes, self.rng) else None
+            return covers(self.tubes, self.target, self.probes, self.rng)
 
     def is_near(self, mode: Mode, points: Array) -> Array:
         """Which of the points lie within the same peak as a mode along every rugged axis."""

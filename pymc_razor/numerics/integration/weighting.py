@@ -14,6 +14,7 @@ from pymc_razor.numerics.core.statistics import PARETO_K, tail_shape
 from pymc_razor.numerics.core.target import (
     Cause,
     Integral,
+    effective_count,
     log_mean_exp,
     log_sum_exp,
     normalised,
@@ -25,11 +26,12 @@ from pymc_razor.numerics.integration.survey import Survey
 from pymc_razor.numerics.sampling.smc import RUNS, NoMass
 from pymc_razor.numerics.search.modes import claims
 from pymc_razor.numerics.search.probing import uncovered
+from pymc_razor.numerics.search.tubes import LEAST_SHARE
 
 # A density that takes this many operations for a point is weighted too, though it can afford a full search.
 LONG_WORK = 30_000
-# A proposal is refitted until this share of its points count, and is of no use below the second.
-GOOD_SHARE, LEAST_SHARE = 0.6, 0.1
+# A proposal is refitted until this share of its points count.
+GOOD_SHARE = 0.6
 MOST_FITS = 5
 MOST_TAILS, TAIL_SHARE = 12, 0.04
 # In widths of its peak. A part that reached further would be singular in floating point.
@@ -43,11 +45,6 @@ MOST_CELLS = 2**17
 PRIOR_BATCH, DRAWING_WORK, PRIOR_WORK = 2**17, 150, 10**10
 # Those with less than this share of the mean weight count in the estimate, but are not kept.
 WEIGHTLESS = 1e-3
-
-
-def _effective(log_weights: Array) -> float:
-    weights = normalised(log_weights)
-    return float(1 / (weights @ weights))
 
 
 def _trace(estimates: Sequence[float]) -> dict[str, tuple[tuple[str, ...], Array]]:
@@ -111,10 +108,10 @@ class ByImportance:
             used.append(proposal)
             x = np.vstack([x, proposal.sample(size, rng)])
             log_densities = np.r_[log_densities, target.value(x[-size:])]
-            share = _effective(log_densities[-size:] - proposal.value(x[-size:])) / size
+            share = effective_count(log_densities[-size:] - proposal.value(x[-size:])) / size
             # All the points so far are a sample from the mean of the proposals.
             log_weights = log_densities - Mixture.blend(used, [1.0] * len(used)).value(x)
-            if share > GOOD_SHARE or not _effective(log_weights) > 2 * target.dim:
+            if share > GOOD_SHARE or not effective_count(log_weights) > 2 * target.dim:
                 break
             labels = np.argmax(claims(modes, x), axis=0)
             fitted = fit_mixture(x, normalised(log_weights), rng, most=2 + len(modes), labels=labels)
@@ -130,7 +127,7 @@ class ByImportance:
         new = state.proposal.sample(size, survey.rng)
         x, log_weights = np.vstack([state.x, new]), survey.target.value(new) - state.proposal.value(new)
         log_weights = np.r_[state.log_weights, log_weights]
-        effective, log_value = _effective(log_weights), log_mean_exp(log_weights)
+        effective, log_value = effective_count(log_weights), log_mean_exp(log_weights)
         error = float(np.sqrt(max(1 / effective - 1 / len(x), 1e-28)))
         trace = _trace([log_mean_exp(run) for run in np.split(log_weights, RUNS)])
         result = Integral(log_value, error, "smc", draws=_as_chains(x, log_weights, survey.rng), trace=trace)
@@ -149,11 +146,26 @@ class ByTubes(ByImportance):
     name = "importance sampling along the ridges"
 
     def applies(self, survey: Survey, earlier: Sequence[Attempt]) -> bool:
-        return survey.tubes is not None
+        return survey.tubes_suffice
 
     def start(self, survey: Survey, precision: float) -> WeightingState:
         assert survey.tubes is not None
         return WeightingState(survey.tubes, precision, np.empty((0, survey.target.dim)), np.empty(0))
+
+
+class ByTubesAndPilot(ByImportance):
+    """The same with the pilot run's fit added, for where neither covers the target alone."""
+
+    name = "importance sampling along the ridges and from the pilot's fit"
+
+    def applies(self, survey: Survey, earlier: Sequence[Attempt]) -> bool:
+        return bool(earlier) and earlier[-1].result.cause is Cause.BEYOND_BENDS
+
+    def start(self, survey: Survey, precision: float) -> WeightingState:
+        assert survey.tubes is not None
+        fitted = survey.plan_from_afar.stages[-1].kernel.proposal.defended()
+        proposal = replace(survey.tubes, peaks=Mixture.blend([survey.tubes.peaks, fitted], [0.5, 0.5]))
+        return WeightingState(proposal, precision, np.empty((0, survey.target.dim)), np.empty(0))
 
 
 @dataclass(frozen=True)
@@ -198,7 +210,7 @@ class ByPriorWeights:
             is_kept = ratio >= log_value + np.log(WEIGHTLESS)
             kept.append((new.x[is_kept], ratio[is_kept]))
         x, log_weights = map(np.concatenate, zip(*kept, strict=True))
-        effective = _effective(log_weights)
+        effective = effective_count(log_weights)
         done = min(effective / max(2 * FEWEST_EFFECTIVE, state.precision**-2), len(estimates) / RUNS)
         survey.budget.report("sampling", done)
         draws, trace = _as_chains(x, log_weights, survey.rng), _trace(estimates)

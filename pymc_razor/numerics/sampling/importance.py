@@ -12,15 +12,11 @@ from pymc_razor.numerics.core.budget import Budget
 from pymc_razor.numerics.core.fitting import fit_mixture, fit_shells, shells
 from pymc_razor.numerics.core.proposals import Mixture, Student
 from pymc_razor.numerics.core.statistics import PARETO_K, tail_shape
-from pymc_razor.numerics.core.target import Integral, Target, log_mean_exp, normalised, resample
+from pymc_razor.numerics.core.target import Integral, Target, effective_count, log_mean_exp, normalised, resample
 
 BATCH = 2**11
 FEWEST_BATCHES, ENOUGH_BATCHES, MOST_BATCHES = 16, 256, 1024
 MOST_ROUNDS = 12
-
-
-def _effective(weights: Array) -> float:
-    return float(1 / (weights @ weights))
 
 
 def adapt(target: Target, peak: Student, rng: np.random.Generator, batch: int = BATCH) -> tuple[Mixture, Array] | None:
@@ -32,10 +28,11 @@ def adapt(target: Target, peak: Student, rng: np.random.Generator, batch: int = 
         log_weights = log_target - proposal.value(x)
         if np.isfinite(log_weights).sum() < 10 * target.dim:
             return None
-        share, power = _effective(normalised(log_weights)) / size, 1.0
+        share, power = effective_count(log_weights) / size, 1.0
         # Flattened weights move the proposal part of the way when too few points carry them.
-        while _effective(weights := normalised(power * log_weights)) < 30 * target.dim and power > 1e-6:
+        while effective_count(power * log_weights) < 30 * target.dim and power > 1e-6:
             power *= 0.7
+        weights = normalised(power * log_weights)
         fits = [fit_shells(x, weights, proposal.parts[0]), fit_mixture(x, weights, rng).defended()]
         # The variance of the weights that each blend would give, estimated on these points.
         blends = [Mixture.blend(fits, [part, 1 - part]) for part in (0.95, 0.5, 0.05)]

@@ -291,8 +291,11 @@ def _misfits_by_axis(target: Target, mode: Mode, rng: np.random.Generator) -> Ar
     return np.array([_gap(*rows) for rows in zip(rises.reshape(target.dim, -1), z, strict=True)])
 
 
-def ridges(target: Target, modes: Sequence[Mode], rng: np.random.Generator) -> list[Ridge]:
-    """The ridge through the peaks, if it bends or narrows sharply, sliced across each of the axes that suit it best."""
+def ridges(target: Target, modes: Sequence[Mode], rng: np.random.Generator, *, first_only: bool = False) -> list[Ridge]:
+    """The ridge through the peaks, if it bends or narrows sharply, sliced across each of the axes that suit it best.
+
+    Those are the axes that suit the first peak. With `first_only` the others get no slices of their own.
+    """
     if not modes or not 1 < target.dim <= (MOST_DIMENSIONS if target.gradient else MOST_WITHOUT_GRADIENT):
         return []
     if not (_bends(target, modes, rng) or _has_wide_mouth(target, modes, rng)):
@@ -300,5 +303,5 @@ def ridges(target: Target, modes: Sequence[Mode], rng: np.random.Generator) -> l
     misfits = _misfits_by_axis(target, modes[0], rng)
     if target.dim >= MANY_DIMENSIONS and misfits.min() > SPREAD_OUT * np.median(misfits):
         return []
-    axes = np.argsort(misfits)[:MOST_AXES]
-    return [ridge for axis in axes if (ridge := ridge_along(target, modes, int(axis), rng))]
+    axes, sliced = np.argsort(misfits)[:MOST_AXES], modes[:1] if first_only else modes
+    return [ridge for axis in axes if (ridge := ridge_along(target, sliced, int(axis), rng))]

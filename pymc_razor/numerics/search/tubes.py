@@ -8,13 +8,13 @@ import numpy as np
 from pymc_razor.array_types import Array
 from pymc_razor.numerics.core.fitting import fit_mixture
 from pymc_razor.numerics.core.proposals import Mixture
-from pymc_razor.numerics.core.target import Target, log_mean_exp, log_sum_exp, normalised, resample
+from pymc_razor.numerics.core.target import Target, effective_count, log_mean_exp, log_sum_exp, normalised, resample
 from pymc_razor.numerics.search.probing import LARGEST_EXCESS, uncovered
 from pymc_razor.numerics.search.ridges import FLATTENING, Ridge
 
 # Draws from each ridge to which its tube is fitted, and from the whole proposal for its trial.
 DRAWS = 2048
-# The share of those that must count.
+# A proposal is of no use unless this share of its draws count.
 LEAST_SHARE = 0.1
 
 
@@ -35,10 +35,10 @@ class Tubes:
         return rng.permutation(np.vstack([self.peaks.sample(counts[0], rng), *along]))
 
     def value(self, x: Array) -> Array:
-        level, values = Target(x.shape[1], lambda points: np.zeros(len(points))), [self.peaks.value(x)]
+        values = [self.peaks.value(x)]
         for ridge, tube in zip(self.ridges, self.tubes, strict=True):
             z = ridge.straightening.forward(x)
-            values.append(tube.value(z) - ridge.straightening.target(level).value(z))
+            values.append(tube.value(z) - ridge.straightening.log_jacobian(z))
         return log_sum_exp(np.where(np.isnan(values), -np.inf, values) + np.log(self.weights)[:, None], axis=0)
 
 
@@ -57,7 +57,7 @@ def covers(
     x = proposal.sample(DRAWS, rng)
     log_weights = target.value(x) - proposal.value(x)
     weights, log_value = normalised(log_weights), log_mean_exp(log_weights)
-    if not 1 / (weights @ weights) > LEAST_SHARE * DRAWS:
+    if not effective_count(log_weights) > LEAST_SHARE * DRAWS:
         return False
     # A ridge may go on beyond its last slice, unless it has faded there or sunk into a peak.
     for ends in (ridge.points[[0, -1]] for ridge in proposal.ridges if not ridge.is_whole):
