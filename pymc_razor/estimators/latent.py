@@ -8,7 +8,6 @@ import numpy as np
 from pymc_razor.array_types import Array
 from pymc_razor.diagnostics import Diagnostic, failed
 from pymc_razor.model.audits.latent import LATENT_TOLERANCE, latent_gap
-from pymc_razor.model.latent.op import in_chunks
 from pymc_razor.model.latent.part import Reduction
 from pymc_razor.numerics.core.budget import BudgetSpent, Journal
 from pymc_razor.numerics.core.statistics import PARETO_K, effective_size, tail_shape
@@ -59,7 +58,7 @@ def _draw(
     copies = np.diff(firsts, append=count)
     for times in np.unique(copies):
         alike = firsts[copies == times]
-        for rows in (alike[chunk] for chunk in in_chunks(reduction, len(alike))):
+        for rows in (alike[chunk] for chunk in reduction.chunks(len(alike))):
             if time.monotonic() > deadline:
                 raise BudgetSpent
             given = part.given_at({name: array[rows] for name, array in values.items()}, len(rows))
@@ -110,7 +109,9 @@ def restore(
         is_taken = new_weights - log_weights > -rng.standard_exponential(count)
         for name, array in latent.items():
             array[is_taken] = new[name][is_taken]
-    gaps = power * reduction.error(part.given_at(_spread(values, count, REFINED), REFINED), REFINED)
+    gaps = power * reduction.chunkwise(
+        reduction.error, part.given_at(_spread(values, count, REFINED), REFINED), REFINED
+    )
     # A flow that loses some draws fails to reach about as large a share of the posterior.
     lost = power * np.mean(np.ravel(rounds) < found[0] / power - LOST)
     error = float(np.linalg.norm([found[1], lost, gaps.mean(), gaps.std() / np.sqrt(REFINED)]))

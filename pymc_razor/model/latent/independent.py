@@ -26,6 +26,8 @@ NODES = {1: (3, 5, 7, 9, 13, 19, 27, 41, 61), 2: (3, 5, 7, 9, 13, 17, 23), 3: (3
 # A group's density that is not log-concave may have two peaks at other parameters, between which Hermite's rule would
 # jump. So panels are used if there are no more rows than this.
 MOST_PANELLED = 1000
+# Panels keep a thousand numbers for each group. With more groups, Hermite's rule is set against a fixed fine one.
+MOST_CHECKED_BY_PANELS = 20_000
 MOST_STATES = 256
 # A few large groups are quicker to sample than to sum.
 STATES_PER_GROUP = 16
@@ -131,10 +133,13 @@ class GroupIntegral(_Grouped):
         if panels and self._rows.count <= MOST_PANELLED and not result._quadrature.is_concave(take(given, slice(1))):
             with suppress(Unsuitable):
                 return panels.tuned(given, count, tolerance)
-        exact = panels.log_mass(given, count) if panels else result._finely(given, count)
+        if panels and len(self._members) <= MOST_CHECKED_BY_PANELS:
+            exact = panels.chunkwise(panels.log_mass, given, count)
+        else:
+            exact = result.chunkwise(result._finely, given, count)
         for nodes in NODES[dim]:
             result._set(replace(result._quadrature, rule=hermite_rule(nodes, dim)))
-            if np.abs(result.log_mass(given, count) - exact).mean() < tolerance:
+            if np.abs(result.chunkwise(result.log_mass, given, count) - exact).mean() < tolerance:
                 return result
         if panels:
             return panels.tuned(given, count, tolerance)
@@ -179,9 +184,7 @@ class _Refined(_Grouped):
 
     def error(self, given: Given, count: int) -> Array:
         finer = self._finer(3)
-        return self.log_mass(given, count) - np.hstack(
-            [finer.log_mass(take(given, slice(i, i + 1)), 1) for i in range(count)]
-        )
+        return self.chunkwise(self.log_mass, given, count) - finer.chunkwise(finer.log_mass, given, count)
 
     def tuned(self, given: Given, count: int, tolerance: float) -> Reduction:
         for rule in (self, self._finer(2)):

@@ -11,29 +11,12 @@ from pytensor.graph.op import Op
 
 from pymc_razor.array_types import Array, Tensor
 from pymc_razor.compiler.instructions import Instruction, Slot
-from pymc_razor.compiler.native.assembler import LANES
 from pymc_razor.compiler.numpy_backend import Kernel, kernel
 from pymc_razor.compiler.passes.differentiation import Backward, derivative
 from pymc_razor.compiler.tracing import Tracer, translation
 from pymc_razor.execution.workers import Divisible
 from pymc_razor.model.latent.part import Reduction
 from pymc_razor.numerics.laplace.field import take
-
-# Points are taken together up to this much work, which keeps their arrays in the CPU's cache.
-CHUNK_COST = 2**21
-
-
-def _chunk(reduction: Reduction) -> int:
-    each = reduction.footprint or reduction.cost
-    if reduction.fills_lanes and each <= CHUNK_COST:
-        return max(1, CHUNK_COST // each // LANES) * LANES
-    return max(1, CHUNK_COST // each)
-
-
-def in_chunks(reduction: Reduction, count: int) -> list[slice]:
-    """The points that are taken together, out of `count`."""
-    size = _chunk(reduction)
-    return [slice(first, min(first + size, count)) for first in range(0, count, size)]
 
 
 class IntegratedOut(Op):
@@ -61,13 +44,13 @@ def _for_all(reduction: Reduction, is_gradient: bool, *arrays: Array) -> list[Ar
     given = [np.broadcast_to(array, (count, *array.shape[1:])) for array in arrays]
     method = reduction.gradient if is_gradient else lambda *arguments: [reduction.log_mass(*arguments)]
     with np.errstate(all="ignore"):
-        chunks = [method(take(given, rows), rows.stop - rows.start) for rows in in_chunks(reduction, count)]
+        chunks = [method(take(given, rows), rows.stop - rows.start) for rows in reduction.chunks(count)]
     return [np.concatenate(parts) for parts in zip(*chunks, strict=True)]
 
 
 @kernel("LatentMass")
 def _log_mass(inputs: Sequence[Slot], reduction: Reduction) -> Kernel:
-    log_mass = Divisible(partial(_for_all, reduction, False), _chunk(reduction))
+    log_mass = Divisible(partial(_for_all, reduction, False), reduction.chunk)
 
     def run(*arrays: Array) -> Array:
         (values,) = log_mass(*arrays)
@@ -79,7 +62,7 @@ def _log_mass(inputs: Sequence[Slot], reduction: Reduction) -> Kernel:
 
 @kernel("LatentGradient")
 def _gradient(inputs: Sequence[Slot], reduction: Reduction) -> Kernel:
-    return Divisible(partial(_for_all, reduction, True), _chunk(reduction))
+    return Divisible(partial(_for_all, reduction, True), reduction.chunk)
 
 
 @derivative("LatentMass")

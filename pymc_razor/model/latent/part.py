@@ -11,15 +11,18 @@ import pytensor.tensor as pt
 from pytensor.graph.traversal import ancestors, toposort
 
 from pymc_razor.array_types import Array, Tensor
+from pymc_razor.compiler.native.assembler import LANES
 from pymc_razor.compiler.program import Program
 from pymc_razor.compiler.surgery import substitute
 from pymc_razor.model.coordinates.coordinates import Coordinates
 from pymc_razor.model.coordinates.recentring import spike_opening
 from pymc_razor.model.reading.model_graph import Free, ModelGraph
-from pymc_razor.numerics.laplace.field import Given
+from pymc_razor.numerics.laplace.field import Given, take
 
 # Values of the other parameters at which the structure is looked for.
 PROBES = 16
+# Points are taken together up to this much work, which keeps their arrays in the CPU's cache.
+CHUNK_COST = 2**21
 
 
 class Unsuitable(Exception):
@@ -174,6 +177,21 @@ class Reduction(ABC):
     """Whether each point takes one lane of machine code, so that a few points cost as much as all lanes do."""
     needs_tuning = False
     has_gradient = False
+
+    @property
+    def chunk(self) -> int:
+        """The number of points that are taken together."""
+        each = self.footprint or self.cost
+        if self.fills_lanes and each <= CHUNK_COST:
+            return max(1, CHUNK_COST // each // LANES) * LANES
+        return max(1, CHUNK_COST // each)
+
+    def chunks(self, count: int) -> list[slice]:
+        return [slice(first, min(first + self.chunk, count)) for first in range(0, count, self.chunk)]
+
+    def chunkwise(self, method: Callable[[Given, int], Array], given: Given, count: int) -> Array:
+        """What a method gives for each of any number of points, within the memory of one chunk."""
+        return np.concatenate([method(take(given, rows), rows.stop - rows.start) for rows in self.chunks(count)])
 
     @abstractmethod
     def log_mass(self, given: Given, count: int) -> Array:

@@ -21,6 +21,8 @@ from pymc_razor.numerics.laplace.sparsity import differs, find_pattern
 
 # The rows' dependence on the latent values is looked for at this many points.
 TRIALS = 3
+# The most values of rows that are held at once.
+MOST_ENTRIES = 2**22
 
 
 def _conditions(condition: Tensor) -> Iterator[Tensor]:
@@ -114,6 +116,8 @@ class Rows:
 
     def sums(self, adder: Sequence[sparse.csr_array], given: Given, z: Array) -> Array:
         """The sums of the rows at latent values of shape (point, trial, value), with shape (point, trial, sum)."""
+        if z.shape[1] > 1 and z.shape[0] * z.shape[1] * self.count > MOST_ENTRIES:
+            return np.hstack([self.sums(adder, given, half) for half in np.array_split(z, 2, axis=1)])
         arrays = [array.reshape(len(array), -1).T for array in self.part.run(self._program, given, z)]
         found = sum(matrix @ array for matrix, array in zip(adder, arrays, strict=True))
         if np.isnan(found).any():

@@ -24,6 +24,12 @@ def slope(target: Target, factor: Array, step: float) -> Callable[[Array], tuple
     return derivatives
 
 
+def rounding_at(target: Target, point: Array, factor: Array) -> float:
+    """The noise in the values near a point, from third differences so close together that no smooth change shows."""
+    values = target.value(point + 1e-5 * np.arange(16)[:, None] * factor.mean(axis=1))
+    return float(np.nan_to_num(np.median(np.abs(np.diff(values, 3))) / 3, posinf=0.0))
+
+
 @dataclass(frozen=True)
 class Quadratic:
     """A log density to second order about a point, in the coordinates z of point + factor @ z."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pymc_razor.array_types import Array
-from pymc_razor.numerics.core.differences import quadratic_at, slope
+from pymc_razor.numerics.core.differences import quadratic_at, rounding_at, slope
 from pymc_razor.numerics.core.fitting import tail_dof
 from pymc_razor.numerics.core.proposals import Student
 from pymc_razor.numerics.core.target import Target
@@ -28,7 +28,8 @@ NEGLIGIBLE, NEGLIGIBLE_AMONG_MANY = 10.0, 15.0
 # The search is complete when each peak that matters was reached from this many starts.
 ENOUGH_HITS = 3
 MOST_FAILURES = 3
-HESSIAN_STEP = 1e-3
+# The steps of differences, in standard deviations: for the Hessian, for a gradient, and for both under much rounding.
+HESSIAN_STEP, SLOPE_STEP, LONGEST_STEP = 1e-3, 1e-4, 0.05
 
 
 class Kind(enum.Enum):
@@ -181,9 +182,13 @@ def batched_bfgs(
 def newton_refine(target: Target, x: Array, factor: Array) -> Mode | None:
     """Newton's method, re-whitening as it goes. None if it does not settle on a smooth peak."""
     dim = target.dim
-    lengths, settled = 0.3 ** np.arange(10), 0
-    for _ in range(25):
-        local = quadratic_at(target, x, factor, HESSIAN_STEP, 1e-4)
+    lengths, settled, step, slope_step = 0.3 ** np.arange(10), 0, HESSIAN_STEP, SLOPE_STEP
+    for done in range(25):
+        # With many rows, rounding drowns differences of differences unless their steps are longer.
+        if done % 5 == 4 and not settled and target.gradient is None:
+            blur = np.sqrt(1e3 * rounding_at(target, x, factor))
+            step, slope_step = np.clip(blur, [HESSIAN_STEP, SLOPE_STEP], LONGEST_STEP)
+        local = quadratic_at(target, x, factor, step, slope_step)
         if not np.isfinite(local.value) or not np.isfinite(local.curvature).all():
             return None
         # Differences of the gradient mean nothing if they step over the peak, or over a wall.
@@ -196,7 +201,7 @@ def newton_refine(target: Target, x: Array, factor: Array) -> Mode | None:
         factor, newton = factor @ change, local.gradient @ change
         size = float(np.linalg.norm(newton))
         # Twice, so that the Hessian is the one at the peak itself.
-        settled = settled + 1 if values[0] > 0.9 and values[-1] < 1.1 and size < 1e-4 else 0
+        settled = settled + 1 if values[0] > 0.9 and values[-1] < 1.1 and size < step / 10 else 0
         if settled == 2:
             shape = Student(x + factor @ newton, factor, tail_dof(dim))
             return Mode(shape, local.value + size**2 / 2)
