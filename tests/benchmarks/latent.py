@@ -3,11 +3,13 @@
 python -m tests.benchmarks.latent
 
 Each tool is timed on a freshly built model, after a first run that warms its caches.
-The fit is `pm.sample` with four chains on one core.
+The fit is `pm.sample` with four chains on one core. Then some models are timed at three sizes each.
 """
 
 import logging
+import resource
 import warnings
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -31,6 +33,14 @@ CASES = {
     "logistic, 200 groups": partial(cases.logistic_groups, groups=200),
     "volatility, 100 steps": partial(cases.series_of, "volatility", steps=100),
 }
+# Functions of a seed and a size, with the sizes.
+GROWING = {
+    "One way": (cases.one_way, (1000, 10_000, 100_000)),
+    "Correlated slopes": (cases.slopes, (200, 2000, 20_000)),
+    "Memberships": (cases.memberships, (1000, 10_000, 100_000)),
+    "Logistic groups": (cases.logistic_groups, (200, 2000, 20_000)),
+    "Volatility": (partial(cases.series_of, "volatility"), (100, 1000, 10_000)),
+}
 
 
 def against_the_fit(case):
@@ -48,16 +58,23 @@ def against_the_fit(case):
     return row
 
 
+def at_size(build, size):
+    warnings.simplefilter("ignore")
+    pmr.evidence(build(0, 30)[0], **QUIET)
+    result, seconds = timed(pmr.evidence, build(0, size)[0], **QUIET)
+    outcome = f"error {result.error:.3f}" if result.reliable else "flagged"
+    return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20, outcome
+
+
 def main():
     warnings.simplefilter("ignore")
     logging.getLogger("pymc").setLevel(logging.CRITICAL)
     print(pd.DataFrame({name: against_the_fit(case) for name, case in CASES.items()}).T.round(3).to_string())
-    for name, (model, exact) in [
-        *((f"One way, {groups:,} groups", cases.one_way(groups=groups)) for groups in (1000, 10_000, 100_000)),
-        *((f"Volatility, {steps:,} steps", cases.series_of("volatility", steps=steps)) for steps in (1000, 10_000)),
-    ]:
-        result, seconds = timed(pmr.evidence, model, **QUIET)
-        print(f"{name}: {seconds:.1f} s, off by {result.log_evidence - exact():.4f}", flush=True)
+    # Each size gets a new process, whose memory is then its own.
+    with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
+        for name, (build, sizes) in GROWING.items():
+            for size, (seconds, memory, result) in zip(sizes, pool.map(partial(at_size, build), sizes), strict=True):
+                print(f"{name}, {size:,}: {seconds:.1f} s, {memory:.1f} GB, {result}", flush=True)
 
 
 if __name__ == "__main__":

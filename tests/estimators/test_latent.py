@@ -82,6 +82,13 @@ def test_each_kind(case, rule, log):
 
 
 @pytest.mark.slow
+def test_many_groups_are_taken_a_few_nodes_at_a_time(monkeypatch):
+    monkeypatch.setattr(rows, "MOST_ENTRIES", 50_000)
+    monkeypatch.setattr(independent, "MOST_CHECKED_BY_PANELS", 10)
+    model, exact = cases.logistic_groups()
+    assert_right(pmr.evidence(model, **QUIET), exact())
+
+
 def test_two_effects_to_a_group_by_quadrature(monkeypatch, log):
     monkeypatch.setattr(rules, "SMALL_FIELD", 0)
     model, exact = cases.count_slopes()

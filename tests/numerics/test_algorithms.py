@@ -56,6 +56,14 @@ def test_the_correction_is_stirlings(seed, with_gradient):
     assert mode.log_mass == pytest.approx(stirling - np.linalg.slogdet(mixing)[1], abs=1e-4)
 
 
+@pytest.mark.parametrize("offset", [1e8, 1e9, 1e10])
+def test_a_peak_is_found_through_the_rounding_of_a_large_log_density(offset):
+    mixing = np.random.default_rng(0).normal(size=(4, 4)) + 2 * np.eye(4)
+    target = Target(4, lambda x: -offset - ((x @ mixing) ** 2).sum(axis=1) / 2)
+    mode = newton_refine(target, np.full(4, 0.1), np.eye(4))
+    assert mode.log_mass + offset == pytest.approx(2 * np.log(2 * np.pi) - np.linalg.slogdet(mixing)[1], abs=0.01)
+
+
 @pytest.mark.parametrize("discrete_axes, with_gradient", [((), True), ((), False), ((1,), True)])
 def test_moves_keep_their_density(discrete_axes, with_gradient):
     rng, shapes = np.random.default_rng(0), np.array([0.7, 3.0])

@@ -27,7 +27,8 @@ def slope(target: Target, factor: Array, step: float) -> Callable[[Array], tuple
 def rounding_at(target: Target, point: Array, factor: Array) -> float:
     """The noise in the values near a point, from third differences so close together that no smooth change shows."""
     values = target.value(point + 1e-5 * np.arange(16)[:, None] * factor.mean(axis=1))
-    return float(np.nan_to_num(np.median(np.abs(np.diff(values, 3))) / 3, posinf=0.0))
+    noise = np.fmax(np.median(np.abs(np.diff(values, 3))), np.spacing(np.abs(values[0]))) / 3
+    return float(np.nan_to_num(noise, posinf=0.0))
 
 
 @dataclass(frozen=True)
