@@ -10,6 +10,7 @@ import pytensor.tensor as pt
 from pytensor.graph.traversal import toposort
 
 from pymc_razor.array_types import Array, Tensor
+from pymc_razor.compat import is_kind
 from pymc_razor.compiler import rules
 from pymc_razor.compiler.instructions import Block, Unbatchable, constant
 from pymc_razor.compiler.interpreter import UNDEFINED
@@ -127,7 +128,10 @@ def evaluate(outputs: Sequence[Tensor], values: Mapping[Tensor, Any] | None = No
 
 
 def fold(outputs: Sequence[Tensor], examples: Mapping[Tensor, Any]) -> list[Tensor]:
-    """The graphs with a constant for every part that does not depend on the inputs' values, only on their shapes."""
+    """The graphs with a constant for every part that does not depend on the inputs' values, only on their shapes.
+
+    A check that such parts always pass is left out.
+    """
     slots = input_slots(examples)
     with np.errstate(all="ignore"):
         try:
@@ -141,4 +145,6 @@ def fold(outputs: Sequence[Tensor], examples: Mapping[Tensor, Any]) -> list[Tens
         for variable in read
         if variable.owner and type(variable.type) is pt.TensorType and not slots[variable].varies
     }
-    return substitute(outputs, known)
+    checks = (node for node in nodes if is_kind(node.op, "CheckAndRaise"))
+    passed = {node for node in checks if all(not slots[v].varies and np.all(slots[v].example) for v in node.inputs[1:])}
+    return substitute(outputs, known, passed)

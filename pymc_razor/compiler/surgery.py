@@ -1,12 +1,15 @@
 """Small operations on graphs, none of which changes the graph it is given."""
 
+import functools
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.compile import SharedVariable
-from pytensor.graph.basic import Constant, clone_get_equiv
-from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.compile import SharedVariable, optdb
+from pytensor.graph.basic import Apply, Constant, clone_get_equiv
+from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.rewriting.basic import GraphRewriter
+from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 from pytensor.graph.traversal import ancestors, graph_inputs, toposort
 from pytensor.tensor.random.type import RandomType
 
@@ -17,11 +20,18 @@ from pymc_razor.compat import is_kind
 _SMALL = ("bool", "int8", "uint8", "int16", "uint16")
 
 
-def substitute(outputs: Sequence[Tensor], replacements: Mapping[Tensor, Tensor]) -> list[Tensor]:
-    """Copies of the graphs in which variables are replaced. The replacements are left as they are."""
+def substitute(
+    outputs: Sequence[Tensor], replacements: Mapping[Tensor, Tensor], skipped: Collection[Apply] = ()
+) -> list[Tensor]:
+    """Copies of the graphs in which variables are replaced. The replacements are left as they are.
+
+    Each of the `skipped` nodes gives way to its first input.
+    """
     new = {old: old.type.filter_variable(value, allow_convert=True) for old, value in replacements.items()}
     for node in toposort(outputs, blockers=list(new)):
-        if any(variable in new for variable in node.inputs):
+        if node in skipped:
+            new[node.outputs[0]] = new.get(node.inputs[0], node.inputs[0])
+        elif not new.keys().isdisjoint(node.inputs):
             copy = node.clone_with_new_inputs([new.get(variable, variable) for variable in node.inputs])
             for variable, clone in zip(node.outputs, copy.outputs, strict=True):
                 new.setdefault(variable, clone)
@@ -60,7 +70,22 @@ def depends(output: Tensor, variables: Collection[Tensor]) -> bool:
 
 def total(terms: Sequence[Tensor]) -> Tensor:
     """The sum of all entries of all terms."""
-    return sum((pt.as_tensor(term).sum().astype("float64") for term in terms), start=pt.constant(np.float64(0)))
+    sums = [(x.sum() if x.ndim else x).astype("float64") for x in map(pt.as_tensor, terms)]
+    sums = [x for x in sums if not isinstance(x, Constant) or x.data != 0]
+    return functools.reduce(pt.add, sums) if sums else pt.constant(np.float64(0))
+
+
+@functools.cache
+def _stabiliser() -> GraphRewriter:
+    passes = ("canonicalize", "stabilize", "local_check_parameter_to_ninf_switch")
+    skipped = (
+        "local_view_op",  # Some views block gradients on purpose.
+        "local_zero_div",  # PyTensor 2 rewrites 0 / x for ever.
+        "local_intdiv_by_one",  # These two take x // 1 for x.
+        "local_div_by_one",
+        "local_greedy_distributor",  # It fails noisily on products with a step in them.
+    )
+    return optdb.query(RewriteDatabaseQuery(include=passes, exclude=skipped))
 
 
 def stabilise(outputs: Sequence[Tensor]) -> list[Tensor]:
@@ -74,15 +99,8 @@ def stabilise(outputs: Sequence[Tensor]) -> list[Tensor]:
             for i, variable in enumerate(node.inputs):
                 if variable.dtype in _SMALL and not isinstance(variable, Constant):
                     node.inputs[i] = variable.astype(node.outputs[0].dtype)
-    passes = ("canonicalize", "stabilize", "local_check_parameter_to_ninf_switch")
-    skipped = (
-        "local_view_op",  # Some views block gradients on purpose.
-        "local_zero_div",  # PyTensor 2 rewrites 0 / x for ever.
-        "local_intdiv_by_one",  # These two take x // 1 for x.
-        "local_div_by_one",
-        "local_greedy_distributor",  # It fails noisily on products with a step in them.
-    )
-    return list(rewrite_graph(copies, include=passes, exclude=skipped))
+    _stabiliser().rewrite(graph := FunctionGraph(outputs=copies, clone=False))
+    return list(graph.outputs)
 
 
 def unarranged(variable: Tensor) -> Tensor:

@@ -3,9 +3,7 @@
 import numpy as np
 
 from pymc_razor.array_types import Array
-from pymc_razor.compiler.surgery import total
 from pymc_razor.model.audits.density import density_gap
-from pymc_razor.model.coordinates.coordinates import Coordinates
 from pymc_razor.model.latent.part import Reduction
 
 # A gap of this many nats is put down to the rounding of a factorisation, as is one of this share of the log density.
@@ -25,14 +23,12 @@ def latent_gap(reduction: Reduction, parameters: dict[str, Array], count: int, *
     skip_failures
         Whether to pass over points at which the reduction has no finite value, as long as it has one somewhere.
     """
-    part, model_graph = reduction.part, reduction.part.coordinates.model_graph
+    part = reduction.part
     with np.errstate(all="ignore"):
         z, assumed = reduction.assumed_density(part.given_at(parameters, count), count, np.random.default_rng(0))
     if not (is_finite := np.isfinite(assumed)).any() or not (skip_failures or is_finite.all()):
         return np.inf
-    transforms = part.coordinates.transforms | dict.fromkeys(part.others)
-    coordinates = Coordinates(model_graph, [*part.names, *part.others], transforms)
-    graph = total([*coordinates.express(model_graph.as_written(part.terms)), *coordinates.log_jacobians.values()])
+    coordinates, graph = part.as_written
     x = np.hstack([z, *(parameters[name].reshape(count, -1) for name in part.others)])
     gap = density_gap(coordinates, graph, x[is_finite], assumed[is_finite])
     return gap if gap > LATENT_TOLERANCE + ROUNDING * np.abs(assumed[is_finite]).max() else 0.0

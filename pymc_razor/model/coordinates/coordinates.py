@@ -13,7 +13,7 @@ from pytensor.graph.traversal import ancestors
 from pymc_razor.array_types import Array, Tensor
 from pymc_razor.compat import is_kind
 from pymc_razor.compiler.program import Program, evaluate
-from pymc_razor.compiler.surgery import depends, substitute
+from pymc_razor.compiler.surgery import depends, substitute, total
 from pymc_razor.model.reading.model_graph import Free, ModelGraph
 
 # The width of the edges of the window on a periodic coordinate. Its copies of a peak weigh e^-20.
@@ -166,13 +166,13 @@ class Coordinates:
     def _backward_graphs(self, variable: Free) -> list[Tensor]:
         """A variable's natural value and its log Jacobian, from its own coordinates and the others' values."""
         value = u = self.inputs[variable.name]
-        log_jacobian = pt.constant(np.float64(0))
+        terms = []
         for step in reversed(steps_of(self.transforms[variable.name])):
-            log_jacobian += step.log_jac_det(value, *variable.rv.owner.inputs).sum()
+            terms.append(step.log_jac_det(value, *variable.rv.owner.inputs))
             value = step.backward(value, *variable.rv.owner.inputs)
         if variable.name in self.periodic and self._window_centre is not None:
-            log_jacobian += _window(u - self._window_centre[self.axes[variable.name]].reshape(u.type.shape)).sum()
-        return self.model_graph.bind([value, log_jacobian], self.examples)
+            terms.append(_window(u - self._window_centre[self.axes[variable.name]].reshape(u.type.shape)))
+        return self.model_graph.bind([value, total(terms)], self.examples)
 
     def express(self, graphs: Sequence[Tensor]) -> list[Tensor]:
         """Turn graphs of the variables' natural values into graphs of the coordinates."""

@@ -13,7 +13,7 @@ from pytensor.graph.traversal import ancestors, toposort
 from pymc_razor.array_types import Array, Tensor
 from pymc_razor.compiler.native.assembler import LANES
 from pymc_razor.compiler.program import Program
-from pymc_razor.compiler.surgery import substitute
+from pymc_razor.compiler.surgery import substitute, total
 from pymc_razor.model.coordinates.coordinates import Coordinates
 from pymc_razor.model.coordinates.recentring import spike_opening
 from pymc_razor.model.reading.model_graph import Free, ModelGraph
@@ -138,6 +138,14 @@ class LatentPart:
     def run(self, program: Program, given: Given, z: Array) -> list[Array]:
         """A program of `examples` at values of shape (point, trial, value). Its outputs' leading axis covers both."""
         return program(*self.coordinates.split(z.reshape(-1, z.shape[2])), *repeated(given, z.shape[1]))
+
+    @cached_property
+    def as_written(self) -> tuple[Coordinates, Tensor]:
+        """Coordinates of the latent values and then the others' natural values, and PyMC's own terms in them."""
+        model_graph, transforms = self.coordinates.model_graph, self.coordinates.transforms | dict.fromkeys(self.others)
+        coordinates = Coordinates(model_graph, [*self.names, *self.others], transforms)
+        terms = coordinates.express(model_graph.as_written(self.terms))
+        return coordinates, total([*terms, *coordinates.log_jacobians.values()])
 
     @cached_property
     def _to_natural(self) -> Program:

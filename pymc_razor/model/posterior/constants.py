@@ -218,9 +218,8 @@ def constant_of(model_graph: ModelGraph, variable: Free) -> Constant:
     # PyMC puts the joint density of such an Op's variables on one of them, and its draws of a CAR are wrong.
     if is_kind(op, "MarginalRV", "CARRV", "InterpolatedRV") or (is_kind(op, "PartialObservedRV") and op.ndim_supp):
         return Constant(value)
-    is_textbook = (
-        not added and is_kind(op, "RandomVariable") and (not op.ndim_supp or "pytensor" in type(op).__module__)
-    )
+    is_basic = is_kind(op, "RandomVariable") and (not op.ndim_supp or "pytensor" in type(op).__module__)
+    is_textbook = not added and (is_basic or type(op).__module__ == "pymc.distributions.continuous")
     is_audited = not is_textbook and 0 < variable.initial.size <= MOST_AUDITED and not is_kind(op, "PartialObservedRV")
     if not is_audited or has_mass_one(model_graph, variable, total([term, value])):
         # Sorting makes draws ordered, but nothing cuts them.

@@ -22,6 +22,8 @@ from pymc_razor.numerics.search.modes import Mode
 
 RUNS = 8
 FEWEST_CHAINS, ENOUGH_CHAINS = 128, 1024
+# A start whose weights have less variance than this needs fewer chains in proportion, down to a quarter as many.
+EVEN_VARIANCE = 0.25
 # Chains this many autocorrelation times long forget their seeds, as the within-run error assumes.
 CHAIN_MEMORIES = 6
 LONGEST_CHAIN = 256
@@ -199,7 +201,8 @@ def start_smc(plan: Plan, precision: float, budget: Budget) -> SmcState:
     wanted = min(wanted, max(ENOUGH_CHAINS, plan.variance / (CHAIN_MEMORIES * RUNS * 0.03**2)))
     # Each chain costs at least two evaluations for each state.
     affordable = budget.left / (2 * RUNS * (SHORTEST_CHAIN + sum(map(_length, plan.stages))))
-    return SmcState(plan, precision, int(max(min(max(wanted, FEWEST_CHAINS), _most_chains(plan), affordable), 16)))
+    fewest = FEWEST_CHAINS * np.clip(plan.variance / EVEN_VARIANCE, 0.25, 1)
+    return SmcState(plan, precision, int(max(min(max(wanted, fewest), _most_chains(plan), affordable), 16)))
 
 
 def _average(state: SmcState) -> Integral:

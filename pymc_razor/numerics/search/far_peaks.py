@@ -1,6 +1,7 @@
 """The search for peaks that the data make far out in the tail of a prior."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -18,12 +19,12 @@ BEYOND = 6.0
 SCAN_STARTS = 6
 # A posterior that has fallen by this many nats just beyond the prior's bulk does not rise again.
 STEEP = 80.0
-# Iterations of a climb that only has to show where it is going.
-CLIMB = 30
+# Iterations of a climb that only has to show where it is going, and the least gain for which it goes on.
+CLIMB, GAIN = 30, 1e-4
 
 
-def _is_beyond(x: Array, search_density: SearchDensity) -> Array:
-    return np.any(np.abs(x - search_density.centre) > BEYOND * search_density.scale, axis=1)
+def _is_beyond(x: Array, search_density: SearchDensity, widths: float = BEYOND) -> Array:
+    return np.any(np.abs(x - search_density.centre) > widths * search_density.scale, axis=1)
 
 
 def _scan(point: Array, search_density: SearchDensity) -> Array:
@@ -48,16 +49,16 @@ def data_peaks(target: Target, likelihood: Target, point: Array, search_density:
     The climbs start from the top of the likelihood alone, and from the highest points of a scan far along each axis.
     """
     scale = np.maximum(widths(likelihood, point, np.arange(target.dim)), search_density.scale)
-    tops = batched_bfgs(likelihood, point[None], scale, CLIMB)[0]
-    tops = tops[_is_beyond(tops, search_density)]
-    if len(tops):
-        tops = batched_bfgs(
-            target, tops, np.minimum(scale, np.abs(tops[0] - search_density.centre) + search_density.scale) / 16
-        )[0]
+    tops = batched_bfgs(likelihood, point[None], scale, CLIMB, GAIN)[0]
+    # A climb that is back in the prior's bulk is one of those that the search from the prior makes.
+    is_far = partial(_is_beyond, search_density=search_density, widths=BEYOND / 2)
+    if len(tops := tops[_is_beyond(tops, search_density)]):
+        steps = np.minimum(scale, np.abs(tops[0] - search_density.centre) + search_density.scale) / 16
+        tops = batched_bfgs(target, tops, steps, is_open=is_far)[0]
     scan = _scan(point, search_density)
     log_densities = target.value(scan)
     chosen = np.argsort(-log_densities)[: int(np.clip(1.5e5 / target.dim**2, 2, SCAN_STARTS))]
-    ends = np.vstack([tops, batched_bfgs(target, scan[chosen], search_density.scale, CLIMB)[0]])
+    ends = np.vstack([tops, batched_bfgs(target, scan[chosen], search_density.scale, CLIMB, GAIN, is_far)[0]])
     ends = ends[_is_beyond(ends, search_density)]
     return ends[np.argsort(-target.value(ends))] if len(ends) else ends
 

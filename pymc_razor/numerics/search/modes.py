@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.sparse.csgraph import connected_components
 
 from pymc_razor.array_types import Array
 from pymc_razor.numerics.core.differences import quadratic_at, rounding_at, slope
@@ -134,12 +135,17 @@ def hopeless_below(peak: float, dim: int) -> float:
 
 
 def batched_bfgs(
-    target: Target, x: Array, scale: Array, iterations: int = 150, gain: float = 1e-7
+    target: Target,
+    x: Array,
+    scale: Array,
+    iterations: int = 150,
+    gain: float = 1e-7,
+    is_open: Callable[[Array], Array] | None = None,
 ) -> tuple[Array, Array, Array]:
     """BFGS from every row of `x` at once, so that each iteration is one batch.
 
-    A climb ends when a step promises less than `gain`. Coordinates whose `scale` is 0 are held.
-    Returns the end points, their heights, and the inverse Hessians in units of `scale`.
+    A climb ends when a step promises less than `gain`, or at a point of which `is_open` is false. Coordinates whose
+    `scale` is 0 are held. Returns the end points, their heights, and the inverse Hessians in units of `scale`.
     """
     evaluate = slope(target, np.diag(scale), 1e-6 if target.cost else 1e-7)
     origin, x = x, x.copy()
@@ -153,6 +159,7 @@ def batched_bfgs(
         rise = (direction * gradient[active]).sum(axis=1)
         going = (np.isfinite(rise) & (rise * np.minimum(length[active], 1) > gain)) | fresh[active]
         going &= (length[active] > 0) & (np.abs(gradient[active]).max(axis=1) > 0)
+        going &= is_open(x[active]) if is_open else True
         active, direction, rise = active[going], direction[going], rise[going]
         if not active.size:
             break
@@ -276,6 +283,18 @@ def affordable_starts(task: SearchTask, wanted: float) -> float:
     return min(task.effort * min(wanted, affordable), task.budget.left / (1000 * calls))
 
 
+def _pooled(found: Search, symmetries: Sequence[Callable[[Array], Array]]) -> Search:
+    """With each peak given the hits of all its images, since the symmetries lead from any one of them to the others."""
+    if not symmetries or not found.has_rare_peaks:
+        return found
+    centres, heights = np.array([m.shape.centre for m in found.modes]), np.array([m.log_density for m in found.modes])
+    images = np.vstack([move(centres) for move in symmetries])
+    is_image = np.array([is_at(mode, images).reshape(-1, len(centres)).any(axis=0) for mode in found.modes])
+    labels = connected_components(is_image & (np.abs(heights - heights[:, None]) < 1e-6), directed=False)[1]
+    hits = np.bincount(labels, [mode.hits for mode in found.modes])[labels]
+    return replace(found, modes=tuple(replace(m, hits=int(n)) for m, n in zip(found.modes, hits, strict=True)))
+
+
 def find_modes(task: SearchTask, found: Search, pool: Array | None = None) -> Search:
     """Climb from the hints, from `pool` and from the search density, in rounds until no peak that matters is rare."""
     target, search_density, budget, rng = task.trail.following(task.target), task.search_density, task.budget, task.rng
@@ -294,6 +313,8 @@ def find_modes(task: SearchTask, found: Search, pool: Array | None = None) -> Se
         # A peak that was pointed out says nothing about how many others are still unfound.
         hits = np.where((np.arange(len(starts)) > 0) & (np.arange(len(starts)) < len(hints)), ENOUGH_HITS, 1)
         found = with_climbs(target, found, starts, search_density.scale, hits)
-        if not found.has_rare_peaks or len(found.modes) >= MOST_MODES or budget.spent > budget.left:
+        if not (pooled := _pooled(found, task.clues.symmetries)).has_rare_peaks:
+            return pooled
+        if len(found.modes) >= MOST_MODES or budget.spent > budget.left:
             break
     return found

@@ -32,6 +32,8 @@ MOST_COMPONENTS = 24
 COMPONENT_STARTS = 3
 # The peak of a component is a lump of its own if the known ones give this many nats less density somewhere on it.
 UNEXPLAINED = 1.5
+# One that comes within this many nats of the top of a known peak is that peak.
+WHOLE_PEAK = 0.02
 TRIAL_DRAWS = 32
 MOST_SWAPS = 12
 MOST_BACKGROUNDS = 12
@@ -54,11 +56,14 @@ def _with_component(
 ) -> Search:
     """Add what lies at the `end` of a climb on one component: a peak of the whole, or a lump beneath it."""
     target, scale = task.target, task.search_density.scale
+    homes = [mode for mode in found.modes if is_at(mode, end[None])[0]]
+    if homes and height > homes[0].log_density - WHOLE_PEAK:
+        return found
     if not target.value(end[None])[0] > hopeless_below(found.top, target.dim):
         # Far lower, but it may be far broader too.
         if not height + np.log(scale).sum() + target.dim > found.top_mass - NEGLIGIBLE:
             return found
-    elif not any(is_at(mode, end[None])[0] for mode in found.modes):
+    elif not homes:
         found = with_climbs(target, found, end[None], scale / 100, ENOUGH_HITS)
     if (mode := newton_refine(component, end, factor_from(inverse, scale))) is not None:
         mode = replace(mode, hits=ENOUGH_HITS, kind=Kind.SHOULDER)
