@@ -79,9 +79,11 @@ class NumpyFunction:
         results: list[Any] = [registers[i] for i in self._outputs]
         return [r if len(r) == size else np.broadcast_to(r, (size, *r.shape[1:])) for r in results]
 
+    @np.errstate(all="ignore")
     def __call__(self, counter: Array, *arrays: Array) -> list[Array]:
         """The outputs at as many points as `counter` has entries, chunk by chunk."""
+        if 0 < len(counter) <= self.chunk:
+            return [np.concatenate([result]) for result in self.run(len(counter), arrays)]
         cuts = [slice(start, start + self.chunk) for start in range(0, len(counter), self.chunk)]
-        with np.errstate(all="ignore"):
-            chunks = [self.run(len(counter[cut]), [array[cut] for array in arrays]) for cut in cuts]
+        chunks = [self.run(len(counter[cut]), [array[cut] for array in arrays]) for cut in cuts]
         return [np.concatenate(parts) for parts in zip(*chunks, strict=True)]

@@ -81,11 +81,21 @@ def _module(body: Block) -> tuple[str, Writer]:
     ), writer
 
 
+def _address(array: Array) -> int:
+    """Where an array's data lie. Its buffer says so several times sooner than NumPy does, if it can be written."""
+    return (
+        ctypes.addressof(ctypes.c_char.from_buffer(array.data))
+        if array.size and array.flags.writeable
+        else array.ctypes.data
+    )
+
+
 class MachineCode:
     """A block as a function of arrays with a batch axis. It raises `RuntimeError` if it cannot be compiled."""
 
     def __init__(self, body: Block) -> None:
-        self._slots, (text, writer) = (body.inputs[1:], body.outputs), _module(body)
+        self._shapes = [[slot.shape for slot in slots] for slots in (body.inputs[1:], body.outputs)]
+        self._dtypes, (text, writer) = [slot.dtype for slot in body.outputs], _module(body)
         self._bytes, self._constants = (writer.size + 1) * VECTOR_BYTES, writer.a.arrays
         if self._bytes > LARGEST_SPACE:
             raise RuntimeError("its arrays are too large")
@@ -105,24 +115,21 @@ class MachineCode:
 
     def __call__(self, counter: Array, *arrays: Array) -> list[Array]:
         size, space = len(counter), np.empty(self._bytes, np.uint8)
-        shapes = [(size, *slot.shape) for slot in self._slots[0]]
         inputs = [
-            np.ascontiguousarray(array if array.shape == shape else np.broadcast_to(array, shape), float)
-            for array, shape in zip(arrays, shapes, strict=True)
-        ]
-        outputs, start = [np.empty((size, *slot.shape)) for slot in self._slots[1]], space.ctypes.data
-        if size:
-            self._run(
-                start + -start % VECTOR_BYTES, -(-size // LANES), size - 1, *(a.ctypes.data for a in inputs + outputs)
+            np.ascontiguousarray(
+                array if array.shape == (size, *shape) else np.broadcast_to(array, (size, *shape)), float
             )
-        return [array.astype(slot.dtype, copy=False) for array, slot in zip(outputs, self._slots[1], strict=True)]
+            for array, shape in zip(arrays, self._shapes[0], strict=True)
+        ]
+        outputs, start = [np.empty((size, *shape)) for shape in self._shapes[1]], _address(space)
+        if size:
+            self._run(start + -start % VECTOR_BYTES, -(-size // LANES), size - 1, *map(_address, inputs + outputs))
+        return [array.astype(dtype, copy=False) for array, dtype in zip(outputs, self._dtypes, strict=True)]
 
 
 def code_of(body: Block) -> MachineCode:
     """The code of a body, which is compiled once in each process."""
-    if body not in _codes:
-        _codes[body] = MachineCode(body)
-    return _codes[body]
+    return _codes.get(body) or _codes.setdefault(body, MachineCode(body))
 
 
 def _run(body: Block, *arrays: Array) -> list[Array]:

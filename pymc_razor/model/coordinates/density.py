@@ -54,7 +54,11 @@ class CompiledDensity:
     def gradient(self, x: Array) -> tuple[Array, Array]:
         assert self._quick is not None
         values, gradients = self._run(self._quick, x)
-        if (again := _spoilt(values, gradients)).any() and self._quick is not self._careful:
+        if (
+            np.isnan(gradients.sum())
+            and (again := _spoilt(values, gradients)).any()
+            and self._quick is not self._careful
+        ):
             gradients[again] = self._run(self._careful, x[again])[1]
         return values, gradients
 

@@ -158,6 +158,8 @@ class LatentPart:
 
 def repeated(given: Given, times: int) -> list[Array]:
     """The given arrays with each point several times in a row."""
+    if times == 1:
+        return list(given)
     return [np.broadcast_to(a, (times, *a.shape[1:])) if len(a) == 1 else a.repeat(times, axis=0) for a in given]
 
 
