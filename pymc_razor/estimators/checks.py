@@ -13,7 +13,7 @@ from pymc_razor.model.posterior.compiled import CompiledPosterior
 from pymc_razor.model.posterior.pinning import slice_through
 from pymc_razor.model.posterior.posterior import Posterior
 from pymc_razor.numerics.core.budget import Budget
-from pymc_razor.numerics.search.modes import batched_bfgs
+from pymc_razor.numerics.search.climbing import batched_bfgs
 from pymc_razor.numerics.search.propriety import endless_axes
 from pymc_razor.priors.maxent.marginal import MatchedRV
 

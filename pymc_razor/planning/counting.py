@@ -16,7 +16,7 @@ from pymc_razor.model.reading.model_graph import ModelGraph
 from pymc_razor.model.swapping.jeffreys_rv import JeffreysRecord
 from pymc_razor.numerics.core.target import Target
 from pymc_razor.numerics.exponential_family.measure import spectrum
-from pymc_razor.numerics.search.modes import batched_bfgs
+from pymc_razor.numerics.search.climbing import batched_bfgs
 from pymc_razor.planning.likelihood import OutcomeLikelihood
 from pymc_razor.priors.maxent.sampling import sample_graphs
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from pymc_razor.array_types import Array
 from pymc_razor.numerics.core.budget import Budget
-from pymc_razor.numerics.search.modes import batched_bfgs
+from pymc_razor.numerics.search.climbing import batched_bfgs
 from pymc_razor.planning.curve import ROUNDING, Curve, Value
 
 STARTS = 16

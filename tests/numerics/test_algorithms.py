@@ -14,9 +14,10 @@ from pymc_razor.numerics.integration.normalise import Options, normalise
 from pymc_razor.numerics.laplace.saddle import correction
 from pymc_razor.numerics.sampling import smc
 from pymc_razor.numerics.sampling.moves import Kernel, Path
+from pymc_razor.numerics.search.climbing import batched_bfgs
 from pymc_razor.numerics.search.clues import Clues, SearchTask
 from pymc_razor.numerics.search.factors import groups
-from pymc_razor.numerics.search.modes import Search, batched_bfgs, find_modes, newton_refine
+from pymc_razor.numerics.search.modes import Search, find_modes, newton_refine
 from tests.judging import flags, run_smc
 
 
@@ -54,6 +55,27 @@ def test_the_correction_is_stirlings(seed, with_gradient):
     assert correction(target, mode) == pytest.approx((1 / (12 * shapes)).sum(), abs=1e-5 if with_gradient else 1e-3)
     stirling = ((shapes - 0.5) * np.log(shapes) - shapes + np.log(2 * np.pi) / 2).sum()
     assert mode.log_mass == pytest.approx(stirling - np.linalg.slogdet(mixing)[1], abs=1e-4)
+
+
+@pytest.mark.parametrize("stiffness", [1, 1e6, 1e10, 1e14])
+def test_climbs_go_on_along_a_ridge_however_narrow(stiffness):
+    axes = np.linalg.qr(np.random.default_rng(0).normal(size=(4, 4)))[0] * np.sqrt([stiffness, 1, 3, 10])
+    target = Target(4, None, lambda x: (-((x @ axes) ** 2).sum(axis=1) / 2, -x @ axes @ axes.T))
+    heights = batched_bfgs(target, np.random.default_rng(1).normal(size=(24, 4)), np.ones(4))[1]
+    assert np.median(heights) > -1e-3
+
+
+def test_climbs_get_down_an_exponential_wall():
+    rng = np.random.default_rng(0)
+    design = rng.normal(size=(200, 12)) + rng.normal(size=(200, 1))
+
+    def gradient(x):
+        scores = x @ design.T
+        return (3 * scores - 3 * np.exp(scores)).sum(axis=1), (3 - 3 * np.exp(scores)) @ design
+
+    with np.errstate(all="ignore"):
+        ends = batched_bfgs(Target(12, None, gradient), 3 * rng.normal(size=(24, 12)), np.full(12, 3.0))[0]
+    assert np.mean(np.abs(ends).max(axis=1) < 1e-3) > 0.9
 
 
 @pytest.mark.parametrize("offset", [1e8, 1e9, 1e10])

@@ -24,10 +24,10 @@ from pymc_razor.numerics.core.budget import Budget
 from pymc_razor.numerics.core.proposals import SearchDensity
 from pymc_razor.numerics.core.target import MOST_DENSE, Target
 from pymc_razor.numerics.sampling.chains import is_moved
+from pymc_razor.numerics.search.climbing import batched_bfgs
 from pymc_razor.numerics.search.clues import Clues, Components
 from pymc_razor.numerics.search.far_peaks import data_peaks
 from pymc_razor.numerics.search.many_dimensions import limited_memory_climb
-from pymc_razor.numerics.search.modes import batched_bfgs
 from pymc_razor.numerics.search.scans import spikes
 
 AUDITED_DRAWS = 4096

@@ -16,7 +16,7 @@ from pymc_razor.model.latent.rules import FEWEST_VALUES, RULES
 from pymc_razor.model.latent.scaled import scaled_normals
 from pymc_razor.model.reading.model_graph import Free
 from pymc_razor.numerics.core.budget import Budget
-from pymc_razor.numerics.search.modes import batched_bfgs
+from pymc_razor.numerics.search.climbing import batched_bfgs
 
 if TYPE_CHECKING:
     from pymc_razor.model.posterior.posterior import Posterior

@@ -13,8 +13,8 @@ from pymc_razor.model.reading.model_graph import Free, ModelGraph
 from pymc_razor.numerics.core.budget import Budget
 from pymc_razor.numerics.integration.normalise import BUDGET, PRECISION, Normaliser, Options, normalise
 from pymc_razor.numerics.sampling.bridge import bridge
+from pymc_razor.numerics.search.climbing import batched_bfgs
 from pymc_razor.numerics.search.clues import Clues
-from pymc_razor.numerics.search.modes import batched_bfgs
 from pymc_razor.numerics.search.scans import widths
 
 # Values of a variable's parents at which a numerical constant must come out the same.

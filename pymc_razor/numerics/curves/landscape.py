@@ -12,8 +12,9 @@ from pymc_razor.numerics.core.proposals import SearchDensity, Student
 from pymc_razor.numerics.core.target import Target
 from pymc_razor.numerics.core.widths import corner
 from pymc_razor.numerics.curves.family import SampleSizeFamily, weighted_sum
+from pymc_razor.numerics.search.climbing import batched_bfgs
 from pymc_razor.numerics.search.clues import Clues, SearchTask
-from pymc_razor.numerics.search.modes import Mode, batched_bfgs, newton_refine
+from pymc_razor.numerics.search.modes import Mode, newton_refine
 from pymc_razor.numerics.search.strategies import search as search_with
 
 # Global searches are at most this ratio of sample sizes apart, once there is more than one peak.

@@ -29,7 +29,8 @@ from pymc_razor.numerics.exponential_family.measure import (
     whole_line,
 )
 from pymc_razor.numerics.quadrature.rules import sinh_rule, tensor_grid
-from pymc_razor.numerics.search.modes import batched_bfgs, newton_refine
+from pymc_razor.numerics.search.climbing import batched_bfgs
+from pymc_razor.numerics.search.modes import newton_refine
 from pymc_razor.numerics.search.scans import spikes
 
 # The radius in t: 45 standard deviations, and 11,000 where that leaves mass out.

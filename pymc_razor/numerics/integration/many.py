@@ -10,7 +10,7 @@ from pymc_razor.array_types import Array
 from pymc_razor.numerics.core.differences import slope
 from pymc_razor.numerics.core.proposals import SearchDensity, Student
 from pymc_razor.numerics.core.target import Target, log_sum_exp
-from pymc_razor.numerics.search.modes import batched_bfgs
+from pymc_razor.numerics.search.climbing import batched_bfgs
 
 # The proposal is a t density, a wider and heavier one, and the search density, with these shares of every batch.
 DOFS, WIDENING, SHARES = (6.0, 2.0), 2.0, np.array([12, 3, 1]) / 16

@@ -11,7 +11,7 @@ from pymc_razor.numerics.core.budget import Budget
 from pymc_razor.numerics.core.fitting import covariance_factor, sharpened_factor
 from pymc_razor.numerics.core.proposals import Student
 from pymc_razor.numerics.core.statistics import effective_size
-from pymc_razor.numerics.core.target import Integral, Target
+from pymc_razor.numerics.core.target import Integral, Target, log_sum_exp
 from pymc_razor.numerics.sampling.chains import convergence
 from pymc_razor.numerics.sampling.moves import Particles, Path, last_states
 from pymc_razor.numerics.sampling.smc import Plan
@@ -57,8 +57,8 @@ def optimal_bridge(own: Array, proposed: Array, balance: float = 0.0) -> Integra
     chains, own, count = len(own), own.ravel(), own.size
 
     def mismatch(log_value: float) -> float:
-        from_proposal = special.logsumexp(special.log_expit(balance + proposed - log_value))
-        return from_proposal - balance - special.logsumexp(special.log_expit(log_value - balance - own))
+        from_proposal = log_sum_exp(special.log_expit(balance + proposed - log_value))
+        return float(from_proposal - balance - log_sum_exp(special.log_expit(log_value - balance - own)))
 
     if not np.isfinite(proposed).any():
         return Integral(float(np.median(own)), np.inf, "bridge", (failed("overlap", np.inf, LARGEST_ERROR),))

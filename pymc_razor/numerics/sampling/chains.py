@@ -14,6 +14,8 @@ R_HAT = 1.05
 FEWEST_DRAWS = 100
 DRAWS_PER_DIMENSION = 3
 BATCHES = 24
+# The fewest and the most columns that are ranked. Those at the limit of R-hat have five times this suspicion.
+SUSPECTS, UNSUSPECTED = (2, 8), 0.02
 # The chance that sound chains fail the test of stationarity. A bridge is biased by about as many errors as that finds.
 FALSE_ALARMS = 0.01
 MOVED_STEPS, MOVED_ERRORS = 16, 4.5
@@ -27,7 +29,8 @@ def convergence(draws: Array, log_densities: Array, enough: float | None = None)
     halves = np.concatenate([columns[:, :half], columns[:, -half:]])
     within = halves.var(axis=1)
     suspicion = halves.mean(axis=1).var(axis=0) / within.mean(axis=0) + np.log(within).var(axis=0) / 4
-    suspects = [i for i in np.argsort(-np.nan_to_num(suspicion, nan=np.inf))[:8] if i < draws.shape[2]]
+    count = np.clip(np.sum(~(suspicion < UNSUSPECTED)), *SUSPECTS)
+    suspects = [i for i in np.argsort(-np.nan_to_num(suspicion, nan=np.inf))[:count] if i < draws.shape[2]]
     series = [draws[..., i] for i in suspects] + [log_densities] * bool(np.ptp(log_densities) > 1e-9)
     # ArviZ wants two chains or more.
     series = [s if len(s) > 1 else s[0, : 2 * half].reshape(2, half) for s in series]

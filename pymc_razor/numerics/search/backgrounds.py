@@ -9,13 +9,13 @@ from pymc_razor.array_types import Array
 from pymc_razor.numerics.core.fitting import covariance_factor, tail_dof
 from pymc_razor.numerics.core.proposals import SearchDensity, Student
 from pymc_razor.numerics.core.target import embedded, log_mean_exp
+from pymc_razor.numerics.search.climbing import batched_bfgs
 from pymc_razor.numerics.search.clues import SearchTask
 from pymc_razor.numerics.search.modes import (
     ENOUGH_HITS,
     Kind,
     Mode,
     Search,
-    batched_bfgs,
     corner_near,
     factor_from,
     hopeless_below,

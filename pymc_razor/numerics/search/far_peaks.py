@@ -8,8 +8,9 @@ import numpy as np
 from pymc_razor.array_types import Array
 from pymc_razor.numerics.core.proposals import SearchDensity
 from pymc_razor.numerics.core.target import Target
+from pymc_razor.numerics.search.climbing import batched_bfgs
 from pymc_razor.numerics.search.clues import SearchTask
-from pymc_razor.numerics.search.modes import NEGLIGIBLE, Search, batched_bfgs, find_modes
+from pymc_razor.numerics.search.modes import NEGLIGIBLE, Search, find_modes
 from pymc_razor.numerics.search.scans import widths
 
 # A peak this wide, as a share of the prior, was made by the prior, which may be holding it away from the data.

@@ -7,7 +7,7 @@ import numpy as np
 from pymc_razor.array_types import Array
 from pymc_razor.numerics.core.fitting import covariance_factor
 from pymc_razor.numerics.core.target import Target
-from pymc_razor.numerics.search.modes import batched_bfgs
+from pymc_razor.numerics.search.climbing import batched_bfgs
 from pymc_razor.numerics.search.ridges import Ridge, walk
 
 # A climb that ends this many standard deviations from the draws, along one axis, has gone down a funnel.

@@ -8,11 +8,12 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from pymc_razor.array_types import Array
-from pymc_razor.numerics.core.differences import quadratic_at, rounding_at, slope
+from pymc_razor.numerics.core.differences import quadratic_at, rounding_at
 from pymc_razor.numerics.core.fitting import tail_dof
 from pymc_razor.numerics.core.proposals import Student
 from pymc_razor.numerics.core.target import Target
 from pymc_razor.numerics.core.widths import corner
+from pymc_razor.numerics.search.climbing import batched_bfgs
 from pymc_razor.numerics.search.clues import SearchTask
 
 STARTS = 48
@@ -132,58 +133,6 @@ class Search:
 def hopeless_below(peak: float, dim: int) -> float:
     """The height under which no top matters beside `peak`. A lower one can hold more mass if it is broader."""
     return peak - 3 * NEGLIGIBLE - 3 * dim
-
-
-def batched_bfgs(
-    target: Target,
-    x: Array,
-    scale: Array,
-    iterations: int = 150,
-    gain: float = 1e-7,
-    is_open: Callable[[Array], Array] | None = None,
-) -> tuple[Array, Array, Array]:
-    """BFGS from every row of `x` at once, so that each iteration is one batch.
-
-    A climb ends when a step promises less than `gain`, or at a point of which `is_open` is false. Coordinates whose
-    `scale` is 0 are held. Returns the end points, their heights, and the inverse Hessians in units of `scale`.
-    """
-    evaluate = slope(target, np.diag(scale), 1e-6 if target.cost else 1e-7)
-    origin, x = x, x.copy()
-    log_density, gradient = evaluate(x)
-    inverse = np.tile(np.eye(target.dim), (len(x), 1, 1))
-    length = 1 / np.maximum(np.abs(gradient).max(axis=1), 1)
-    fresh = np.ones(len(x), bool)
-    active = np.flatnonzero(np.isfinite(log_density))
-    for _ in range(iterations + 6 * target.dim):
-        direction = (inverse[active] @ gradient[active, :, None])[..., 0]
-        rise = (direction * gradient[active]).sum(axis=1)
-        going = (np.isfinite(rise) & (rise * np.minimum(length[active], 1) > gain)) | fresh[active]
-        going &= (length[active] > 0) & (np.abs(gradient[active]).max(axis=1) > 0)
-        going &= is_open(x[active]) if is_open else True
-        active, direction, rise = active[going], direction[going], rise[going]
-        if not active.size:
-            break
-        # No step goes further than a few widths of the region that is searched, plus the way come so far.
-        reach = 5 + np.abs((x[active] - origin[active]) / np.where(scale > 0, scale, 1)).max(axis=1)
-        length[active] = np.minimum(length[active], reach / np.abs(direction).max(axis=1))
-        step = length[active, None] * direction
-        new_height, new_gradient = evaluate(x[active] + step * scale)
-        better = new_height > log_density[active] + 1e-4 * length[active] * rise
-        length[active[~better]] *= 0.2
-        rows, step, change = active[better], step[better], (gradient[active] - new_gradient)[better]
-        x[rows] += step * scale
-        log_density[rows], gradient[rows] = new_height[better], new_gradient[better]
-        curvature = (step * change).sum(axis=1)
-        bent = (curvature > 1e-10 * np.linalg.norm(step, axis=1) * np.linalg.norm(change, axis=1)) & (curvature > 0)
-        length[rows[~bent]] *= 3
-        rows, step, change, curvature = rows[bent], step[bent], change[bent], curvature[bent, None]
-        pulled = (inverse[rows] @ change[..., None])[..., 0] / curvature
-        half = (1 + (pulled * change).sum(axis=1, keepdims=True)) / (2 * curvature) * step - pulled
-        inverse[rows] += np.stack([half, step], axis=2) @ np.stack([step, half], axis=1)
-        length[rows] = np.minimum(10 * length[rows], 1) if target.dim > 1 else 1
-        fresh[rows] = False
-        fresh[active[length[active] * rise < 1e-12]] = False
-    return x, log_density, inverse
 
 
 def newton_refine(target: Target, x: Array, factor: Array) -> Mode | None:

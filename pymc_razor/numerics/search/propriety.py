@@ -6,7 +6,8 @@ import numpy as np
 
 from pymc_razor.array_types import Array
 from pymc_razor.numerics.core.target import Target
-from pymc_razor.numerics.search.modes import batched_bfgs, newton_refine
+from pymc_razor.numerics.search.climbing import batched_bfgs
+from pymc_razor.numerics.search.modes import newton_refine
 from pymc_razor.numerics.search.scans import widths
 from pymc_razor.numerics.search.tails import SLOWEST_DECAY
 

@@ -9,6 +9,7 @@ from pymc_razor.array_types import Array
 from pymc_razor.numerics.core.fitting import covariance_factor
 from pymc_razor.numerics.core.proposals import Student
 from pymc_razor.numerics.core.target import Target
+from pymc_razor.numerics.search.climbing import batched_bfgs
 from pymc_razor.numerics.search.clues import Components, SearchTask
 from pymc_razor.numerics.search.modes import (
     DENSE_ENTRIES,
@@ -17,7 +18,6 @@ from pymc_razor.numerics.search.modes import (
     Kind,
     Mode,
     Search,
-    batched_bfgs,
     claims,
     corner_near,
     factor_from,

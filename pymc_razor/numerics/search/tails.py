@@ -12,7 +12,8 @@ import scipy.linalg
 
 from pymc_razor.array_types import Array
 from pymc_razor.numerics.core.target import Target
-from pymc_razor.numerics.search.modes import batched_bfgs, newton_refine
+from pymc_razor.numerics.search.climbing import batched_bfgs
+from pymc_razor.numerics.search.modes import newton_refine
 
 RAY_STEP = 0.25
 # sinh(36) is 2e15: beyond that the centre is lost in rounding.

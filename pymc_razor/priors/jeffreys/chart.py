@@ -16,7 +16,7 @@ from pymc_razor.model.reading.model_graph import ModelGraph
 from pymc_razor.model.swapping.support import Support
 from pymc_razor.numerics.core.budget import Budget
 from pymc_razor.numerics.integration.normalise import probes
-from pymc_razor.numerics.search.modes import batched_bfgs
+from pymc_razor.numerics.search.climbing import batched_bfgs
 
 CANDIDATES = 512
 BATCH = 8
