@@ -30,6 +30,7 @@ def lower(
     *,
     of: Sequence[Tensor] | None = None,
     batched: bool = True,
+    first: int = 0,
 ) -> Block:
     """The instructions that compute `outputs`. The arguments are those of `Program`."""
     tape, slots = Tracer(rng, simplify=True), input_slots(examples)
@@ -48,8 +49,8 @@ def lower(
                 raise
             if gradient:
                 outputs = [*outputs, *pt.grad(outputs[0], of, disconnected_inputs="ignore")]
-            return _whole_graph(list(examples), (tape.counter, *inputs), outputs)
-        return finished(tape, inputs, results)
+            return _whole_graph(list(examples), (tape.counter, *inputs), outputs[first:])
+        return finished(tape, inputs, results[first:])
 
 
 def finished(tape: Tracer, inputs: Sequence[Slot], results: Sequence[Slot]) -> Block:

@@ -54,6 +54,8 @@ class Program:
         The inputs in which that derivative is taken. By default, all.
     batched
         False leaves the whole graph to PyTensor's own compiler, which is far slower.
+    first
+        The number of the first output that is wanted. With 1, a gradient comes without the work for its value.
     """
 
     def __init__(
@@ -65,8 +67,10 @@ class Program:
         *,
         of: Sequence[Tensor] | None = None,
         batched: bool = True,
+        first: int = 0,
     ) -> None:
-        self._load(lower(examples, outputs, rng, gradient, of=of, batched=batched), is_random=rng is not None)
+        block = lower(examples, outputs, rng, gradient, of=of, batched=batched, first=first)
+        self._load(block, is_random=rng is not None)
 
     def _load(self, block: Block, is_random: bool) -> None:
         self._block, self._is_random, self._plain = block, is_random, NumpyFunction(block)
@@ -104,10 +108,10 @@ class Program:
         """The outputs, with each random variable drawn for the whole batch in one call of its generator."""
         return self._plain.run(len(arrays[0]), arrays)
 
-    def picked(self, outputs: slice, cases: Sequence[tuple[Mapping[int, Array], Array]]) -> "Program":
-        """A program for a few entries of some outputs, as `passes.picking.picked` describes."""
+    def picked(self, cases: Sequence[tuple[Mapping[int, Array], Array]]) -> "Program":
+        """A program for a few entries of the outputs, as `passes.picking.picked` describes."""
         program = copy.copy(self)
-        program._load(picked(self._block, outputs, cases), is_random=False)
+        program._load(picked(self._block, cases), is_random=False)
         return program
 
     def overflows(self, *arrays: Array) -> bool:

@@ -53,13 +53,13 @@ class _Picker:
         return tape.emit("Take", (places,), [self.whole(slot)])[0]
 
 
-def picked(block: Block, outputs: slice, cases: Sequence[tuple[Mapping[int, Array], Array]]) -> Block:
-    """A block with one output: entries of some `outputs`, laid end to end, for each of several cases in turn.
+def picked(block: Block, cases: Sequence[tuple[Mapping[int, Array], Array]]) -> Block:
+    """A block with one output: entries of its outputs, laid end to end, for each of several cases in turn.
 
     A case gives values for some inputs, by their numbers, and the ascending places of its entries. Every case must
     fix the same inputs, and the new block has only the others.
     """
-    tape, parts, slots = Tape(), [], block.outputs[outputs]
+    tape, parts, slots = Tape(), [], block.outputs
     starts = np.cumsum([0, *(slot.size for slot in slots)])
     for fixed, places in cases:
         picker, groups = _Picker(tape, block, fixed), np.split(places, np.searchsorted(places, starts[1:-1]))

@@ -7,6 +7,8 @@ from pymc_razor.compiler.passes.algebra import is_number, sum_over
 from pymc_razor.compiler.tape import Tape
 
 _UNARY = ("Neg", "Softplus", "Log", "Exp", "Sigmoid")
+# The second operands that change nothing, as in a standard normal's (x - 0) / 1.
+_NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "TrueDiv": 1}
 
 
 def _negative_of(tape: Tape, x: Slot) -> Slot | None:
@@ -44,6 +46,8 @@ def _is_always_below(tape: Tape, low: Slot, high: Slot) -> bool:
 def shortcut(tape: Tape, instruction: Instruction) -> Slot | None:
     """A slot that has the value of the instruction's output and costs less, if one is known."""
     op, inputs, output = instruction.op, instruction.inputs, instruction.outputs[0]
+    if op in _NEUTRAL and len(inputs) == 2 and is_number(inputs[1], _NEUTRAL[op]):
+        return inputs[0] if (inputs[0].shape, inputs[0].dtype) == (output.shape, output.dtype) else None
     if op == "Sum" and output.dtype.kind == "f" and not output.shape:
         return tape.reshape(sum_over(tape, inputs[0], inputs[0].shape, range(len(inputs[0].shape))), ())
     if op == "Switch" and output.dtype.kind == "f" and not inputs[0].varies:

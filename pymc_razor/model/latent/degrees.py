@@ -61,10 +61,7 @@ def degrees_in(graphs: Sequence[Tensor], symbols: Collection[Tensor]) -> dict[Te
 
 def without_checks(graphs: Sequence[Tensor]) -> list[Tensor]:
     """The graphs without PyMC's checks of their parameters and values."""
-    result = list(graphs)
-    while checks := [node for node in toposort(result) if is_kind(node.op, "CheckAndRaise")]:
-        result = substitute(result, {node.outputs[0]: node.inputs[0] for node in checks})
-    return result
+    return substitute(graphs, {}, {node for node in toposort(graphs) if is_kind(node.op, "CheckAndRaise")})
 
 
 def linear_predictors(graphs: Sequence[Tensor], symbols: Collection[Tensor], *, is_quadratic: bool) -> list[Tensor]:

@@ -52,17 +52,17 @@ class Pieces:
         self._shapes = [examples[v].shape for v in predictors]
         self._ends = np.cumsum([examples[v].size for v in predictors])
         self._predictors = Program(part.examples, predictors)
-        self._pull = Program(inputs, outer[:1], gradient="quick", of=list(symbols))
+        self._pull = Program(inputs, outer[:1], gradient="quick", of=list(symbols), first=1)
         self._joint = Program(part.examples, substitute(outer[1:], symbols), gradient="quick", of=part.values)
         if self._pull.unbatched or self._joint.unbatched:
             raise Unsuitable("their density has a loop or an Op that cannot be evaluated in batches")
         self.count = int(self._ends[-1])
 
     def _slope(self, predictor: Tensor) -> Program:
-        return Program(self.part.examples, [predictor.sum()], gradient="quick", of=self.part.values)
+        return Program(self.part.examples, [predictor.sum()], gradient="quick", of=self.part.values, first=1)
 
     def _slopes(self, slope: Program, given: Given, count: int) -> Array:
-        return side_by_side(self.part.run(slope, given, np.zeros((count, 1, self.part.size)))[1:], (count, 1))
+        return side_by_side(self.part.run(slope, given, np.zeros((count, 1, self.part.size))), (count, 1))
 
     def _is_long(self, slope: Program) -> bool:
         return int(self._slopes(slope, _extremes(self.part.probes), 2).any(axis=0).sum()) > LONGEST_ROW
@@ -86,7 +86,7 @@ class Pieces:
         rows = predictors.reshape(-1, self.count)
         values = self.part.coordinates.split(np.broadcast_to(0.0, (len(rows), self.part.size)))
         arrays = [*self._split(rows), *repeated(given, predictors.shape[1])]
-        return side_by_side(self._pull(*arrays, *values)[1:], predictors.shape[:2])
+        return side_by_side(self._pull(*arrays, *values), predictors.shape[:2])
 
     def assembly(self, is_quadratic: bool) -> Assembly:
         """Find the patterns of the two factors of the Hessian, by trial."""
@@ -127,12 +127,12 @@ class Pieces:
         return find_pivots(found.reshape(PROBES, -1)), trials
 
     def _reader(
-        self, program: Program, outputs: slice, places: Array, inputs: Callable[[int], dict[int, Array]]
+        self, program: Program, places: Array, inputs: Callable[[int], dict[int, Array]]
     ) -> Callable[[Given, int], Array]:
         """A function for the entries at `places` of what `_pivots` measured. `inputs` are those for one trial."""
         trials, rows = np.divmod(places, self.count)
         cases = [(inputs(trial), rows[trials == trial]) for trial in np.unique(trials)]
-        some = program.picked(outputs, [*cases, (inputs(0), np.unique(rows))])
+        some = program.picked([*cases, (inputs(0), np.unique(rows))])
         at_zero = len(places) + np.searchsorted(np.unique(rows), rows)
 
         def read(given: Given, count: int) -> Array:
@@ -156,8 +156,8 @@ class Pieces:
         def for_pull(trial: int) -> dict[int, Array]:
             return {i: a[0] for i, a in enumerate(self._split(predictors[[trial]]))} | values(zeros, after)
 
-        read_slopes = self._reader(self._predictors, slice(None), slopes.places, lambda trial: values(points[[trial]]))
-        read_curvatures = self._reader(self._pull, slice(1, None), curvatures.places, for_pull)
+        read_slopes = self._reader(self._predictors, slopes.places, lambda trial: values(points[[trial]]))
+        read_curvatures = self._reader(self._pull, curvatures.places, for_pull)
         nothing = {
             s: pt.constant(np.zeros(shape, s.dtype)) for s, shape in zip(self._symbols, self._shapes, strict=True)
         }

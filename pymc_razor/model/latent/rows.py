@@ -130,7 +130,7 @@ class Rows:
         weights = {pt.tensor(dtype="float64", shape=shape): np.ones(shape) for shape in self._shapes}
         graph = total([weight * rows for weight, rows in zip(weights, self._graphs, strict=True)])
         reals = [symbol for symbol in self.part.given if symbol.dtype.startswith("float")]
-        return Program(self.part.examples | weights, [graph], gradient=gradient, of=reals)  # type: ignore[arg-type]
+        return Program(self.part.examples | weights, [graph], gradient=gradient, of=reals, first=1)  # type: ignore[arg-type]
 
     @cached_property
     def _quick(self) -> Program:
@@ -147,9 +147,9 @@ class Rows:
         pieces = zip(np.split(owners, ends[:-1]), self._shapes, strict=True)
         spread = [each.take(some, axis=1).reshape(len(each), *shape) for some, shape in pieces]
         arrays = [*self.part.coordinates.split(z.reshape(len(each), -1)), *repeated(given, z.shape[1]), *spread]
-        found = self._quick(*arrays)[1:]
+        found = self._quick(*arrays)
         if any(np.isnan(array).any() for array in found):
-            found = self._careful(*arrays)[1:]
+            found = self._careful(*arrays)
         slopes = (array.reshape(*z.shape[:2], *array.shape[1:]).sum(axis=1) for array in found)
         return [
             next(slopes) if s.dtype.startswith("float") else np.zeros(a.shape)

@@ -21,7 +21,7 @@ SCAN_STARTS = 6
 # A posterior that has fallen by this many nats just beyond the prior's bulk does not rise again.
 STEEP = 80.0
 # Iterations of a climb that only has to show where it is going, and the least gain for which it goes on.
-CLIMB, GAIN = 30, 1e-4
+CLIMB, GAIN = 30, 1e-3
 
 
 def _is_beyond(x: Array, search_density: SearchDensity, widths: float = BEYOND) -> Array:
