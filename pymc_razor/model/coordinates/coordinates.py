@@ -10,7 +10,7 @@ import pytensor.tensor as pt
 from pymc.distributions.transforms import Transform
 from pytensor.graph.traversal import ancestors
 
-from pymc_razor.array_types import Array, Tensor
+from pymc_razor.array_types import Array, Tensor, cuts_for
 from pymc_razor.compat import is_kind
 from pymc_razor.compiler.program import Program, evaluate
 from pymc_razor.compiler.surgery import depends, substitute, total
@@ -137,8 +137,8 @@ class Coordinates:
         self.shapes = {name: np.shape(start) for name, start in zip(names, starts, strict=True)}
         self.initial = np.nan_to_num(np.concatenate([np.zeros(0), *map(np.ravel, starts)]), posinf=0.0, neginf=0.0)
         self.dim = len(self.initial)
-        ends = np.cumsum([np.size(start) for start in starts], dtype=int)
-        self.axes = dict(zip(names, np.split(np.arange(self.dim), ends[:-1]), strict=False))
+        self._cuts = cuts_for(np.size(start) for start in starts)
+        self.axes = {name: np.arange(self.dim)[cut] for name, cut in zip(names, self._cuts, strict=True)}
         self.inputs = {name: pt.tensor(dtype="float64", shape=shape) for name, shape in self.shapes.items()}
         self.examples = {
             self.inputs[name]: value[0] for name, value in zip(names, self.split(self.initial[None]), strict=True)
@@ -180,10 +180,7 @@ class Coordinates:
 
     def split(self, x: Array) -> list[Array]:
         """Cut points, which are the rows of `x`, into one array for each variable, as a program takes them."""
-        return [
-            x[:, axes[0] : axes[-1] + 1].reshape(len(x), *shape) if axes.size else np.empty((len(x), *shape))
-            for axes, shape in zip(self.axes.values(), self.shapes.values(), strict=True)
-        ]
+        return [x[:, cut].reshape(len(x), *shape) for cut, shape in zip(self._cuts, self.shapes.values(), strict=True)]
 
     def counts(self) -> Array | None:
         """How many values each discrete coordinate has, or None if a range is endless or depends on a variable."""

@@ -7,7 +7,7 @@ import pytensor.tensor as pt
 from pytensor.graph.traversal import toposort
 from scipy import sparse
 
-from pymc_razor.array_types import Array, Tensor
+from pymc_razor.array_types import Array, Tensor, cuts_for
 from pymc_razor.compat import is_kind
 from pymc_razor.compiler.program import Program, evaluate
 from pymc_razor.compiler.rewrites.logarithms import in_logarithms
@@ -50,13 +50,13 @@ class Pieces:
             outer = stabilise(in_logarithms(outer, inputs))
         self._outer, self._symbols = outer[0], list(symbols)
         self._shapes = [examples[v].shape for v in predictors]
-        self._ends = np.cumsum([examples[v].size for v in predictors])
+        self._cuts = cuts_for(examples[v].size for v in predictors)
         self._predictors = Program(part.examples, predictors)
         self._pull = Program(inputs, outer[:1], gradient="quick", of=list(symbols), first=1)
         self._joint = Program(part.examples, substitute(outer[1:], symbols), gradient="quick", of=part.values)
         if self._pull.unbatched or self._joint.unbatched:
             raise Unsuitable("their density has a loop or an Op that cannot be evaluated in batches")
-        self.count = int(self._ends[-1])
+        self.count = self._cuts[-1].stop
 
     def _slope(self, predictor: Tensor) -> Program:
         return Program(self.part.examples, [predictor.sum()], gradient="quick", of=self.part.values, first=1)
@@ -79,8 +79,7 @@ class Pieces:
         return side_by_side(self.part.run(self._predictors, given, z), z.shape[:2])
 
     def _split(self, rows: Array) -> list[Array]:
-        pieces = zip(np.split(rows, self._ends[:-1], axis=1), self._shapes, strict=True)
-        return [piece.reshape(len(rows), *shape) for piece, shape in pieces]
+        return [rows[:, cut].reshape(len(rows), *shape) for cut, shape in zip(self._cuts, self._shapes, strict=True)]
 
     def pull(self, given: Given, predictors: Array) -> Array:
         rows = predictors.reshape(-1, self.count)
@@ -105,7 +104,7 @@ class Pieces:
         )
         # A curvature that rounding hid at the probes may show elsewhere.
         is_curved = np.diff(hessian.indptr) > 0
-        is_curved = np.concatenate([np.full(len(p), p.any()) for p in np.split(is_curved, self._ends[:-1])])
+        is_curved = np.concatenate([np.full_like(is_curved[cut], is_curved[cut].any()) for cut in self._cuts])
         hessian = sparse.csr_array(hessian + hessian.T + sparse.diags_array(is_curved, dtype=bool))
         is_curved[self.count - len(self._sums) :] = False
         zero, sizes = self.predictors(extremes, np.zeros((2, 1, part.size))), LONG_STEP * rng.uniform(0.5, 1, part.size)

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from pymc_razor.array_types import Array
+from pymc_razor.array_types import Array, cuts_for
 from pymc_razor.numerics.laplace.ordering import BandLayout
 
 # Matrices with larger entries are taken to have overflowed, which keeps infinities out of a batch's shared band.
@@ -67,12 +67,13 @@ class BandFactor:
         self._is_sound = np.maximum(entries.max(axis=1), -entries.min(axis=1)) < LARGEST_ENTRY
         self.conditioning = np.ones(count)
         entries = np.where(self._is_sound[:, None], entries, 0.0) if not self._is_sound.all() else entries
-        ends = [length * layout.width, length * (layout.width + border)]
-        band, side, corner = np.split(entries[:, layout.head_size :], ends, axis=1)
+        cuts = cuts_for([length * layout.width, length * border, border**2])
+        band, side, corner = (entries[:, layout.head_size :][:, cut] for cut in cuts)
         self._diagonal = np.hstack([entries[:, : layout.head], band[:, :: layout.width], corner[:, :: border + 1]])
         self._roots = np.ones((count, 0))
         if layout.head:
-            band, side, corner = np.split(self._after_head(entries), ends, axis=1)
+            rest = self._after_head(entries)
+            band, side, corner = (rest[:, cut] for cut in cuts)
         self._band = self._factor_band(band.reshape(count, length, layout.width))
         side = side if self._is_sound.all() else side * self._is_sound[:, None]
         self._side = self._solve_band(side.reshape(count, border, length), "N")
