@@ -30,20 +30,24 @@ def funnel(u):
     return normal(pt.set_subtensor(u[1:], u[1:] / pt.exp(u[0]))) - (u.size - 1) * u[0]
 
 
+# Less the constant of a standard normal, which the shapes leave out too.
+LOG_PRIORS = {pm.Normal: normal, pm.Laplace: lambda x: (np.log(np.pi / 2) / 2 - abs(x)).sum()}
+
+
 def disguised_sum(a, b):
     return a + search_cases.disguised_softplus(b - a)
 
 
-def two_lumps(seed, dim, first, second, share, add=pt.logaddexp):
+def two_lumps(seed, dim, first, second, share, add=pt.logaddexp, prior=pm.Normal):
     """Each lump is a shape and a width, and is the image of a standard normal, so the evidence is one."""
     rng = np.random.default_rng(seed)
     with pm.Model() as model:
-        x = pm.Normal("x", shape=dim)
+        x = prior("x", 0, 1, shape=dim)
         a, b = (
             shape((x - 0.7 * (width < 1) * rng.normal(size=dim)) / width) - dim * np.log(width)
             for shape, width in (first, second)
         )
-        pm.Potential("likelihood", add(np.log(share) + a, np.log(1 - share) + b) - normal(x))
+        pm.Potential("likelihood", add(np.log(share) + a, np.log(1 - share) + b) - LOG_PRIORS[prior](x))
     return model
 
 
@@ -70,7 +74,8 @@ def test_the_components_of_a_mixture_are_integrated_apart():
     ],
 )
 def test_two_bent_components(case, method):
-    assert_right(pmr.evidence(two_lumps(1, *case), method=method, **QUIET), 0)
+    """In a funnel's mouth x reaches 1e10, where a normal prior and its negative would leave only rounding."""
+    assert_right(pmr.evidence(two_lumps(1, *case, prior=pm.Laplace), method=method, **QUIET), 0)
 
 
 def test_a_mixture_that_holds_only_in_a_part_of_the_space_is_not_taken_apart():
