@@ -24,8 +24,8 @@ from pymc_razor.netcdf import plain_labels, plain_name
 
 _log = logging.getLogger("pymc_razor")
 
-# Numbers in all the draws that are returned: 320 MB.
-MOST_NUMBERS = 4 * 10**7
+# Numbers in all the draws that are returned: 160 MB.
+MOST_NUMBERS = 2 * 10**7
 LEFT_OUT = "left_out"
 """The attribute of a posterior group that names what the model has and the draws lack, one to a line."""
 # What PyMC's samplers other than NUTS record.
