@@ -16,10 +16,12 @@ from pymc_razor.compiler.surgery import stabilise, substitute
 from pymc_razor.execution.effort import counting
 from pymc_razor.execution.quiet import quietly
 from pymc_razor.model.posterior.building import posterior_of
+from pymc_razor.numerics.sampling.smc import ENOUGH_CHAINS
 from tests import cases, loop_cases
 from tests.judging import LongRun
 
-BATCH = 256
+# A long run of SMC takes its gradients in batches of this size, and its values in larger ones.
+BATCH = ENOUGH_CHAINS
 MODELS = {
     "normal mean, 20 rows": cases.normal_mean,
     "hierarchy, 10 parameters": cases.hierarchy,
@@ -70,7 +72,7 @@ def main():
                 function = build(view)
                 function(points)
                 rows[name]["compiling, s", back_end] = time.perf_counter() - began
-                seconds = min(timeit.repeat(lambda f=function, x=points: f(x), number=10, repeat=15))
+                seconds = min(timeit.repeat(lambda f=function, x=points: f(x), number=10, repeat=5))
                 rows[name]["a point, us", back_end] = 1e6 * seconds / 10 / BATCH
     print(pd.DataFrame(rows).T.sort_index(axis=1).round(3).to_string())
 

@@ -30,6 +30,14 @@ def test_a_hidden_peak_is_found(case, seed):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("seed", range(3))
+def test_the_far_end_of_a_ridge_that_stays_bent_is_reached(seed):
+    """A twentieth of the mass lies where the first coordinates have left their peak, which short chains seldom do."""
+    model, exact = search_cases.rosenbrock()
+    assert_right(pmr.evidence(model, random_seed=seed, progressbar=False), exact())
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("case", "shape"), [("rosenbrock", (7, 4, 80)), ("shells", (12,)), ("spike", (9,)), ("black_box", (4,))]
 )

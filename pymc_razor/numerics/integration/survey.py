@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from pymc_razor.array_types import Array
+from pymc_razor.numerics.core.fitting import fit_mixture
 from pymc_razor.numerics.core.proposals import Mixture, Proposal, SearchDensity
 from pymc_razor.numerics.core.target import Integral, normalised
-from pymc_razor.numerics.sampling.moves import Path, pooled
+from pymc_razor.numerics.sampling.moves import Path, last_states, pooled
 from pymc_razor.numerics.sampling.smc import NoMass, Plan, TooSlow, pilot
 from pymc_razor.numerics.search.clues import SearchTask
 from pymc_razor.numerics.search.funnels import Funnel, funnels
@@ -29,6 +30,8 @@ NEAR = 8.0
 MOST_RIDGES = 4
 # The times that a fitted start may get a further part.
 MOST_FILLINGS = 2
+# The power of the target on which chains roam along a bent ridge, and their number of longest Hamiltonian moves.
+ROAMING_POWER, ROAMING_STEPS = 0.6, 48
 
 
 @dataclass(frozen=True)
@@ -194,10 +197,21 @@ class Survey(SearchTask):
                     raise
                 broad, prior = SearchDensity(known[np.argmax(self.target.value(known))], broad.scale / 4), None
 
+    def _fit_along_bend(self, plan: Plan) -> Mixture:
+        """A density that is fitted to long chains on the flattened target, which go to the very ends of a ridge."""
+        path = self.path_from(self.search_density)
+        kernel = replace(plan.stages[-1].kernel, beta=ROAMING_POWER, local_every=1, trajectory=np.inf)
+        chains = kernel.run(path, path.at(last_states(plan.chains).x), ROAMING_STEPS, self.rng)
+        x = chains.x[:, ROAMING_STEPS // 4 :].reshape(-1, self.target.dim)
+        return fit_mixture(x, np.full(len(x), 1 / len(x)), self.rng)
+
     @cached_property
     def plan_from_near(self) -> Plan:
         """A pilot run from a density that is fitted to the peaks and to the end of the run from afar."""
         fitted, count = self.plan_from_afar.stages[-1].kernel.proposal, len(self.peaks.modes)
+        # Runs from a start that stops short of a bent ridge's ends are nearly all low, and agree with each other.
+        if self.ridges and self.target.gradient and not self.target.cost:
+            fitted = Mixture.blend([self._fit_along_bend(self.plan_from_afar), fitted], [0.75, 0.25])
         if count:
             fitted = Mixture.blend([fitted, self.peak_mixture], [0.8, 0.2] if count == 1 else [0.3, 0.7])
         return self._plan_from(fitted)
