@@ -1,5 +1,6 @@
 """The algorithms on plain functions of arrays."""
 
+import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -18,6 +19,7 @@ from pymc_razor.numerics.search.climbing import batched_bfgs
 from pymc_razor.numerics.search.clues import Clues, SearchTask
 from pymc_razor.numerics.search.factors import groups
 from pymc_razor.numerics.search.modes import Search, find_modes, newton_refine
+from pymc_razor.numerics.search.strategies import search
 from tests.judging import flags, run_smc
 
 
@@ -108,6 +110,21 @@ def test_the_search_finds_modes_of_very_different_widths():
     modes = find_modes(task, Search((), np.zeros(2))).modes
     np.testing.assert_allclose(sorted(mode.shape.centre.tolist() for mode in modes), centres, atol=1e-3)
     np.testing.assert_allclose([mode.log_mass for mode in modes], 0, atol=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_images_of_a_peak_are_all_found_though_each_is_seldom_reached(seed):
+    orders = np.array(list(itertools.permutations(range(4))))
+    centres = np.vstack([np.array([-3.0, -1, 1, 3])[orders], np.array([-6.0, -4, 4, 6])[orders]])
+
+    def value(x):
+        return special.logsumexp(stats.norm.logpdf(x[:, None], centres, 0.2).sum(axis=2), axis=1)
+
+    swaps = [lambda x, order=order: x[:, order] for order in ([1, 0, 2, 3], [0, 2, 1, 3], [0, 1, 3, 2])]
+    wide, rng = SearchDensity(np.zeros(4), np.full(4, 4.0)), np.random.default_rng(seed)
+    found = search(SearchTask(Target(4, value), wide, np.zeros((1, 4)), Clues(symmetries=swaps), Budget(), rng))
+    assert found.complete
+    assert found.log_mass == pytest.approx(np.log(48), abs=1e-3)
 
 
 def test_factors_are_found():
