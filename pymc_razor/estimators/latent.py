@@ -13,8 +13,8 @@ from pymc_razor.numerics.core.budget import BudgetSpent, Journal
 from pymc_razor.numerics.core.statistics import PARETO_K, effective_size, tail_shape
 from pymc_razor.numerics.core.target import effective_count, log_mean_exp, log_sum_exp, normalised, resample
 
-# Numbers in the draws of the latent values: 160 MB.
-MOST_NUMBERS = 2 * 10**7
+# Numbers in the draws of the latent values: 152 MB, which leaves room for the other variables.
+MOST_NUMBERS = 19 * 10**6
 MOST_DRAWS = 2048
 CHAINS = 4
 # More copies than this are fitted again, so that they are drawn in batches.

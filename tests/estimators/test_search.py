@@ -1,5 +1,7 @@
 """Hidden peaks and bent shapes are found and weighed, and a result says what was found."""
 
+from dataclasses import replace
+
 import arviz as az
 import numpy as np
 import pymc as pm
@@ -8,6 +10,7 @@ import pytest
 from scipy import signal, stats
 
 import pymc_razor as pmr
+from pymc_razor.numerics.integration import straightenings
 from tests import search_cases
 from tests.judging import QUIET, assert_right, flags, log_integral
 from tests.latent_cases import norm
@@ -183,3 +186,21 @@ def test_data_that_fix_only_a_product_of_three_parameters(noise):
 def test_a_box_shaped_signal_is_found_without_a_slope_to_climb():
     model, exact = search_cases.box_transits(0)
     assert_right(pmr.evidence(model, **QUIET), exact())
+
+
+@pytest.mark.slow
+def test_parabolas_are_fitted_again_if_the_first_fit_gains_nothing(monkeypatch):
+    fit, misses = straightenings.fit_bend, [0.0, 0.0]
+
+    def poor_at_first(x):
+        bend = fit(x)
+        return replace(bend, shifts=misses.pop() * bend.shifts) if misses else bend
+
+    def bananas(x):
+        z = np.linalg.qr(np.random.default_rng(0).normal(size=(8, 8)))[0] @ x
+        return -((z[::2] ** 2 - z[1::2]) ** 2 / 0.01 + (z[::2] - 1) ** 2).sum()
+
+    monkeypatch.setattr(straightenings, "fit_bend", poor_at_first)
+    result = pmr.evidence(search_cases.in_a_box(bananas, 8, 30), **QUIET)
+    assert_right(result, 4 * np.log(0.1 * np.pi) - 8 * np.log(60))
+    assert "new coordinates that straighten parabolas" in result.route

@@ -24,6 +24,8 @@ LARGEST_MISFIT = 3.0
 # Nats. No sampler gains from a fit that is closer than this.
 SLIGHT_MISFIT = 0.25
 MOST_STRAIGHTENINGS = 3
+# The fits of parabolas that may gain less than the least. The first draws are rough, so one or two often do.
+MOST_SETBACKS = 3
 # The products of two coordinates are too many to fit beyond this dimension.
 MOST_BENT = 50
 # A ridge is straightened too if its slices hold this many nats more than Laplace's method gives its peaks.
@@ -76,19 +78,17 @@ def for_bends(survey: Survey) -> Change | None:
         misfit = min(ridge.misfit(target, rng) for ridge in survey.ridges)
         if misfit < LARGEST_MISFIT * np.sqrt(target.dim):
             return None
-        best, first = None, misfit
-        for _ in range(MOST_STRAIGHTENINGS):
+        best, first, setbacks = None, misfit, 0
+        while misfit >= np.sqrt(target.dim) and setbacks < MOST_SETBACKS:
             # Chains go further once the density is nearly straight, and a fit to all their states is then sharper.
             x = _rough_draws(survey) if best is None else best.maps[0].backward(_rough_draws(best.survey))
             if (bend := fit_bend(x)) is None:
                 break
             change = change_keeping_peaks(survey, [bend], "straighten parabolas")
             known = change.survey.known_peaks
-            if not known or not (new := peak_misfit(change.survey.target, known.modes[0], rng)) < misfit / LEAST_GAIN:
-                break
-            best, misfit = change, new
-            if misfit < np.sqrt(target.dim):
-                break
+            new = peak_misfit(change.survey.target, known.modes[0], rng) if known else np.inf
+            setbacks += not new < misfit / LEAST_GAIN
+            best, misfit = (change, new) if new < misfit else (best, misfit)
     return best if misfit < min(first / GREAT_GAIN, LARGEST_MISFIT * np.sqrt(target.dim)) else None
 
 
