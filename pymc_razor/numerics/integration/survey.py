@@ -32,6 +32,8 @@ MOST_RIDGES = 4
 MOST_FILLINGS = 2
 # The power of the target on which chains roam along a bent ridge, and their number of longest Hamiltonian moves.
 ROAMING_POWER, ROAMING_STEPS = 0.6, 48
+# The most that they may take of what is left of the budget.
+ROAMING_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -201,8 +203,10 @@ class Survey(SearchTask):
         """A density that is fitted to long chains on the flattened target, which go to the very ends of a ridge."""
         path = self.path_from(self.search_density)
         kernel = replace(plan.stages[-1].kernel, beta=ROAMING_POWER, local_every=1, trajectory=np.inf)
-        chains = kernel.run(path, path.at(last_states(plan.chains).x), ROAMING_STEPS, self.rng)
-        x = chains.x[:, ROAMING_STEPS // 4 :].reshape(-1, self.target.dim)
+        seeds = path.at(last_states(plan.chains).x)
+        affordable = ROAMING_SHARE * self.budget.left / (len(seeds.x) * kernel.leapfrogs(self.target))
+        steps = int(np.clip(affordable, 1, ROAMING_STEPS))
+        x = kernel.run(path, seeds, steps, self.rng).x[:, steps // 4 :].reshape(-1, self.target.dim)
         return fit_mixture(x, np.full(len(x), 1 / len(x)), self.rng)
 
     @cached_property
