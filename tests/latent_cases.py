@@ -8,7 +8,7 @@ import itertools
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from scipy import optimize, special, stats
+from scipy import optimize, signal, special, stats
 
 GRID = np.linspace(-7, 7, 71)
 LOG_GRID = stats.norm.logpdf(GRID) + np.log(GRID[1] - GRID[0])
@@ -302,7 +302,7 @@ def over_log_spread(log_f):
 def series_of(kind, seed=0, steps=60):
     """A latent autoregression under counts or yes-or-no events, a changing variance, or noise with heavy tails."""
     rng, grid = np.random.default_rng(seed), np.arange(-7, 7, 0.03)
-    h = np.linalg.solve(np.eye(steps) - 0.9 * np.eye(steps, k=-1), rng.normal(0, 0.4, steps))
+    h = signal.lfilter([1], [1, -0.9], rng.normal(0, 0.4, steps))
     law, observe = {
         "counts": (lambda h: stats.poisson(np.exp(1 + h)), lambda h, y: pm.Poisson("y", pt.exp(1 + h), observed=y)),
         "volatility": (

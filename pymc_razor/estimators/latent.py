@@ -22,9 +22,11 @@ MOST_COPIES = 32
 # Draws of the other parameters at which the rule is audited, and at which it is set against a finer one.
 AUDITED, REFINED = 3, 16
 # The most times that each draw is weighted afresh, where the weights are noisy.
-MOST_ROUNDS = 16
-# Weights are even enough if their effective sample size is this share of their number.
-EVEN_SHARE = 0.75
+MOST_ROUNDS = 64
+# The relative variances of a draw's mean weight that leave enough distinct draws, and that can be raised to a power.
+USUAL_VARIANCE, POWERED_VARIANCE = 1.2, 0.02
+# Below this variance, the copies among the returned draws are too few to be worth moving apart.
+EVEN_VARIANCE = 0.1
 # A draw whose log weight is this far below the mean's was lost to a flow that broke down.
 LOST = 12.0
 # Seconds that the drawing may take after a run's time is up, which is enough for most models.
@@ -70,6 +72,22 @@ def _draw(
     return latent, np.nan_to_num(log_weights, nan=-np.inf, neginf=-np.inf)
 
 
+def _move_apart(
+    reduction: Reduction, draws: dict[str, Array], count: int, rng: np.random.Generator, deadline: float
+) -> None:
+    """Move the latent values of resampled draws, in place, so that copies differ.
+
+    All are moved. The copies alone are the draws that had large weights, whose law a move does not keep.
+    """
+    part = reduction.part
+    for rows in (rows for rows in reduction.chunks(count) if time.monotonic() < deadline):
+        some = {name: array[rows] for name, array in draws.items()}
+        given = part.given_at(some, rows.stop - rows.start)
+        z = reduction.moved(given, part.coordinates.unconstrained(some, rng), rng)
+        for name, array in part.natural(given, z).items():
+            draws[name][rows] = array
+
+
 def _mean_weight(log_weights: Array, power: float) -> tuple[float, float]:
     """From weights of shape (round, draw), the log of the mean of a power of each draw's own mean, and its error."""
     each = power * (log_sum_exp(log_weights, axis=0) - np.log(len(log_weights)))
@@ -97,11 +115,9 @@ def restore(
     count = CHAINS * max(min(available, MOST_DRAWS, MOST_NUMBERS // part.size) // CHAINS, 1)
     values = _spread(values, available, count)
     latent, log_weights = _draw(reduction, values, count, rng, deadline)
-    rounds = [log_weights]
-    # Uneven weights would leave many copies among the returned draws. Those of two rounds together are more even.
-    fewest = 1 + (effective_count(log_weights) < EVEN_SHARE * count)
+    rounds, variance = [log_weights], np.nan_to_num(count / effective_count(log_weights) - 1)
     # A power of a noisy mean is biased.
-    fewest = MOST_ROUNDS // 2 if power != 1 and np.ptp(log_weights) > 0 else fewest
+    fewest = min(variance / (USUAL_VARIANCE if power == 1 else POWERED_VARIANCE), MOST_ROUNDS)
     while len(rounds) < (MOST_ROUNDS if (found := _mean_weight(np.array(rounds), power))[1] > precision else fewest):
         new, new_weights = _draw(reduction, values, count, rng, deadline)
         rounds.append(new_weights)
@@ -126,6 +142,8 @@ def restore(
     if np.isfinite(found[0]) and np.ptp(log_weights) > 0:
         chosen = resample(normalised(log_weights), count, rng)
         draws = {name: array[chosen] for name, array in draws.items()}
+        if variance > EVEN_VARIANCE and not flags:
+            _move_apart(reduction, draws, count, rng, deadline)
     draws = {name: array.reshape(CHAINS, -1, *array.shape[1:]) for name, array in draws.items()}
     return Restored(draws, found[0], error if error >= 0 else np.inf, tuple(flags))
 

@@ -6,7 +6,7 @@ import arviz as az
 import numpy as np
 import pymc as pm
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import pymc_razor as pmr
 from pymc_razor.compat import arviz_data
@@ -138,6 +138,28 @@ def test_the_draws_pass_arviz(case):
     idata = pmr.evidence(case()[0], **QUIET).idata
     names = [name for name in idata.posterior.data_vars if name not in ("member", "cov_corr")]
     assert az.summary(idata, var_names=names, round_to=4)["r_hat"].astype(float).max() <= 1.01
+
+
+@pytest.mark.slow
+def test_unevenly_weighted_draws_of_a_field_come_back_distinct_and_with_its_law():
+    """The mean square of all the values shows the least lean. Its expectation is from a smoother on a grid."""
+    y, grid = np.random.default_rng(0).random(700) < 0.3, np.arange(-7, 7, 0.02)
+    with pm.Model() as model:
+        h = pm.AR("h", [0.9], 0.25, init_dist=pm.Normal.dist(), shape=700)
+        pm.Bernoulli("y", logit_p=3 * h, observed=y)
+    seen, move = special.expit(3 * np.outer(2 * y - 1, grid)), stats.norm.pdf(grid, 0.9 * grid[:, None], 0.25)
+    before, after = [stats.norm.pdf(grid)], [np.ones(len(grid))]
+    for early, late in zip(seen[:-1], seen[:0:-1], strict=True):
+        before.append(before[-1] * early @ move / before[-1].sum())
+        after.append(move @ (late * after[-1]) / after[-1].sum())
+    laws = np.array(before) * seen * after[::-1]
+    idata = pmr.evidence(model, **QUIET).idata
+    squares = (idata.posterior["h"].values ** 2).mean(axis=2).ravel()
+    assert squares.mean() == pytest.approx(
+        np.mean(laws @ grid**2 / laws.sum(axis=1)), abs=4 * squares.std() / 1500**0.5
+    )
+    assert len(np.unique(squares)) > 0.97 * len(squares)
+    assert az.rhat(idata)["h"].max() <= 1.01
 
 
 @pytest.mark.slow

@@ -34,11 +34,11 @@ def test_the_fit_is_stirlings_formula_from_any_start(start):
     np.testing.assert_allclose(fit.log_mass, 5 * stirling, atol=0.002)
 
 
-@pytest.mark.parametrize("flow", [Switching(), Switching(18, 3), Switching(12, 1, 0.05), Switching(12, 2, -0.02, 3)])
+@pytest.mark.parametrize("flow", [Switching(), Switching(18, 3), Switching(12, 1, 0.05), Switching(12, 2, -0.02)])
 def test_any_flow_gives_the_integral_and_the_law(flow):
     field, given, rng = log_gammas(12), [np.full((6000, 1), 3.0)], np.random.default_rng(0)
     fit = field.fit(given, 6000)
-    z, log_weights = flow.best_of_tries(field, given, fit, rng)
+    z, log_weights, _ = flow(field, given, fit, rng)
     weights = np.exp(log_weights + fit.log_mass - 12 * special.gammaln(3))
     assert weights.mean() == pytest.approx(1, abs=4 * weights.std() / 6000**0.5)
     assert weights.std() < 1
@@ -46,13 +46,22 @@ def test_any_flow_gives_the_integral_and_the_law(flow):
     assert stats.kstest(np.exp(chosen.ravel()), "gamma", (3,)).statistic < 0.015
 
 
+@pytest.mark.parametrize("flow", [Switching(), Switching(6, 3)])
+def test_moves_keep_the_law_and_forget_the_start(flow):
+    field, given, rng = log_gammas(12), [np.full((6000, 1), 3.0)], np.random.default_rng(0)
+    start = np.log(rng.gamma(3, size=(6000, 12)))
+    z = flow.moved(field, given, field.fit(given, 6000), start, rng)
+    assert stats.kstest(np.exp(z.ravel()), "gamma", (3,)).pvalue > 1e-3
+    assert abs(np.corrcoef(z.ravel(), start.ravel())[0, 1]) < 0.25
+
+
 def test_one_short_flow_does_for_thousands_of_values():
     """Without a flow the log weights would have a variance of 5 / 12 / 30 for each value, which is 28 in all."""
     field, given = log_gammas(2000), [np.full((100, 1), 30.0)]
     fit = field.fit(given, 100)
     flow = tuned_switching(lambda f: [a[None] for a in f(field, given, fit, np.random.default_rng(0))[1:]], 1.0)
-    assert flow.leaps * flow.turns * flow.tries <= 54
-    log_weights = flow.best_of_tries(field, given, fit, np.random.default_rng(1))[1]
+    assert flow.leaps * flow.turns <= 18
+    log_weights = flow(field, given, fit, np.random.default_rng(1))[1]
     assert special.logsumexp(log_weights + fit.log_mass, b=0.01) == pytest.approx(2000 * special.gammaln(30), abs=0.15)
 
 

@@ -62,6 +62,7 @@ def test_the_factor_is_that_of_the_dense_product(seed, make):
     with np.errstate(all="ignore"):
         factor = BandFactor(assembly.layout, entries, low_rank)
         solved = factor.colour(factor.whiten(gradients := rng.normal(size=(3, size))))
+        np.testing.assert_allclose(factor.uncolour(factor.colour(gradients))[::2], gradients[::2], atol=1e-7)
     dense = (jacobians.mT @ hessians @ jacobians + (0 if low_rank is None else low_rank.mT @ low_rank))[::2]
     assert np.isnan(factor.log_det[1]), "The second matrix is not positive definite, and must not spoil the third."
     np.testing.assert_allclose(2 * factor.log_det[::2], np.linalg.slogdet(dense)[1], rtol=1e-8)

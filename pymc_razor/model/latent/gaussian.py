@@ -130,10 +130,13 @@ class FieldIntegral(GaussianIntegral):
         fit = self.field.fit(given, count)
 
         def draw(rng: np.random.Generator) -> tuple[Array, Array]:
-            z, log_weights = self._flow.best_of_tries(self.field, given, fit, rng)
+            z, log_weights, _ = self._flow(self.field, given, fit, rng)
             return z, log_weights - (self._tilt(given) if self._tilt else 0.0)
 
         return draw
+
+    def moved(self, given: Given, z: Array, rng: np.random.Generator) -> Array:
+        return self._flow.moved(self.field, given, self.field.fit(given, len(z)), z, rng)
 
     def assumed_density(self, given: Given, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """The weights are unbiased whatever the Gaussian is, so only the compiled density itself is assumed."""

@@ -223,6 +223,10 @@ class Reduction(ABC):
     def sampler(self, given: Given, count: int) -> Sampler:
         """A function that draws the latent values at these points, as often as it is called."""
 
+    def moved(self, given: Given, z: Array, rng: np.random.Generator) -> Array:
+        """Other draws in place of `z`, by moves that keep their law. Only a sampler with uneven weights needs them."""
+        raise NotImplementedError
+
     @abstractmethod
     def assumed_density(self, given: Given, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """Random latent values for each point, and the log density there if the rule has read the model rightly."""

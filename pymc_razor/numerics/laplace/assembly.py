@@ -63,7 +63,7 @@ class Assembly:
         self.layout = layout = cheapest_layout(pattern, labels, np.flatnonzero(is_dense))
         if layout.size > LARGEST_PRODUCT or layout.work > MOST_WORK:
             raise TooDense
-        rank = np.argsort(layout.order)
+        rank = layout.rank
         entry, i, j = (array[rank[i] >= rank[j]] for array in (entry, i, j))
         # Where each link of H, and each factor of each product, is found in the flattened measurements.
         link_places = link_colours[links.col] * rows + links.row

@@ -37,6 +37,9 @@ class _SmallCorner:
     def solve(self, vectors: Array, transposed: bool) -> Array:
         return _times(self._inverses.mT if transposed else self._inverses, vectors)
 
+    def transposed_times(self, vectors: Array) -> Array:
+        return np.linalg.solve(self._inverses.mT, vectors[..., None])[..., 0]
+
 
 class _LargeCorner:
     """The same by LAPACK, which overwrites the matrices. Its columns are their rows, so it sees the upper halves."""
@@ -48,6 +51,9 @@ class _LargeCorner:
 
     def solve(self, vectors: Array, transposed: bool) -> Array:
         return np.array([blas.dtrsv(a, x, trans=not transposed) for a, x in zip(self._factors, vectors, strict=True)])
+
+    def transposed_times(self, vectors: Array) -> Array:
+        return np.array([blas.dtrmv(a, x) for a, x in zip(self._factors, vectors, strict=True)])
 
 
 class BandFactor:
@@ -87,7 +93,7 @@ class BandFactor:
         if low_rank is not None:
             columns = np.stack([self.whiten(column) for column in low_rank.swapaxes(0, 1)], axis=2)
             axes, lengths, _ = np.linalg.svd(columns, full_matrices=False)
-            self._axes, self._shrinking = axes, 1 / np.hypot(1, lengths) - 1
+            self._axes, self._shrinking = axes, 1 / np.hypot(1, lengths)
             log_det += np.log(np.hypot(1, lengths)).sum(axis=1)
         self.log_det = np.where(self._is_sound, log_det, np.nan)
 
@@ -134,8 +140,10 @@ class BandFactor:
         """x' D x for a row x for each matrix, whose diagonal is D. Rounding moves x' Q x in proportion to it."""
         return np.vecdot(self._diagonal, x.take(self._layout.order, axis=1) ** 2)
 
-    def _shrink(self, x: Array) -> Array:
-        return x if self._axes is None else x + _times(self._axes, self._shrinking * _times(self._axes.mT, x))
+    def _shrink(self, x: Array, power: int = 1) -> Array:
+        if self._axes is None:
+            return x
+        return x + _times(self._axes, (self._shrinking**power - 1) * _times(self._axes.mT, x))
 
     def whiten(self, gradients: Array) -> Array:
         """L^-1 g for a row g for each matrix: a gradient in the coordinates that make the normal standard."""
@@ -157,9 +165,22 @@ class BandFactor:
         head, band, border = noise[:, : layout.head], noise[:, layout.head : end], noise[:, end:]
         second = self._corner.solve(border, transposed=True)
         first = self._solve_band((band - _times(self._side.mT, second))[:, None], "T")[:, 0]
-        ordered, result = np.hstack([head, first, second]), np.empty(noise.shape)
+        ordered = np.hstack([head, first, second])
         if layout.head:
-            pulls = layout.link_sums[0] @ (self._links * ordered.T[layout.links[1]])
-            ordered[:, : layout.head] = (head - pulls.T) / self._roots
-        result[:, layout.order] = ordered
-        return result
+            ordered[:, : layout.head] = (head - self._pulls(ordered)) / self._roots
+        return ordered.take(layout.rank, axis=1)
+
+    def uncolour(self, x: Array) -> Array:
+        """L' x for a row x for each matrix: the noise that `colour` turns into it."""
+        layout = self._layout
+        head, band, border = np.split(x := x.take(layout.order, axis=1), [layout.head, layout.head + layout.length], 1)
+        first = _times(self._side.mT, border)
+        for offset in range(min(layout.width, layout.length)):
+            first[:, : layout.length - offset] += self._band[:, : layout.length - offset, offset] * band[:, offset:]
+        head = head * self._roots + self._pulls(x) if layout.head else head
+        return self._shrink(np.hstack([head, first, self._corner.transposed_times(border)]), power=-1)
+
+    def _pulls(self, ordered: Array) -> Array:
+        """What the rows after the head add to the head's part of L' x."""
+        layout = self._layout
+        return np.transpose(layout.link_sums[0] @ (self._links * ordered.T[layout.links[1]]))

@@ -37,6 +37,11 @@ class BandLayout:
     links: Array = field(default_factory=lambda: np.zeros((2, 0), int))
     """For each entry below the head's diagonal, its column and its row, in ascending order."""
 
+    @cached_property
+    def rank(self) -> Array:
+        """The place of each original row in `order`."""
+        return np.argsort(self.order)
+
     @property
     def border(self) -> int:
         return len(self.order) - self.head - self.length

@@ -7,19 +7,67 @@ all of it, cancels from the weight. That is lost if a move may be rejected or th
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from pymc_razor.array_types import Array
 from pymc_razor.numerics.laplace.field import Field, GaussianFit, Given
 
-# Tuning aims at this variance of the log weights. Up to the second, averaging several tries is the cheapest way there.
-LEAST_VARIANCE, MOST_VARIANCE = 0.1, 0.8
-MOST_STEPS, MOST_TRIES = 2500, 4
+# Variances of the log weights. Above the first a stretch is tried, and above the second shorter leaps, which cost more.
+# Above the third the flow is made longer.
+STRETCHED, REFINED, MOST_VARIANCE = 0.1, 0.5, 0.8
+MOST_STEPS = 2500
 # A change of the flow has to divide the variance by this much.
 WORTHWHILE = 1.3
 # Above this variance the steps are taken to be too long to follow the flow.
 UNSTABLE = 20.0
+
+
+def _ramp(leaps: int) -> Array:
+    """The share of the excess that acts between the leaps of one turn, which rises from 0 to 1.
+
+    It is a straight line less the harmonics that so few steps cannot resolve. The others then cancel exactly.
+    """
+    harmonics = np.arange(1, (leaps + 1) // 2)
+    return 0.5 - np.sin(2 * np.pi / leaps * np.outer(np.arange(1, leaps), harmonics)) @ (1 / harmonics) / np.pi
+
+
+class _Place(NamedTuple):
+    """Whitened values as rows, with the log of the true density over the Gaussian and its gradient."""
+
+    e: Array
+    z: Array
+    excess: Array
+    force: Array
+
+
+@dataclass(frozen=True)
+class _Orbits:
+    """A field at some points, in the coordinates that make its fit a standard normal."""
+
+    field: Field
+    given: Given
+    fit: GaussianFit
+
+    def at(self, e: Array) -> _Place:
+        value, gradient = self.field.joint(self.given, z := self.fit.mode + self.fit.factor.colour(e))
+        return _Place(e, z, value - self.fit.top + np.vecdot(e, e) / 2, self.fit.factor.whiten(gradient) + e)
+
+    def follow(
+        self, place: _Place, angle: float, shares: Array, rng: np.random.Generator, stretch: float = 1.0
+    ) -> tuple[_Place, Array, Array]:
+        """Rotations from a fresh momentum, and the Gaussian's energy before and after them.
+
+        `shares` says how much of the excess acts before each rotation, and after the last.
+        """
+        e, momentum = place.e, rng.standard_normal(place.e.shape)
+        began, (cos, sin) = np.vecdot(e, e) + np.vecdot(momentum, momentum), (np.cos(angle), np.sin(angle))
+        momentum += angle / 2 * shares[0] * place.force
+        for share in (*shares[1:-1], shares[-1] / 2):
+            e, momentum = stretch * cos * e + stretch * sin * momentum, stretch * cos * momentum - stretch * sin * e
+            momentum += angle * share * (place := self.at(e)).force
+        return place, began / 2, (np.vecdot(e, e) + np.vecdot(momentum, momentum)) / 2
 
 
 @dataclass(frozen=True)
@@ -32,37 +80,30 @@ class Switching:
     """Each starts with a fresh momentum, which averages the even part of the excess."""
     log_stretch: float = 0.0
     """Of all coordinates over the whole flow. It makes room for a density that is wider than its fit."""
-    tries: int = 1
 
     def __call__(self, field: Field, given: Given, fit: GaussianFit, rng: np.random.Generator) -> tuple[Array, ...]:
         """For each point a draw, its log weight, and the mean energy with which its turns began."""
-        steps, angle, e = self.leaps * self.turns, 2 * np.pi / self.leaps, rng.standard_normal(fit.mode.shape)
-        cos, sin = np.exp(self.log_stretch / steps) * np.array([np.cos(angle), np.sin(angle)])
-        force, began, ended = np.zeros(e.shape), np.zeros(len(e)), np.zeros(len(e))
-        for step in range(steps):
-            if step % self.leaps == 0:
-                momentum = rng.standard_normal(e.shape)
-                began += (np.vecdot(e, e) + np.vecdot(momentum, momentum)) / 2
-                momentum += angle / 2 * step / steps * force
-            e, momentum = cos * e + sin * momentum, cos * momentum - sin * e
-            value, gradient = field.joint(given, z := fit.mode + fit.factor.colour(e))
-            force, is_last = fit.factor.whiten(gradient) + e, (step + 1) % self.leaps == 0
-            momentum += angle / (1 + is_last) * (step + 1) / steps * force
-            if is_last:
-                ended += (np.vecdot(e, e) + np.vecdot(momentum, momentum)) / 2
-        log_weights = began - ended + value - fit.top + np.vecdot(e, e) / 2 + 2 * e.shape[1] * self.log_stretch
-        return z, np.where(np.isfinite(log_weights), log_weights, -np.inf), began / self.turns
+        orbits, e = _Orbits(field, given, fit), rng.standard_normal(fit.mode.shape)
+        place, ramp = _Place(e, e, np.zeros(len(e)), np.zeros(e.shape)), np.r_[0, _ramp(self.leaps), 1]
+        stretch, energies = np.exp(self.log_stretch / self.leaps / self.turns), np.zeros((2, len(e)))
+        for turn in range(self.turns):
+            place, *found = orbits.follow(place, 2 * np.pi / self.leaps, (turn + ramp) / self.turns, rng, stretch)
+            energies += found
+        log_weights = energies[0] - energies[1] + place.excess + 2 * e.shape[1] * self.log_stretch
+        return place.z, np.where(np.isfinite(log_weights), log_weights, -np.inf), energies[0] / self.turns
 
-    def best_of_tries(
-        self, field: Field, given: Given, fit: GaussianFit, rng: np.random.Generator
-    ) -> tuple[Array, Array]:
-        """For each point one of its tries, chosen by weight, and the log of their mean weight."""
-        z, total, _ = self(field, given, fit, rng)
-        for _ in range(1, self.tries):
-            new, log_weights, _ = self(field, given, fit, rng)
-            total = np.logaddexp(total, log_weights)
-            z = np.where((log_weights - total > -rng.standard_exponential(len(z)))[:, None], new, z)
-        return z, total - np.log(self.tries)
+    def moved(self, field: Field, given: Given, fit: GaussianFit, z: Array, rng: np.random.Generator) -> Array:
+        """Draws after a Hamiltonian move for each turn of the flow, which leaves their law as it is.
+
+        A move is a quarter of a turn, after which a Gaussian has forgotten where it began.
+        """
+        orbits, leaps = _Orbits(field, given, fit), self.leaps // 3
+        place = orbits.at(fit.factor.uncolour(z - fit.mode))
+        for _ in range(self.turns):
+            new, began, ended = orbits.follow(place, np.pi / 2 / leaps, np.ones(leaps + 1), rng)
+            is_taken = began - ended + new.excess - place.excess > -rng.standard_exponential(len(z))
+            place = _Place(*(np.where(is_taken, a.T, b.T).T for a, b in zip(new, place, strict=True)))
+        return place.z
 
 
 def tuned_switching(pilot: Callable[[Switching], tuple[Array, Array]], strictness: float) -> Switching | None:
@@ -81,10 +122,11 @@ def tuned_switching(pilot: Callable[[Switching], tuple[Array, Array]], strictnes
     variance, flow, stretched = measured(Switching())
     while flow.leaps * flow.turns <= MOST_STEPS:
         finer = replace(flow, leaps=flow.leaps * 3 // 2)
-        trials = map(measured, [stretched, finer] if LEAST_VARIANCE / strictness < variance < UNSTABLE else [])
+        changes = [(stretched, STRETCHED), (finer, REFINED)]
+        trials = (measured(change) for change, least in changes if least / strictness < variance < UNSTABLE)
         better = next((trial for trial in trials if trial[0] < variance / WORTHWHILE), None)
         if not better and variance < MOST_VARIANCE / strictness:
-            return replace(flow, tries=min(1 + int(variance * strictness / LEAST_VARIANCE), MOST_TRIES))
+            return flow
         otherwise = replace(flow, turns=3 * flow.turns) if variance < UNSTABLE else finer
         variance, flow, stretched = better or measured(otherwise)
     return None
