@@ -100,6 +100,13 @@ def _library_ancestors(kind: Any) -> frozenset[str]:
     return frozenset(map(_kind_name, kind.__mro__)) - {""}
 
 
+def is_textbook(op: Any) -> bool:
+    """Whether a distribution is a basic one, and is not made out of others."""
+    module = type(op).__module__
+    is_basic = is_kind(op, "RandomVariable") and (not op.ndim_supp or module.startswith("pytensor"))
+    return is_basic or module == "pymc.distributions.continuous"
+
+
 def scipy_kind(value: object, *names: str) -> bool:
     """Whether `value` derives from one of SciPy's classes of these names, many of which are private."""
     return any(cls.__name__ in names and cls.__module__.partition(".")[0] == "scipy" for cls in type(value).__mro__)

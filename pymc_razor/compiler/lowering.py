@@ -30,11 +30,12 @@ def lower(
     *,
     of: Sequence[Tensor] | None = None,
     batched: bool = True,
-    first: int = 0,
+    with_value: bool = True,
 ) -> Block:
     """The instructions that compute `outputs`. The arguments are those of `Program`."""
     tape, slots = Tracer(rng, simplify=True), input_slots(examples)
     inputs, of = list(slots.values()), list(examples) if of is None else list(of)
+    first = 0 if with_value else 1
     with np.errstate(all="ignore"):
         try:
             if not batched:

@@ -83,6 +83,7 @@ class NumpyFunction:
     def __call__(self, counter: Array, *arrays: Array) -> list[Array]:
         """The outputs at as many points as `counter` has entries, chunk by chunk."""
         if 0 < len(counter) <= self.chunk:
+            # This copies in the same memory order as joining chunks does, so that later sums round alike.
             return [np.concatenate([result]) for result in self.run(len(counter), arrays)]
         cuts = [slice(start, start + self.chunk) for start in range(0, len(counter), self.chunk)]
         chunks = [self.run(len(counter[cut]), [array[cut] for array in arrays]) for cut in cuts]

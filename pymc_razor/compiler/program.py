@@ -54,8 +54,8 @@ class Program:
         The inputs in which that derivative is taken. By default, all.
     batched
         False leaves the whole graph to PyTensor's own compiler, which is far slower.
-    first
-        The number of the first output that is wanted. With 1, a gradient comes without the work for its value.
+    with_value
+        False gives the gradient alone, without the work for the value.
     """
 
     def __init__(
@@ -67,9 +67,9 @@ class Program:
         *,
         of: Sequence[Tensor] | None = None,
         batched: bool = True,
-        first: int = 0,
+        with_value: bool = True,
     ) -> None:
-        block = lower(examples, outputs, rng, gradient, of=of, batched=batched, first=first)
+        block = lower(examples, outputs, rng, gradient, of=of, batched=batched, with_value=with_value)
         self._load(block, is_random=rng is not None)
 
     def _load(self, block: Block, is_random: bool) -> None:

@@ -19,7 +19,7 @@ import numpy as np
 
 from pymc_razor.array_types import Array
 from pymc_razor.errors import RazorError, first_line
-from pymc_razor.execution.effort import counting, present_effort
+from pymc_razor.execution.effort import Effort, present_effort
 from pymc_razor.execution.parcels import pack, unpack
 from pymc_razor.execution.quiet import quietly
 
@@ -106,7 +106,7 @@ class Divisible:
         return hashlib.sha256(parcel).digest(), parcel
 
     def piece(self, before: Counter[str], arrays: Sequence[Array]) -> Outcome:
-        with workers(1), counting(before) as effort, np.errstate(all="ignore"):
+        with workers(1), Effort(before) as effort, np.errstate(all="ignore"):
             began = time.perf_counter()
             return self.function(*arrays), effort.spent, time.perf_counter() - began
 

@@ -13,7 +13,7 @@ import pytensor
 import pytensor.tensor as pt
 
 from pymc_razor.compiler.surgery import stabilise, substitute
-from pymc_razor.execution.effort import counting
+from pymc_razor.execution.effort import Effort
 from pymc_razor.execution.quiet import quietly
 from pymc_razor.model.posterior.building import posterior_of
 from pymc_razor.numerics.sampling.smc import ENOUGH_CHAINS
@@ -52,7 +52,7 @@ def with_numba(view):
 
 def as_in_a_long_run(view):
     def gradient(x):
-        with counting(LongRun()):
+        with Effort(LongRun()):
             return view.joint.gradient(x)
 
     return gradient

@@ -10,7 +10,7 @@ from scipy import special
 import pymc_razor as pmr
 from pymc_razor.compiler.native import functions, machine_code
 from pymc_razor.compiler.program import Program
-from pymc_razor.execution.effort import counting
+from pymc_razor.execution.effort import Effort
 from tests import loop_cases
 from tests.generators.graphs import in_machine_code
 from tests.judging import QUIET, LongRun, assert_right
@@ -55,7 +55,7 @@ def test_a_run_goes_on_with_numpy_if_the_code_fails(plant, monkeypatch, caplog):
     plant(monkeypatch)
     caplog.set_level(logging.INFO, "pymc_razor")
     rows, points = np.linspace(0, 1, 500), np.arange(3.0)
-    with counting(LongRun()):
+    with Effort(LongRun()):
         (found,) = Program({x: 1.0}, [pt.exp(x * rows).sum()])(points)
     np.testing.assert_allclose(found, np.exp(np.outer(points, rows)).sum(axis=1))
     assert "is not compiled" in caplog.text

@@ -14,7 +14,7 @@ from pymc_razor.compiler.interpreter import Interpreter
 from pymc_razor.compiler.program import Program
 from pymc_razor.compiler.rewrites.logarithms import in_logarithms
 from pymc_razor.compiler.surgery import stabilise
-from pymc_razor.execution.effort import counting
+from pymc_razor.execution.effort import Effort
 from pymc_razor.execution.workers import workers
 from tests.judging import LongRun
 
@@ -134,7 +134,7 @@ def test_chunks_and_threads_change_nothing(effort):
     rows = np.linspace(0, 1, 20_000)
     points = np.random.default_rng(0).normal(size=(43, 1))
     program = Program({x: points[0]}, [pt.exp(x * rows).sum()])
-    with counting(effort):
+    with Effort(effort):
         with workers(2):
             # The first batch shows that it is worth sharing out.
             shared = [program(points)[0] for _ in range(2)][1]

@@ -138,7 +138,7 @@ class Coordinates:
         self.initial = np.nan_to_num(np.concatenate([np.zeros(0), *map(np.ravel, starts)]), posinf=0.0, neginf=0.0)
         self.dim = len(self.initial)
         self._cuts = cuts_for(np.size(start) for start in starts)
-        self.axes = {name: np.arange(self.dim)[cut] for name, cut in zip(names, self._cuts, strict=True)}
+        self.axes = {name: np.arange(cut.start, cut.stop) for name, cut in zip(names, self._cuts, strict=True)}
         self.inputs = {name: pt.tensor(dtype="float64", shape=shape) for name, shape in self.shapes.items()}
         self.examples = {
             self.inputs[name]: value[0] for name, value in zip(names, self.split(self.initial[None]), strict=True)

@@ -41,10 +41,11 @@ def _translate(tape: Tracer, node: Apply, inputs: Sequence[Slot]) -> Sequence[Sl
 def _for_all(reduction: Reduction, is_gradient: bool, *arrays: Array) -> list[Array]:
     """The log mass or its derivatives, chunk by chunk."""
     count = max(map(len, arrays))
-    given = [np.broadcast_to(array, (count, *array.shape[1:])) for array in arrays]
-    method = reduction.gradient if is_gradient else lambda *arguments: [reduction.log_mass(*arguments)]
+    given = [a if len(a) == count else np.broadcast_to(a, (count, *a.shape[1:])) for a in arrays]
     with np.errstate(all="ignore"):
-        chunks = [method(take(given, rows), rows.stop - rows.start) for rows in reduction.chunks(count)]
+        if not is_gradient:
+            return [reduction.chunkwise(reduction.log_mass, given, count)]
+        chunks = [reduction.gradient(take(given, rows), rows.stop - rows.start) for rows in reduction.chunks(count)]
     return [np.concatenate(parts) for parts in zip(*chunks, strict=True)]
 
 
@@ -55,7 +56,8 @@ def _log_mass(inputs: Sequence[Slot], reduction: Reduction) -> Kernel:
     def run(*arrays: Array) -> Array:
         (values,) = log_mass(*arrays)
         # A rule fails where floating point does. NumPy is told so, for the checks that ask why a density is NaN.
-        return np.where(np.exp(np.where(np.isnan(values), 1e3, 0.0)) > 1, np.nan, values)
+        np.exp(1e3 * np.isnan(values))
+        return values
 
     return run
 

@@ -197,7 +197,8 @@ class Reduction(ABC):
         return max(1, CHUNK_COST // each)
 
     def chunks(self, count: int) -> list[slice]:
-        return [slice(first, min(first + self.chunk, count)) for first in range(0, count, self.chunk)]
+        chunk = self.chunk
+        return [slice(first, min(first + chunk, count)) for first in range(0, count, chunk)]
 
     def chunkwise(self, method: Callable[[Given, int], Array], given: Given, count: int) -> Array:
         """What a method gives for each of any number of points, within the memory of one chunk."""

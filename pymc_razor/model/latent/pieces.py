@@ -15,7 +15,7 @@ from pymc_razor.compiler.surgery import depends, stabilise, substitute, total
 from pymc_razor.model.latent.degrees import linear_predictors, without_checks
 from pymc_razor.model.latent.part import PROBES, LatentPart, Unsuitable, repeated, side_by_side
 from pymc_razor.numerics.laplace.assembly import Assembly
-from pymc_razor.numerics.laplace.field import LONG_STEP, Given, take
+from pymc_razor.numerics.laplace.field import LONG_STEP, Given, take, trial_steps
 from pymc_razor.numerics.laplace.reduced_rows import NoPivots, Pivots, ReducedRows, find_pivots
 from pymc_razor.numerics.laplace.sparsity import differs, find_pattern
 
@@ -43,23 +43,23 @@ class Pieces:
         predictors.sort(key=lambda v: slopes.get(v) in self._sums)
         symbols = {pt.tensor(dtype=v.dtype, shape=v.type.shape): v for v in predictors}
         inputs = {symbol: examples[v] for symbol, v in symbols.items()} | part.given_examples
-        # What is linear in the values all the way adds nothing to the curvature.
-        inputs |= part.coordinates.examples
         outer = [total(substitute(some, {v: s for s, v in symbols.items()})) for some in (graphs, part.graphs)]
         if not is_quadratic:
-            outer = stabilise(in_logarithms(outer, inputs))
+            outer = stabilise(in_logarithms(outer, inputs | part.coordinates.examples))
         self._outer, self._symbols = outer[0], list(symbols)
         self._shapes = [examples[v].shape for v in predictors]
         self._cuts = cuts_for(examples[v].size for v in predictors)
         self._predictors = Program(part.examples, predictors)
-        self._pull = Program(inputs, outer[:1], gradient="quick", of=list(symbols), first=1)
+        # What is linear in the values all the way adds nothing to the curvature.
+        curved = substitute(outer[:1], {v: pt.constant(0 * start) for v, start in part.coordinates.examples.items()})
+        self._pull = Program(inputs, curved, gradient="quick", of=list(symbols), with_value=False)
         self._joint = Program(part.examples, substitute(outer[1:], symbols), gradient="quick", of=part.values)
         if self._pull.unbatched or self._joint.unbatched:
             raise Unsuitable("their density has a loop or an Op that cannot be evaluated in batches")
         self.count = self._cuts[-1].stop
 
     def _slope(self, predictor: Tensor) -> Program:
-        return Program(self.part.examples, [predictor.sum()], gradient="quick", of=self.part.values, first=1)
+        return Program(self.part.examples, [predictor.sum()], gradient="quick", of=self.part.values, with_value=False)
 
     def _slopes(self, slope: Program, given: Given, count: int) -> Array:
         return side_by_side(self.part.run(slope, given, np.zeros((count, 1, self.part.size))), (count, 1))
@@ -69,7 +69,7 @@ class Pieces:
 
     def sums(self, given: Given, count: int) -> Array:
         found = [self._slopes(slope, given, count) for slope in self._sums]
-        return np.hstack([np.empty((count, 0, self.part.size)), *found])
+        return np.hstack(found) if found else np.empty((count, 0, self.part.size))
 
     def joint(self, given: Given, z: Array) -> tuple[Array, Array]:
         value, *slopes = self.part.run(self._joint, given, z[:, None])
@@ -83,9 +83,8 @@ class Pieces:
 
     def pull(self, given: Given, predictors: Array) -> Array:
         rows = predictors.reshape(-1, self.count)
-        values = self.part.coordinates.split(np.broadcast_to(0.0, (len(rows), self.part.size)))
         arrays = [*self._split(rows), *repeated(given, predictors.shape[1])]
-        return side_by_side(self._pull(*arrays, *values), predictors.shape[:2])
+        return side_by_side(self._pull(*arrays), predictors.shape[:2])
 
     def assembly(self, is_quadratic: bool) -> Assembly:
         """Find the patterns of the two factors of the Hessian, by trial."""
@@ -118,7 +117,7 @@ class Pieces:
 
     def _pivots(self, measure: Callable[[Given, Array], Array], masks: Array) -> tuple[Pivots, Array]:
         """The pivots of a linear function's value at zero and its slopes for each colour, and the points for those."""
-        trials, probes = np.vstack([np.zeros(masks.shape[1]), LONG_STEP * masks]), self.part.probes
+        trials, probes = trial_steps(masks, LONG_STEP), self.part.probes
         if PROBES * len(trials) * self.count > LARGEST_PROBING:
             raise NoPivots
         found = np.array([measure(take(probes, slice(i, i + 1)), trials[None])[0] for i in range(PROBES)])
@@ -142,21 +141,22 @@ class Pieces:
 
     def reduced(self, assembly: Assembly) -> tuple[Callable[[Given, int], tuple[Array, Array, Array]], int]:
         """A `Field.quadratic` that does not go through the rows, and its cost. Without one it raises `NoPivots`."""
-        part, zeros = self.part, np.zeros((1, self.part.size))
+        part = self.part
         if self._sums:
             raise NoPivots
         slopes, points = self._pivots(self.predictors, assembly.jacobian_masks)
         curvatures, predictors = self._pivots(self.pull, -1.0 * assembly.hessian_masks)
-        rows, after = ReducedRows(assembly, slopes, curvatures), len(self._shapes) + len(part.given)
+        rows = ReducedRows(assembly, slopes, curvatures)
 
-        def values(z: Array, first: int = 0) -> dict[int, Array]:
-            return {i: array[0] for i, array in enumerate(part.coordinates.split(z), first)}
+        def first_rows(arrays: list[Array]) -> dict[int, Array]:
+            return {i: array[0] for i, array in enumerate(arrays)}
 
-        def for_pull(trial: int) -> dict[int, Array]:
-            return {i: a[0] for i, a in enumerate(self._split(predictors[[trial]]))} | values(zeros, after)
-
-        read_slopes = self._reader(self._predictors, slopes.places, lambda trial: values(points[[trial]]))
-        read_curvatures = self._reader(self._pull, curvatures.places, for_pull)
+        read_slopes = self._reader(
+            self._predictors, slopes.places, lambda i: first_rows(part.coordinates.split(points[[i]]))
+        )
+        read_curvatures = self._reader(
+            self._pull, curvatures.places, lambda i: first_rows(self._split(predictors[[i]]))
+        )
         nothing = {
             s: pt.constant(np.zeros(shape, s.dtype)) for s, shape in zip(self._symbols, self._shapes, strict=True)
         }

@@ -1,15 +1,15 @@
 """A log density as a sum of *rows*, each of which depends on only a few latent values."""
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import pairwise
 
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.traversal import ancestors
 from scipy import sparse
 
-from pymc_razor.array_types import Array, Tensor
+from pymc_razor.array_types import Array, Tensor, cuts_for
 from pymc_razor.compat import is_kind
 from pymc_razor.compiler.program import Program, evaluate
 from pymc_razor.compiler.rewrites.logarithms import in_logarithms
@@ -97,6 +97,7 @@ class Rows:
             raise Unsuitable("their density has a loop or an Op that cannot be evaluated in batches")
         some = take(part.probes, slice(len(starts)))
         self._shapes = [array.shape[1:] for array in part.run(self._program, some, starts[:, None])]
+        self._cuts = cuts_for(math.prod(shape) for shape in self._shapes)
         base = self._all(some, starts[:, None])
         self.count = base.shape[2]
 
@@ -111,8 +112,7 @@ class Rows:
     def adder(self, owners: Array, count: int) -> list[sparse.csr_array]:
         """What `sums` needs to add each row into one of `count` sums, given the number of that sum for each row."""
         whole = sparse.csc_array((np.ones(self.count), (owners, np.arange(self.count))), shape=(count, self.count))
-        ends = np.cumsum([0, *(int(np.prod(shape)) for shape in self._shapes)])
-        return [sparse.csr_array(whole[:, first:last]) for first, last in pairwise(ends)]
+        return [sparse.csr_array(whole[:, cut]) for cut in self._cuts]
 
     def sums(self, adder: Sequence[sparse.csr_array], given: Given, z: Array) -> Array:
         """The sums of the rows at latent values of shape (point, trial, value), with shape (point, trial, sum)."""
@@ -130,7 +130,7 @@ class Rows:
         weights = {pt.tensor(dtype="float64", shape=shape): np.ones(shape) for shape in self._shapes}
         graph = total([weight * rows for weight, rows in zip(weights, self._graphs, strict=True)])
         reals = [symbol for symbol in self.part.given if symbol.dtype.startswith("float")]
-        return Program(self.part.examples | weights, [graph], gradient=gradient, of=reals, first=1)  # type: ignore[arg-type]
+        return Program(self.part.examples | weights, [graph], gradient=gradient, of=reals, with_value=False)  # type: ignore[arg-type]
 
     @cached_property
     def _quick(self) -> Program:
@@ -143,9 +143,8 @@ class Rows:
     def gradient(self, owners: Array, weights: Array, given: Given, z: Array) -> list[Array]:
         """The derivatives in the given arrays of the sums, weighted with shape (point, trial, sum), over all trials."""
         each = weights.reshape(-1, weights.shape[2])
-        ends = np.cumsum([int(np.prod(shape)) for shape in self._shapes])
-        pieces = zip(np.split(owners, ends[:-1]), self._shapes, strict=True)
-        spread = [each.take(some, axis=1).reshape(len(each), *shape) for some, shape in pieces]
+        pieces = zip(self._cuts, self._shapes, strict=True)
+        spread = [each.take(owners[cut], axis=1).reshape(len(each), *shape) for cut, shape in pieces]
         arrays = [*self.part.coordinates.split(z.reshape(len(each), -1)), *repeated(given, z.shape[1]), *spread]
         found = self._quick(*arrays)
         if any(np.isnan(array).any() for array in found):

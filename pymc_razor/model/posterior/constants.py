@@ -10,7 +10,15 @@ from pytensor.graph.basic import equal_computations
 from scipy import special
 
 from pymc_razor.array_types import Tensor
-from pymc_razor.compat import HURDLE_RV, LKJ_CHOLESKY_RV, MIXTURE_RV, default_transform, is_kind, lkj_correction
+from pymc_razor.compat import (
+    HURDLE_RV,
+    LKJ_CHOLESKY_RV,
+    MIXTURE_RV,
+    default_transform,
+    is_kind,
+    is_textbook,
+    lkj_correction,
+)
 from pymc_razor.compiler.program import evaluate
 from pymc_razor.compiler.surgery import total
 from pymc_razor.errors import ImproperPriorError, UnsupportedModelError, quoted
@@ -218,9 +226,8 @@ def constant_of(model_graph: ModelGraph, variable: Free) -> Constant:
     # PyMC puts the joint density of such an Op's variables on one of them, and its draws of a CAR are wrong.
     if is_kind(op, "MarginalRV", "CARRV", "InterpolatedRV") or (is_kind(op, "PartialObservedRV") and op.ndim_supp):
         return Constant(value)
-    is_basic = is_kind(op, "RandomVariable") and (not op.ndim_supp or "pytensor" in type(op).__module__)
-    is_textbook = not added and (is_basic or type(op).__module__ == "pymc.distributions.continuous")
-    is_audited = not is_textbook and 0 < variable.initial.size <= MOST_AUDITED and not is_kind(op, "PartialObservedRV")
+    is_known = (is_textbook(op) and not added) or is_kind(op, "PartialObservedRV")
+    is_audited = not is_known and 0 < variable.initial.size <= MOST_AUDITED
     if not is_audited or has_mass_one(model_graph, variable, total([term, value])):
         # Sorting makes draws ordered, but nothing cuts them.
         return Constant(value, sampler_is_exact=all(is_kind(step, "Ordered") for step in added))

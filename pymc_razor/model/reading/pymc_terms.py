@@ -12,15 +12,32 @@ from pytensor.graph.traversal import ancestors
 from scipy import sparse
 
 from pymc_razor.array_types import Tensor
+from pymc_razor.compat import is_kind, is_textbook, kind_names, real_valued_logp
 from pymc_razor.compiler.surgery import substitute
 from pymc_razor.errors import UnsupportedModelError
+
+# Before it derives a density PyMC rewrites the whole graph, which takes twice as long and gains nothing on these Ops.
+_PLAIN = (
+    *("Add", "Sub", "Mul", "Neg", "Reciprocal", "Exp", "Sqrt", "Sigmoid", "Cast", "Identity", "DimShuffle"),
+    *("Dot", "Subtensor", "AdvancedSubtensor1", "AdvancedSubtensor"),
+)
+
+
+def _is_plain(rvs: Sequence[Tensor]) -> bool:
+    """Whether all the variables have textbook distributions on scalars, whose parameters are simple arithmetic."""
+    if not all(kind_names(op := rv.owner.op) and is_textbook(op) and not op.ndim_supp for rv in rvs):
+        return False
+    between = set(ancestors([p for rv in rvs for p in rv.owner.op.dist_params(rv.owner)], blockers=rvs)) - set(rvs)
+    return all(is_kind(getattr(v.owner.op, "scalar_op", v.owner.op), *_PLAIN) for v in between if v.owner)
 
 
 def written_terms(rvs: Sequence[Tensor], potentials: Sequence[Tensor]) -> list[Tensor]:
     """The log density of each variable and the value of each Potential, as graphs of the model's own variables."""
+    if _is_plain(rvs):
+        return [*(real_valued_logp(rv, rv) for rv in rvs), *potentials]
     values = [rv.type() for rv in rvs]
     try:
-        logps = conditional_logp(dict(zip(rvs, values, strict=True)), warn_rvs=False) if rvs else {}
+        logps = conditional_logp(dict(zip(rvs, values, strict=True)), warn_rvs=False)
     except (NotImplementedError, RuntimeError) as error:
         raise UnsupportedModelError(
             f"PyMC cannot derive this model's log density ({error}). Give each CustomDist a `logp`."

@@ -14,7 +14,7 @@ import numpy as np
 from pymc_razor.array_types import Array
 from pymc_razor.diagnostics import Diagnostic, failed
 from pymc_razor.execution.checkpoints import Checkpoint
-from pymc_razor.execution.effort import counting
+from pymc_razor.execution.effort import Effort
 from pymc_razor.execution.progress import Report
 from pymc_razor.numerics.core.target import Target
 
@@ -68,9 +68,10 @@ class Journal:
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:
         """A block whose work counts in the run's effort, and which may use the code that this has earned."""
-        with counting(self.effort) as effort:
+        with Effort(self.effort) as effort:
             yield
-        self.effort = effort.after
+        for name, work in effort.spent:
+            self.effort[name] += work
 
     def recalled(self, name: str, evaluate: Callable[[Array], tuple[Array, ...]], x: Array) -> tuple[Array, ...]:
         """`evaluate(x)`, which is taken from the checkpoint if it is there, and is put there if it is slow."""
@@ -83,7 +84,7 @@ class Journal:
                 began, found = time.monotonic(), evaluate(x)
             if not self.checkpoint or time.monotonic() - began < WORTH_KEEPING * sum(array.size for array in found):
                 return found
-            self.checkpoint.put(key, (found, self.effort))
+            self.checkpoint.put(key, (found, self.effort.copy()))
         self.batches.append(key)
         return tuple(array.copy() for array in found)
 
@@ -182,7 +183,7 @@ class Budget:
             if checkpoint:
                 while len(journal.batches) > first:
                     checkpoint.entries.pop(journal.batches.pop(), None)
-                account = self.spent, journal.evaluations, journal.effort, tuple(self.nan_points), self.highest
+                account = self.spent, journal.evaluations, journal.effort.copy(), tuple(self.nan_points), self.highest
                 checkpoint.put(key, (outcome, rng.bit_generator.state, account))
             yield outcome
 

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from pymc_razor.array_types import Array, cuts_for
+from pymc_razor.array_types import Array
 from pymc_razor.numerics.laplace.ordering import BandLayout
 
 # Matrices with larger entries are taken to have overflowed, which keeps infinities out of a batch's shared band.
@@ -15,7 +15,7 @@ MOST_ELIMINATED = 10
 
 
 def _times(matrices: Array, vectors: Array) -> Array:
-    return (matrices @ vectors[..., None])[..., 0]
+    return (matrices @ vectors[..., None])[..., 0] if vectors.shape[1] else np.zeros(matrices.shape[:2])
 
 
 class _SmallCorner:
@@ -26,13 +26,15 @@ class _SmallCorner:
 
     def __init__(self, matrices: Array) -> None:
         count, size = matrices.shape[:2]
-        rows = np.concatenate([matrices.T, np.broadcast_to(np.eye(size)[..., None], (size, size, count))], axis=1)
-        with np.errstate(all="ignore"):
-            for j in range(size):
-                rows[j, j:] /= np.sqrt(rows[j, j])
-                rows[j + 1 :, j + 1 : size + j + 1] -= rows[j, j + 1 : size, None] * rows[j, j + 1 : size + j + 1]
-        inverses, self.pivots = rows[:, size:].transpose(2, 0, 1), np.einsum("iip->pi", rows[:, :size])
-        self._inverses = np.where((self.pivots > 0).all(axis=1)[:, None, None], inverses, np.eye(size))
+        rows, identity = np.empty((size, 2 * size, count)), np.eye(size)
+        rows[:, :size], rows[:, size:] = matrices.T, identity[..., None]
+        for j in range(size):
+            rows[j, j:] /= np.sqrt(np.where(rows[j, j] > 0, rows[j, j], np.nan))
+            rows[j + 1 :, j + 1 : size + j + 1] -= rows[j, j + 1 : size, None] * rows[j, j + 1 : size + j + 1]
+        self.pivots = rows.diagonal()
+        self._inverses = np.where(
+            (self.pivots > 0).all(axis=1)[:, None, None], rows[:, size:].transpose(2, 0, 1), identity
+        )
 
     def solve(self, vectors: Array, transposed: bool) -> Array:
         return _times(self._inverses.mT if transposed else self._inverses, vectors)
@@ -63,32 +65,27 @@ class BandFactor:
     ----------
     log_det
         The log determinant of each L. It is NaN where the matrix is not positive definite in floating point.
-    conditioning
-        Roughly the factor by which each factorisation magnifies rounding errors.
     """
 
+    @np.errstate(all="ignore")
     def __init__(self, layout: BandLayout, entries: Array, low_rank: Array | None = None) -> None:
         """`low_rank` holds the columns of each U, with shape (matrix, column, row)."""
         self._layout, count, length, border = layout, len(entries), layout.length, layout.border
         self._is_sound = np.maximum(entries.max(axis=1), -entries.min(axis=1)) < LARGEST_ENTRY
-        self.conditioning = np.ones(count)
-        entries = np.where(self._is_sound[:, None], entries, 0.0) if not self._is_sound.all() else entries
-        cuts = cuts_for([length * layout.width, length * border, border**2])
-        band, side, corner = (entries[:, layout.head_size :][:, cut] for cut in cuts)
-        self._diagonal = np.hstack([entries[:, : layout.head], band[:, :: layout.width], corner[:, :: border + 1]])
-        self._roots = np.ones((count, 0))
+        entries = entries if self._is_sound.all() else np.where(self._is_sound[:, None], entries, 0.0)
+        band, side, corner = (entries[:, layout.head_size :][:, cut] for cut in layout.cuts)
+        self._diagonal, self._roots = entries.take(layout.diagonal, axis=1), entries[:, :0]
         if layout.head:
             rest = self._after_head(entries)
-            band, side, corner = (rest[:, cut] for cut in cuts)
+            band, side, corner = (rest[:, cut] for cut in layout.cuts)
         self._band = self._factor_band(band.reshape(count, length, layout.width))
         side = side if self._is_sound.all() else side * self._is_sound[:, None]
         self._side = self._solve_band(side.reshape(count, border, length), "N")
         reduced = corner.reshape(count, border, border) - (self._side @ self._side.mT if length else 0)
         self._corner = (_SmallCorner if border <= MOST_ELIMINATED else _LargeCorner)(reduced)
-        self._is_sound &= (self._corner.pivots > 0).all(axis=1)
-        pivots = np.where(self._is_sound[:, None], self._corner.pivots, 1.0)
-        self._note(self._diagonal[:, layout.head + length :] / pivots**2)
-        log_det = sum(np.log(roots).sum(axis=1) for roots in (self._roots, self._band[..., 0], pivots))
+        roots = np.concatenate([self._roots, self._band[..., 0], self._corner.pivots], axis=1)
+        self._is_sound &= (roots**2 > SMALLEST_PIVOT * np.abs(self._diagonal)).all(axis=1)
+        log_det = np.log(roots).sum(axis=1)
         self._axes: Array | None = None
         if low_rank is not None:
             columns = np.stack([self.whiten(column) for column in low_rank.swapaxes(0, 1)], axis=2)
@@ -96,11 +93,6 @@ class BandFactor:
             self._axes, self._shrinking = axes, 1 / np.hypot(1, lengths)
             log_det += np.log(np.hypot(1, lengths)).sum(axis=1)
         self.log_det = np.where(self._is_sound, log_det, np.nan)
-
-    def _note(self, ratios: Array) -> None:
-        """Take account of how many times larger each diagonal entry is than its pivot."""
-        self.conditioning = np.maximum(self.conditioning, ratios.max(axis=1, initial=1))
-        self._is_sound &= self.conditioning < 1 / SMALLEST_PIVOT
 
     def _after_head(self, entries: Array) -> Array:
         """Factorise the head, and return the entries that its elimination leaves."""
@@ -113,17 +105,18 @@ class BandFactor:
 
     def _factor_band(self, band: Array) -> Array:
         """The bands of all the matrices, end to end, are one band, so one call of LAPACK factorises them all."""
-        self._is_sound &= (band[..., 0] > 1 / LARGEST_ENTRY).all(axis=1)
-        (count, length, width), identity = band.shape, np.eye(1, band.shape[2])
+        self._is_sound &= band[..., 0].min(axis=1, initial=1) > 1 / LARGEST_ENTRY
+        (count, length, width), identity = band.shape, np.arange(band.shape[2]) == 0
         result, first = np.where(self._is_sound[:, None, None], band, identity), 0
         if width == 1:
-            result, first = np.sqrt(result), count
+            return np.sqrt(result)
         while first < count:
             found, failure = lapack.dpbtrf(result[first:].reshape(-1, width).T, lower=1)
             last = first + (failure - 1) // length if failure else count
             result[first:last] = found.T.reshape(-1, length, width)[: last - first]
             self._is_sound[last : last + 1], first = False, last + 1
-        self._note(self._diagonal[:, self._layout.head :][:, :length] / result[..., 0] ** 2)
+        # A factor that has lost its digits could overflow in a solve, and spoil the matrices that follow it.
+        self._is_sound &= (result[..., 0] ** 2 > SMALLEST_PIVOT * band[..., 0]).all(axis=1)
         result[~self._is_sound] = identity
         return result
 
@@ -156,7 +149,7 @@ class BandFactor:
             g = g - (layout.link_sums[1] @ (self._links * head.T[layout.links[0]])).T
         first = self._solve_band(g[:, None, : layout.length], "N")[:, 0]
         second = self._corner.solve(g[:, layout.length :] - _times(self._side, first), transposed=False)
-        return self._shrink(np.hstack([head, first, second]))
+        return self._shrink(np.concatenate([head, first, second], axis=1))
 
     def colour(self, noise: Array) -> Array:
         """L'^-1 e for a row e for each matrix. If e is standard normal, the result has the matrix as its precision."""
@@ -165,7 +158,7 @@ class BandFactor:
         head, band, border = noise[:, : layout.head], noise[:, layout.head : end], noise[:, end:]
         second = self._corner.solve(border, transposed=True)
         first = self._solve_band((band - _times(self._side.mT, second))[:, None], "T")[:, 0]
-        ordered = np.hstack([head, first, second])
+        ordered = np.concatenate([head, first, second], axis=1)
         if layout.head:
             ordered[:, : layout.head] = (head - self._pulls(ordered)) / self._roots
         return ordered.take(layout.rank, axis=1)

@@ -5,6 +5,7 @@ Laplace's approximation is exact if that function is quadratic. Otherwise `switc
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -40,6 +41,11 @@ ROUNDING, LARGER = 1e-12, 100.0
 def take(given: Given, rows: Array | slice) -> list[Array]:
     """The conditions of some of the points."""
     return [array[rows] for array in given]
+
+
+def trial_steps(masks: Array, step: float) -> Array:
+    """A row of zeros, and then for each colour a step in the columns that have it."""
+    return np.vstack([np.zeros(masks.shape[1]), step * masks])
 
 
 @dataclass(frozen=True)
@@ -91,15 +97,24 @@ class Field:
     quadratic: Callable[[Given, int], tuple[Array, Array, Array]] | None = None
     """A quick way to the precision's entries, and to the value and the gradient at zero. The value may be NaN."""
 
+    @property
+    def _curvature_step(self) -> float:
+        return LONG_STEP if self.is_quadratic else SHORT_STEP
+
+    @cached_property
+    def _trials(self) -> tuple[Array, Array]:
+        """The steps by which the slopes and the curvatures are measured."""
+        slopes, curvatures = self.assembly.jacobian_masks, self.assembly.hessian_masks
+        return trial_steps(slopes, LONG_STEP), trial_steps(curvatures, self._curvature_step)
+
     def _jacobians(self, given: Given, count: int) -> tuple[Array, Array]:
         """The slopes of the predictors for each colour, and the predictors at zero."""
-        trials = np.vstack([np.zeros(len(self.start)), LONG_STEP * self.assembly.jacobian_masks])
-        found = self.predictors(given, np.broadcast_to(trials, (count, *trials.shape)))
+        found = self.predictors(given, self._trials[0][None].repeat(count, axis=0))
         return (found[:, 1:] - found[:, :1]) / LONG_STEP, found[:, :1]
 
     def _factor(self, given: Given, jacobians: Array, predictors: Array) -> BandFactor:
-        step, masks = LONG_STEP if self.is_quadratic else SHORT_STEP, self.assembly.hessian_masks
-        pulls = self.pull(given, predictors + np.vstack([np.zeros(masks.shape[1]), step * masks]))
+        step, masks = self._curvature_step, self.assembly.hessian_masks
+        pulls = self.pull(given, predictors + self._trials[1])
         hessians, sums = (pulls[:, :1] - pulls[:, 1:]) / step, self.sums(given, len(jacobians))
         if not (count := sums.shape[1]):
             return BandFactor(self.assembly.layout, self.assembly(jacobians, hessians))
@@ -107,14 +122,13 @@ class Field:
         return BandFactor(self.assembly.layout, self.assembly(jacobians, hessians), np.sqrt(weights)[..., None] * sums)
 
     def _solve(self, given: Given, z: Array) -> GaussianFit:
-        entries, value, gradient = self.quadratic(given, len(z)) if self.quadratic else (z, np.array(np.nan), z)
-        if np.isfinite(value).all():
-            factor, z = BandFactor(self.assembly.layout, entries), np.zeros(z.shape)
+        if self.quadratic and np.isfinite((form := self.quadratic(given, len(z)))[1]).all():
+            factor, (value, gradient), z = BandFactor(self.assembly.layout, form[0]), form[1:], np.zeros(z.shape)
         else:
             factor, (value, gradient) = self._factor(given, *self._jacobians(given, len(z))), self.joint(given, z)
         # One step reaches the mode but for rounding, which is large if the start was far from it.
         for tries in range(4):
-            gain = np.einsum("pi,pi->p", step := factor.whiten(gradient), step) / 2
+            gain = np.vecdot(step := factor.whiten(gradient), step) / 2
             z, doubt = z + (step := factor.colour(step)), gain
             if not tries:
                 doubt = ROUNDING * np.maximum(factor.diagonal_form(step) + gain - LARGER * np.abs(value + gain), 0)
@@ -164,4 +178,4 @@ class Field:
 
     def fit(self, given: Given, count: int) -> GaussianFit:
         """The Gaussian at each of `count` points. Its `log_mass` is NaN where floating point does not allow one."""
-        return (self._solve if self.is_quadratic else self._climb)(given, np.tile(self.start, (count, 1)))
+        return (self._solve if self.is_quadratic else self._climb)(given, self.start[None].repeat(count, axis=0))

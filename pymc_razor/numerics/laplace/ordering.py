@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
-from pymc_razor.array_types import Array
+from pymc_razor.array_types import Array, cuts_for
 
 # The time for a product of two entries of the head, in multiplications by LAPACK.
 PAIR_WORK = 40
@@ -53,6 +53,16 @@ class BandLayout:
     @property
     def size(self) -> int:
         return self.head_size + self.length * (self.width + self.border) + self.border**2
+
+    @cached_property
+    def cuts(self) -> list[slice]:
+        """Where the band, the side and the corner lie in what follows the head."""
+        return cuts_for([self.length * self.width, self.length * self.border, self.border**2])
+
+    @cached_property
+    def diagonal(self) -> Array:
+        """The places of the diagonal's entries."""
+        return self.places(*np.tile(np.arange(len(self.order)), (2, 1)))
 
     @property
     def work(self) -> float:
