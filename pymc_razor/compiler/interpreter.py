@@ -129,7 +129,9 @@ class Interpreter:
         try:
             # An Op may keep notes on its node, which must not end up in the user's model.
             if node not in self._copies:
-                self._copies[node] = Apply(op, node.inputs, [variable.type() for variable in node.outputs])
+                self._copies[node] = Apply(
+                    op, node.inputs, [variable.type.make_variable() for variable in node.outputs]
+                )
             copy = self._copies[node]
             results = self._blockwise(copy, inputs) if is_kind(op, "Blockwise") else perform(copy, inputs)
         except UNDEFINED as failure:

@@ -90,8 +90,9 @@ class Program:
     def _function(self, is_compiled: bool) -> Callable[..., list[Array]]:
         if is_compiled not in self._functions:
             function = (compiled(self._block) if is_compiled else None) or self._plain
-            is_whole = self._is_random or self.unbatched
-            self._functions[is_compiled] = function if is_whole else Divisible(function, function.chunk)
+            if isinstance(function, NumpyFunction) and not (self._is_random or self.unbatched):
+                function = Divisible(function, function.chunk)
+            self._functions[is_compiled] = function
         return self._functions[is_compiled]
 
     def __call__(self, *arrays: Array, size: int | None = None) -> list[Array]:

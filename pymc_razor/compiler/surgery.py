@@ -28,7 +28,7 @@ def substitute(
     Each of the `skipped` nodes gives way to its first input.
     """
     new = {old: old.type.filter_variable(value, allow_convert=True) for old, value in replacements.items()}
-    for node in toposort(outputs, blockers=list(new)):
+    for node in toposort(outputs, blockers=list(new)) if new or skipped else ():
         if node in skipped:
             new[node.outputs[0]] = new.get(node.inputs[0], node.inputs[0])
         elif not new.keys().isdisjoint(node.inputs):

@@ -13,7 +13,7 @@ from pymc_razor.diagnostics import Diagnostic, failed
 from pymc_razor.errors import quoted
 from pymc_razor.estimators.checks import Sample, check_sample, refuse_improper_posterior
 from pymc_razor.estimators.latent import CHAINS, restore_in_time
-from pymc_razor.estimators.methods import METHODS, Options
+from pymc_razor.estimators.methods import DIVERGENT_SHARE, METHODS, Options
 from pymc_razor.estimators.resuming import open_checkpoint
 from pymc_razor.estimators.series import MOST_EXPANDED
 from pymc_razor.estimators.undefined import judge_nothing
@@ -224,7 +224,9 @@ def reduced_form(posterior: Posterior, options: Options, sharpening: float = 1.0
     tolerance = min(QUADRATURE_TOLERANCE, options.precision / 10) / sharpening
     if options.method != "series" and not options.draws:
         return posterior.marginalised(tolerance=tolerance)
-    if options.draws and posterior.size <= MOST_BRIDGED_WHOLE and not posterior.own.coordinates.discrete_axes:
+    # Divergences call for chains of our own, which are far quicker and surer without a hierarchy's funnel.
+    is_sound = bool(options.draws) and options.divergent_share <= DIVERGENT_SHARE
+    if is_sound and posterior.size <= MOST_BRIDGED_WHOLE and not posterior.own.coordinates.discrete_axes:
         return posterior
     # The series is about the model's parameters, and given draws bridge a few coefficients sooner than they are
     # integrated out. So those stay, unless they are too many.

@@ -204,15 +204,15 @@ def prepare(
         refuse_undefined(posterior)
     if executor or (cores > 1 and own.sketch.program.unbatched):
         sendable(model)
-    reduced = reduced_form(posterior, options)
-    reduced.refuse_large()
-    if method == "series":
-        refuse_unexpandable(reduced)
     if starts is not None and own.coordinates.dim:
         options = replace(options, starts=_starts(posterior, starts))
     if idata is not None and method in ("auto", "bridge") and own.coordinates.dim:
         sampled = {**groups, "posterior": convention.as_sampled(groups.get("posterior", xr.Dataset()))}
         options = replace(options, draws=_draws(model, posterior, sampled), divergent_share=divergent_share(groups))
+    reduced = reduced_form(posterior, options)
+    reduced.refuse_large()
+    if method == "series":
+        refuse_unexpandable(reduced)
     request = EvidenceRequest(model, convention, prior_potentials, shared, groups, options)
     vars(request)["posterior"] = posterior
     return request

@@ -128,8 +128,7 @@ class Divisible:
         return [outcomes[i] for i in range(len(pieces))]
 
     def __call__(self, *arrays: Array) -> list[Array]:
-        team, size = _workers.get(), max(map(len, arrays))
-        if team is None or size <= self.grain:
+        if (team := _workers.get()) is None or (size := max(map(len, arrays))) <= self.grain:
             return self.function(*arrays)
         is_near, effort, grains = not team.executor and not self.calls_python, present_effort(), -(-size // self.grain)
         least = FOR_THREAD if is_near else FOR_EXECUTOR if team.executor else FOR_PROCESS

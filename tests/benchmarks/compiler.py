@@ -51,8 +51,10 @@ def with_numba(view):
 
 
 def as_in_a_long_run(view):
+    spent = LongRun()
+
     def gradient(x):
-        with Effort(LongRun()):
+        with Effort(spent):
             return view.joint.gradient(x)
 
     return gradient

@@ -8,7 +8,7 @@ from pymc_razor.array_types import Array
 from pymc_razor.compiler.instructions import Block
 from pymc_razor.compiler.native import machine_code
 from pymc_razor.compiler.native.fusing import fused
-from pymc_razor.compiler.numpy_backend import NumpyFunction
+from pymc_razor.compiler.numpy_backend import Kernel, NumpyFunction
 
 _log = logging.getLogger("pymc_razor")
 
@@ -30,13 +30,19 @@ def _holds(body: Block) -> bool:
     return all(map(_agree, found, expected))
 
 
-def compiled(block: Block) -> NumpyFunction | None:
+def compiled(block: Block) -> Kernel | None:
     """The block with machine code for all that is worth it, or None if that fails or is not what NumPy gives."""
-    block = fused(block)
+    parts = fused(block)
+    bodies = [step.bodies[0] for step in parts.walk() if step.op == "Native"]
+    # Code that does all the work needs no chunks, and no copy of its results.
+    is_whole = len(parts.instructions) == 1 == len(bodies) and {*bodies[0].inputs, *bodies[0].outputs} == {
+        *block.inputs,
+        *block.outputs,
+    }
     try:
-        if not all(_holds(step.bodies[0]) for step in block.walk() if step.op == "Native"):
+        if not all(map(_holds, [block] if is_whole else bodies)):
             raise RuntimeError("it does not agree with NumPy")
     except Exception as error:  # Whatever went wrong, NumPy can do without.
         _log.info("A density is not compiled, and so is slower: %s", error)
         return None
-    return NumpyFunction(block)
+    return machine_code.native(block.inputs, block) if is_whole else NumpyFunction(parts)

@@ -16,6 +16,7 @@ from pymc_razor.compiler.instructions import Block, Slot
 from pymc_razor.compiler.native.assembler import LANES, VECTOR_BYTES, Assembler, Index
 from pymc_razor.compiler.native.writing import Writer
 from pymc_razor.compiler.numpy_backend import Kernel, kernel
+from pymc_razor.compiler.tape import FLOAT
 from pymc_razor.execution.workers import Divisible
 
 # The work space of one thread: 256 MB.
@@ -34,23 +35,21 @@ def _host() -> tuple[Any, str, str]:
 
 def _mover(is_in: bool) -> str:
     """A function that moves the rows of some points into the lanes of the work space, or out of them."""
-    a = Assembler()
-
-    def lane(k: Index) -> None:
+    a, rows = Assembler(), []
+    for lane in range(LANES):
         # The last point fills the lanes that are left over.
-        point = a.value(f"add i64 %first, {k}")
+        point = a.value(f"add i64 %first, {lane}")
         point = a.value(f"select i1 {a.value(f'icmp slt i64 {point}, %last')}, i64 {point}, i64 %last")
-        row = a.value(f"mul i64 {point}, %size")
+        rows.append(a.value(f"getelementptr double, ptr %rows, i64 {a.value(f'mul i64 {point}, %size')}"))
 
-        def entry(i: Index) -> None:
-            outside = a.value(f"getelementptr double, ptr %rows, i64 {a.flat([row, i], [1, 1])}")
-            inside = a.value(f"getelementptr double, ptr %space, i64 {a.flat([i, k], [LANES, 1])}")
+    def entry(i: Index) -> None:
+        for lane, row in enumerate(rows):
+            outside = a.value(f"getelementptr double, ptr {row}, i64 {i}")
+            inside = a.value(f"getelementptr double, ptr {a.address(i)}, i64 {lane}")
             source, target = (outside, inside) if is_in else (inside, outside)
             a.lines.append(f"store double {a.fresh(f'load double, ptr {source}')}, ptr {target}")
 
-        a.loop("%size", entry)
-
-    a.loop(LANES, lane)
+    a.loop("%size", entry)
     a.lines.append("ret void")
     return a.function(
         f"internal void @move.{is_in}", ["ptr %rows", "ptr %space", "i64 %size", "i64 %first", "i64 %last"]
@@ -83,11 +82,7 @@ def _module(body: Block) -> tuple[str, Writer]:
 
 def _address(array: Array) -> int:
     """Where an array's data lie. Its buffer says so several times sooner than NumPy does, if it can be written."""
-    return (
-        ctypes.addressof(ctypes.c_char.from_buffer(array.data))
-        if array.size and array.flags.writeable
-        else array.ctypes.data
-    )
+    return ctypes.addressof(ctypes.c_char.from_buffer(array.data)) if array.flags.writeable else array.ctypes.data
 
 
 class MachineCode:
@@ -96,6 +91,7 @@ class MachineCode:
     def __init__(self, body: Block) -> None:
         self._shapes = [[slot.shape for slot in slots] for slots in (body.inputs[1:], body.outputs)]
         self._dtypes, (text, writer) = [slot.dtype for slot in body.outputs], _module(body)
+        self._are_floats = all(dtype == FLOAT for dtype in self._dtypes)
         self._bytes, self._constants = (writer.size + 1) * VECTOR_BYTES, writer.a.arrays
         if self._bytes > LARGEST_SPACE:
             raise RuntimeError("its arrays are too large")
@@ -116,15 +112,17 @@ class MachineCode:
     def __call__(self, counter: Array, *arrays: Array) -> list[Array]:
         size, space = len(counter), np.empty(self._bytes, np.uint8)
         inputs = [
-            np.ascontiguousarray(
-                array if array.shape == (size, *shape) else np.broadcast_to(array, (size, *shape)), float
-            )
-            for array, shape in zip(arrays, self._shapes[0], strict=True)
+            np.ascontiguousarray(a if a.shape == (size, *shape) else np.broadcast_to(a, (size, *shape)), float)
+            for a, shape in zip(arrays, self._shapes[0], strict=True)
         ]
         outputs, start = [np.empty((size, *shape)) for shape in self._shapes[1]], _address(space)
         if size:
             self._run(start + -start % VECTOR_BYTES, -(-size // LANES), size - 1, *map(_address, inputs + outputs))
-        return [array.astype(dtype, copy=False) for array, dtype in zip(outputs, self._dtypes, strict=True)]
+        return (
+            outputs
+            if self._are_floats
+            else [a.astype(t, copy=False) for a, t in zip(outputs, self._dtypes, strict=True)]
+        )
 
 
 def code_of(body: Block) -> MachineCode:
@@ -137,6 +135,6 @@ def _run(body: Block, *arrays: Array) -> list[Array]:
 
 
 @kernel("Native")
-def _native(inputs: Sequence[Slot], body: Block) -> Kernel:
+def native(inputs: Sequence[Slot], body: Block) -> Kernel:
     """The first input only gives the size of the batch."""
     return Divisible(functools.partial(_run, body), LANES)

@@ -1,10 +1,11 @@
 """A scalar graph of the coordinates as a target for the numerical algorithms."""
 
+import math
 from functools import cached_property
 
 import numpy as np
 
-from pymc_razor.array_types import Array, Tensor
+from pymc_razor.array_types import Array, Tensor, side_by_side
 from pymc_razor.compiler.program import Program
 from pymc_razor.compiler.surgery import stabilise
 from pymc_razor.model.coordinates.coordinates import Coordinates
@@ -46,7 +47,7 @@ class CompiledDensity:
 
     def _run(self, program: Program, x: Array) -> tuple[Array, Array]:
         values, *parts = program(*self.coordinates.split(x))
-        return values, np.concatenate([part.reshape(len(x), -1) for part in parts], axis=1)
+        return values, side_by_side(parts, (len(x),))
 
     def value(self, x: Array) -> Array:
         return self.program(*self.coordinates.split(x), size=len(x))[0]
@@ -55,7 +56,7 @@ class CompiledDensity:
         assert self._quick is not None
         values, gradients = self._run(self._quick, x)
         if (
-            np.isnan(gradients.sum())
+            math.isnan(np.vdot(gradients, gradients))
             and (again := _spoilt(values, gradients)).any()
             and self._quick is not self._careful
         ):

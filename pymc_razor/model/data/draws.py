@@ -48,18 +48,23 @@ def _dims(model: pm.Model, name: str, shape: tuple[int, ...]) -> list[str]:
     ]
 
 
-def _dataset(model: pm.Model, values: Mapping[str, Array], leading: tuple[str, ...]) -> xr.Dataset:
+def _dataset(model: pm.Model, values: Mapping[str, Array], leading: dict[str, int]) -> xr.Dataset:
     dims = {name: [*leading, *_dims(model, name, array.shape[len(leading) :])] for name, array in values.items()}
-    taken = {dim for some in dims.values() for dim in some}
-    dataset = xr.Dataset({name + "_" * (name in taken): (dims[name], array) for name, array in values.items()})
-    labels = {dim: model.coords.get(str(dim)) or range(size) for dim, size in dataset.sizes.items()}
-    dataset = dataset.assign_coords({dim: (dim, plain_labels(given)) for dim, given in labels.items()})
-    return dataset.rename({name: plain_name(name) for name in dataset.variables if name != plain_name(name)})
+    sizes = leading | {
+        dim: size for name, array in values.items() for dim, size in zip(dims[name], array.shape, strict=True)
+    }
+    labels = {dim: (dim not in leading and model.coords.get(dim)) or range(size) for dim, size in sizes.items()}
+    dataset = xr.Dataset(
+        {name + "_" * (name in sizes): (dims[name], array) for name, array in values.items()},
+        {dim: (dim, plain_labels(given)) for dim, given in labels.items()},
+    )
+    renamed = {name: plain_name(name) for name in dataset.variables if name != plain_name(name)}
+    return dataset.rename(renamed) if renamed else dataset
 
 
 def observed_group(model: pm.Model, model_graph: ModelGraph) -> xr.Dataset:
     """The model's observations as ArviZ's `observed_data` group."""
-    return _dataset(model, {seen.name: seen.data for seen in model_graph.observed}, ())
+    return _dataset(model, {seen.name: seen.data for seen in model_graph.observed}, {})
 
 
 class _LeftOut(Exception):
@@ -134,8 +139,7 @@ def posterior_group(
     for name in left_out:
         _log.warning("%r is left out of the draws, because %s. The evidence does not need it.", name, found[name])
     shaped = {n: v.reshape(*shape, *v.shape[1:]) for n, v in found.items() if not isinstance(v, str)}
-    posterior = _dataset(model, shaped, ("chain", "draw"))
-    posterior = posterior.assign_coords(chain=np.arange(shape[0]), draw=np.arange(shape[1]))
+    posterior = _dataset(model, shaped, {"chain": shape[0], "draw": shape[1]})
     return posterior.assign_attrs({LEFT_OUT: "\n".join(left_out)} if left_out else {})
 
 
@@ -184,14 +188,12 @@ def _steady_rows(model_graph: ModelGraph, values: Mapping[str, Array], draw: Arr
     return 1 + np.flatnonzero(steady)
 
 
-def _refuse_other_density(
-    model: pm.Model, model_graph: ModelGraph, values: Mapping[str, Array], record: xr.DataArray
-) -> None:
+def _refuse_other_density(model: pm.Model, own: Coordinates, values: Mapping[str, Array], record: xr.DataArray) -> None:
     """The sampler's record of its log density must follow this model's, up to a constant.
 
     With several step methods NUTS makes the record part of the way through a draw, before some variables move.
     """
-    stored, rows = record.values.ravel(), np.arange(record.size)
+    model_graph, stored, rows = own.model_graph, record.values.ravel(), np.arange(record.size)
     if any(free.is_discrete for free in model_graph.free.values()):
         rows = _steady_rows(model_graph, values, np.tile(record["draw"].values, record.sizes["chain"]))
     # PyMC 6 can leave the record at 0 when there are several step methods.
@@ -199,7 +201,8 @@ def _refuse_other_density(
         return
     rows = rows[np.linspace(0, len(rows) - 1, DRAWS_CHECKED).astype(int)]
     transforms = {rv.name: model.rvs_to_transforms[rv] for rv in model.free_RVs}
-    own = Coordinates(model_graph, list(model_graph.free), transforms)
+    if own.transforms != transforms:
+        own = Coordinates(model_graph, list(model_graph.free), transforms)
     graphs = [total(own.express(list(model_graph.terms.values()))), total(list(own.log_jacobians.values()))]
     allowed = 1e-3 + LOG_DENSITY_ROUNDING * np.abs(stored[rows]).max()
 
@@ -208,8 +211,8 @@ def _refuse_other_density(
         x[:, own.discrete_axes] = np.floor(x[:, own.discrete_axes])
         density, jacobian = program(*own.split(x))
         # Some samplers store the potential energy, which is the negative, and some leave out the Jacobian.
-        gaps = [sign * stored[rows] - density - extra for sign in (1, -1) for extra in (jacobian, 0)]
-        return float(np.nanmin([np.quantile(np.abs(gap - np.median(gap)), 0.9) for gap in gaps] + [np.inf]))
+        gaps = np.array([sign * stored[rows] - density - extra for sign in (1, -1) for extra in (jacobian, 0)])
+        return float(np.nanmin([*np.quantile(np.abs(gaps.T - np.median(gaps, axis=1)), 0.9, axis=0), np.inf]))
 
     if misfit(Program(own.examples, graphs)) <= allowed:
         return
@@ -247,7 +250,7 @@ def draws_of(model: pm.Model, coordinates: Coordinates, groups: Mapping[str, xr.
     if stored is not None and len(values) == len(model_graph.free):
         stored = stored.transpose("chain", "draw", ...)
         if stored.shape == shape and not any(name in statistics for name in OTHER_STEPS):
-            _refuse_other_density(model, model_graph, values, stored)
+            _refuse_other_density(model, coordinates, values, stored)
     return {name: values[name].reshape(*shape, *values[name].shape[1:]) for name in coordinates.inputs}
 
 

@@ -6,11 +6,11 @@ import numpy as np
 import pytensor.tensor as pt
 from scipy import special
 
-from pymc_razor.array_types import Array, Tensor
+from pymc_razor.array_types import Array, Tensor, side_by_side
 from pymc_razor.compat import is_kind
 from pymc_razor.compiler.surgery import substitute, total, unarranged
 from pymc_razor.model.latent.degrees import without_checks
-from pymc_razor.model.latent.part import Candidates, LatentPart, Reduction, Sampler, side_by_side
+from pymc_razor.model.latent.part import Candidates, LatentPart, Reduction, Sampler
 from pymc_razor.model.reading.model_graph import Free
 from pymc_razor.numerics.laplace.field import Given
 

@@ -163,12 +163,6 @@ def repeated(given: Given, times: int) -> list[Array]:
     return [np.broadcast_to(a, (times, *a.shape[1:])) if len(a) == 1 else a.repeat(times, axis=0) for a in given]
 
 
-def side_by_side(arrays: Sequence[Array], shape: tuple[int, ...]) -> Array:
-    """A program's outputs as one array, with these leading axes and one more for all their entries."""
-    flat = [array.reshape(*shape, -1) for array in arrays]
-    return flat[0] if len(flat) == 1 else np.concatenate(flat, axis=-1)
-
-
 Sampler: TypeAlias = Callable[[np.random.Generator], tuple[Array, Array]]
 """Returns a vector of latent values for each point, and a log weight whose mean is the true mass over `log_mass`."""
 

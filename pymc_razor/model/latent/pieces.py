@@ -7,13 +7,13 @@ import pytensor.tensor as pt
 from pytensor.graph.traversal import toposort
 from scipy import sparse
 
-from pymc_razor.array_types import Array, Tensor, cuts_for
+from pymc_razor.array_types import Array, Tensor, cuts_for, side_by_side
 from pymc_razor.compat import is_kind
 from pymc_razor.compiler.program import Program, evaluate
 from pymc_razor.compiler.rewrites.logarithms import in_logarithms
 from pymc_razor.compiler.surgery import depends, stabilise, substitute, total
 from pymc_razor.model.latent.degrees import linear_predictors, without_checks
-from pymc_razor.model.latent.part import PROBES, LatentPart, Unsuitable, repeated, side_by_side
+from pymc_razor.model.latent.part import PROBES, LatentPart, Unsuitable, repeated
 from pymc_razor.numerics.laplace.assembly import Assembly
 from pymc_razor.numerics.laplace.field import LONG_STEP, Given, take, trial_steps
 from pymc_razor.numerics.laplace.reduced_rows import NoPivots, Pivots, ReducedRows, find_pivots

@@ -9,13 +9,13 @@ import pytensor.tensor as pt
 from pytensor.graph.traversal import ancestors
 from scipy import sparse
 
-from pymc_razor.array_types import Array, Tensor, cuts_for
+from pymc_razor.array_types import Array, Tensor, cuts_for, side_by_side
 from pymc_razor.compat import is_kind
 from pymc_razor.compiler.program import Program, evaluate
 from pymc_razor.compiler.rewrites.logarithms import in_logarithms
 from pymc_razor.compiler.surgery import stabilise, total
 from pymc_razor.model.latent.degrees import core_op, degrees_in
-from pymc_razor.model.latent.part import LatentPart, Unsuitable, repeated, side_by_side
+from pymc_razor.model.latent.part import LatentPart, Unsuitable, repeated
 from pymc_razor.numerics.laplace.field import Given, take
 from pymc_razor.numerics.laplace.sparsity import differs, find_pattern
 

@@ -102,7 +102,8 @@ def fit_mixture(
     """
     chosen = resample(weights, max(EM_POINTS, 20 * x.shape[1]), rng)
     # Resampling and rejected moves leave copies of a point, which count as one.
-    _, first, counts = np.unique(x[chosen], axis=0, return_index=True, return_counts=True)
+    as_bytes = x.take(chosen, axis=0).view(f"V{x[0].nbytes}")[:, 0]
+    _, first, counts = np.unique(as_bytes, return_index=True, return_counts=True)
     rows = chosen[first]
     x, weights = x[rows], counts / counts.sum()
     labels = np.zeros(len(x), int) if labels is None else labels[rows]
