@@ -11,15 +11,15 @@ from pymc_razor.numerics.core.target import Target
 
 def slope(target: Target, factor: Array, step: float) -> Callable[[Array], tuple[Array, Array]]:
     """Values and derivatives along the columns of `factor`, by differences if there is no gradient."""
+    offsets = np.vstack([np.zeros(target.dim), step * factor.T, -step * factor.T]) if not target.gradient else 0
 
     def derivatives(x: Array) -> tuple[Array, Array]:
         if target.gradient is not None:
             values, gradients = target.gradient(x)
             return values, gradients @ factor
-        offsets = np.vstack([np.zeros(target.dim), step * factor.T, -step * factor.T])
         values = target.value((x[:, None] + offsets).reshape(-1, target.dim)).reshape(len(x), -1)
         differences = (values[:, 1 : target.dim + 1] - values[:, target.dim + 1 :]) / (2 * step)
-        return values[:, 0], np.nan_to_num(differences, posinf=0.0, neginf=0.0)
+        return values[:, 0], np.where(np.isfinite(differences), differences, 0.0)
 
     return derivatives
 

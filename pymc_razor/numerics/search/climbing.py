@@ -28,7 +28,7 @@ def batched_bfgs(
     `scale` is 0 are held. Returns the end points, their heights, and the inverse Hessians in units of `scale`.
     """
     evaluate = slope(target, np.diag(scale), 1e-6 if target.cost else 1e-7)
-    origin, x = x, x.copy()
+    origin, x, unit = x, x.copy(), np.where(scale > 0, scale, 1)
     log_density, gradient = evaluate(x)
     inverse = np.tile(np.eye(target.dim), (len(x), 1, 1))
     length = 1 / np.maximum(np.abs(gradient).max(axis=1), 1)
@@ -36,7 +36,7 @@ def batched_bfgs(
     active = np.flatnonzero(np.isfinite(log_density))
     for _ in range(iterations + 6 * target.dim):
         direction = (inverse[active] @ gradient[active, :, None])[..., 0]
-        rise = (direction * gradient[active]).sum(axis=1)
+        rise = np.vecdot(direction, gradient[active])
         going = (np.isfinite(rise) & (rise * np.minimum(length[active], 1) > gain)) | fresh[active]
         going &= (length[active] > 0) & (np.abs(gradient[active]).max(axis=1) > 0)
         going &= is_open(x[active]) if is_open else True
@@ -44,7 +44,7 @@ def batched_bfgs(
         if not active.size:
             break
         # No step goes further than a few widths of the region that is searched, plus the way come so far.
-        reach = 5 + np.abs((x[active] - origin[active]) / np.where(scale > 0, scale, 1)).max(axis=1)
+        reach = 5 + np.abs((x[active] - origin[active]) / unit).max(axis=1)
         length[active] = np.minimum(length[active], reach / np.abs(direction).max(axis=1))
         step = length[active, None] * direction
         new_height, new_gradient = evaluate(x[active] + step * scale)
@@ -59,16 +59,16 @@ def batched_bfgs(
             again = fresh[rows] & (steepness > 1) & (steepness < WALL * np.abs(change).max(axis=1))
             length[rows[again]] = 1 / steepness[again]
             rows, step, change = rows[~again], step[~again], change[~again]
-        curvature = (step * change).sum(axis=1)
-        bent = (curvature > 1e-10 * np.linalg.norm(step, axis=1) * np.linalg.norm(change, axis=1)) & (curvature > 0)
+        curvature = np.vecdot(step, change)
+        bent = curvature > 1e-10 * np.sqrt(np.vecdot(step, step)) * np.sqrt(np.vecdot(change, change))
         length[rows[~bent]] *= 3
         rows, step, change, curvature = rows[bent], step[bent], change[bent], curvature[bent, None]
         pulled = (inverse[rows] @ change[..., None])[..., 0] / curvature
         # The first step sets the size of the whole matrix, and later ones may only enlarge it.
-        size = np.maximum(1 / (pulled * change).sum(axis=1), np.where(fresh[rows], smallest, 1.0))
+        size = np.maximum(1 / np.vecdot(pulled, change), np.where(fresh[rows], smallest, 1.0))
         pulled *= size[:, None]
-        half = (1 + (pulled * change).sum(axis=1, keepdims=True)) / (2 * curvature) * step - pulled
-        update = np.stack([half, step], axis=2) @ np.stack([step, half], axis=1)
+        half = (1 + np.vecdot(pulled, change)[:, None]) / (2 * curvature) * step - pulled
+        update = np.array([half, step]).transpose(1, 2, 0) @ np.array([step, half]).swapaxes(0, 1)
         inverse[rows] = size[:, None, None] * inverse[rows] + update
         length[rows] = np.where(fresh[rows] | (target.dim == 1), 1, np.minimum(10 * length[rows], 1))
         fresh[rows] = False
