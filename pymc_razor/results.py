@@ -1,6 +1,5 @@
-"""The results that users get, and the form in which they are stored."""
+"""The results that users get."""
 
-import html
 import math
 import os
 from collections.abc import Iterable, Mapping
@@ -12,41 +11,13 @@ import pandas as pd
 import xarray as xr
 
 from pymc_razor.array_types import ArvizData
-from pymc_razor.compat import arviz_data, arviz_groups
+from pymc_razor.comparability import Bound, Observations, SharedScale
+from pymc_razor.compat import arviz_groups
 from pymc_razor.diagnostics import Diagnostic
-from pymc_razor.errors import RazorError, quoted
-from pymc_razor.layout import as_columns, as_fields, from_columns, from_fields
+from pymc_razor.errors import quoted
 from pymc_razor.netcdf import write
-
-FORMAT_VERSION = 2
-TRACE_GROUP = "evidence_trace"
-_SCALARS = ("log_evidence", "error", "method", "reliable", "fingerprint")
-
-
-def with_error(value: float, error: float) -> str:
-    """Format a number and its error, to the two leading digits of the error."""
-    return f"{value:z.{_digits(error)}f} +/- {error:.{_digits(error)}f}"
-
-
-def _digits(error: float) -> int:
-    return min(max(1 - math.floor(math.log10(error)), 0), 6) if 0 < error < math.inf else 3
-
-
-class _Summary:
-    """A result that shows itself as a few labelled lines in a terminal, and as a table in a notebook."""
-
-    def _rows(self) -> list[tuple[str, str]]:
-        raise NotImplementedError
-
-    def __repr__(self) -> str:
-        rows = self._rows()
-        width = max(len(label) for label, _ in rows)
-        return "\n".join(f"{label:<{width}}  {text}" for label, text in rows)
-
-    def _repr_html_(self) -> str:
-        cell = '<{0} style="text-align: left">{1}</{0}>'.format
-        rows = (cell("th", html.escape(label)) + cell("td", html.escape(text)) for label, text in self._rows())
-        return "<table>" + "".join(f"<tr>{row}</tr>" for row in rows) + "</table>"
+from pymc_razor.stored_form import evidence_group, stored_fields
+from pymc_razor.summary import Summary, digits, with_error
 
 
 def _fraction(fraction: float | None) -> list[tuple[str, str]]:
@@ -68,7 +39,7 @@ def _flags(reliable: bool, diagnostics: Iterable[Diagnostic]) -> list[tuple[str,
 
 
 @dataclass(frozen=True, repr=False)
-class Volume(_Summary):
+class Volume(Summary):
     """The size of a family of distributions, measured by its Fisher information. `volume` returns one.
 
     Attributes
@@ -100,74 +71,8 @@ class Volume(_Summary):
         ]
 
 
-@dataclass(frozen=True)
-class Checksum:
-    """A few numbers that summarise observed values.
-
-    They tell two sets of values apart to twelve digits, unless single precision accounts for the difference.
-    """
-
-    sums: tuple[float, ...] = ()
-    """Weighted sums of the sorted values, with weights of at most 1."""
-    size: float = 0.0
-    """The values' Euclidean norm."""
-    single: float = 0.0
-    """The norm of the arrays which single precision holds exactly, and so may have rounded."""
-    spread: float = 0.0
-    """The norm of the deviations from each array's median."""
-
-    def agrees(self, other: "Checksum") -> bool:
-        rounding, spread = 3e-7 * max(self.single, other.single), max(self.spread, other.spread)
-        # Rounding that blurs the differences between the values makes other data of them.
-        allowed = 1e-12 * self.size + (min(rounding, 0.02 * spread) if spread else rounding)
-        return not any(abs(a - b) > allowed for a, b in zip(self.sums, other.sums, strict=False))
-
-
-@dataclass(frozen=True)
-class Observations:
-    """Digests of a model's data, which tell apart data that have one fingerprint. An empty field is unknown."""
-
-    checksum: Checksum = Checksum()
-    counted: str = ""
-    """The fingerprint of the values that have a probability, and not a density."""
-    potentials: str = ""
-    """A digest of the data in the Potentials that count as likelihood."""
-    order: str = ""
-    """A digest of the values in their order."""
-    pairings: tuple[str, ...] = ()
-    """``key=value``: digests of a predictor, and of which of its values go with which observations."""
-    rows: tuple[str, ...] = ()
-    """``key=value``: digests of a table, and of the rows that were kept from it."""
-
-
-@dataclass(frozen=True)
-class SharedScale:
-    """The improper prior that a result has in common with others, and up to whose constant it holds."""
-
-    names: tuple[str, ...] = ()
-    marks: tuple[float, ...] = ()
-    """The ends of its support, and its log density at points that those fix."""
-
-    def agrees(self, other: "SharedScale") -> bool:
-        is_alike = self.names == other.names and len(self.marks) == len(other.marks)
-        return is_alike and np.allclose(self.marks, other.marks, rtol=0, atol=1e-5)
-
-
-@dataclass(frozen=True)
-class Bound:
-    """One end of a swapped variable's support, beyond which the family goes on."""
-
-    variable: str
-    side: str
-    value: str
-    growth: float
-    """What ln V gains if it is widened tenfold."""
-    pressed: bool
-    """Whether it cuts into the posterior."""
-
-
 @dataclass(frozen=True, repr=False)
-class Evidence(_Summary):
+class Evidence(Summary):
     """A model's marginal likelihood Z, the probability that it gives to the data. `evidence` returns one.
 
     Attributes
@@ -225,18 +130,18 @@ class Evidence(_Summary):
     terms: dict[str, float]
     fingerprint: str
     idata: ArvizData = field(default=None, compare=False)
-    observations: Observations = Observations()
+    observations: Observations = field(default_factory=Observations)
     bounds: tuple[Bound, ...] = ()
     evaluations: int = field(default=0, compare=False)
     route: tuple[str, ...] = field(default=(), compare=False)
     modes: pd.DataFrame = field(default_factory=lambda: pd.DataFrame({"share": np.zeros(0)}), compare=False)
     provenance: dict[str, str] = field(default_factory=dict, compare=False)
     fraction: float | None = None
-    shared: SharedScale = SharedScale()
+    shared: SharedScale = field(default_factory=SharedScale)
 
     def _rows(self) -> list[tuple[str, str]]:
         is_refuted = self.log_evidence == -math.inf and self.reliable
-        terms = [(name, f"{value:z.{_digits(self.error)}f}") for name, value in self.terms.items()]
+        terms = [(name, f"{value:z.{digits(self.error)}f}") for name, value in self.terms.items()]
         head = [("ln Z", with_error(self.log_evidence, self.error)), ("method", self.method)]
         head += _fraction(self.fraction)
         head += [("shared", f"{quoted(self.shared.names)}, up to whose constant ln Z holds")] * bool(self.shared.names)
@@ -253,7 +158,7 @@ class Evidence(_Summary):
         path : str or os.PathLike
             The file to write. `arviz.from_netcdf` opens it, and `Evidence.from_idata` gives the result back.
         """
-        write({**(arviz_groups(self.idata) or {}), "evidence": _evidence_group(self)}, path)
+        write({**(arviz_groups(self.idata) or {}), "evidence": evidence_group(self)}, path)
 
     @classmethod
     def from_idata(cls, idata: ArvizData) -> "Evidence":
@@ -269,35 +174,11 @@ class Evidence(_Summary):
         Evidence
             The result as it was saved.
         """
-        groups = arviz_groups(idata)
-        if groups is None:
-            raise TypeError(f"Expected ArviZ data, not {type(idata).__name__}. Open a file with az.from_netcdf.")
-        if "format_version" not in groups.get("evidence", ()):
-            raise RazorError("These data have no `evidence` group. Compute one with evidence(model, idata).")
-        group = groups["evidence"]
-        if (version := int(group["format_version"])) > FORMAT_VERSION:
-            raise RazorError(f"These data are in format {version}, from a newer pymc_razor. Upgrade it.")
-        if lacking := [name for name in (*_SCALARS, "term_name", "term_value") if name not in group]:
-            raise RazorError(f"The `evidence` group lacks {quoted(lacking)}. Save the result again, whole.")
-        return cls(
-            log_evidence=float(group["log_evidence"]),
-            error=float(group["error"]),
-            method=str(group["method"].item()),
-            reliable=bool(group["reliable"]),
-            diagnostics=from_columns(group, "diagnostic", Diagnostic),
-            terms=dict(zip(group["term_name"].values.tolist(), group["term_value"].values.tolist(), strict=True)),
-            fingerprint=str(group["fingerprint"].item()),
-            idata=idata,
-            observations=from_fields(group, "data", Observations()),
-            bounds=from_columns(group, "bound", Bound),
-            fraction=float(group["fraction"]) if "fraction" in group else None,
-            shared=from_fields(group, "shared", SharedScale()),
-            **_read_history(group),
-        )
+        return cls(**stored_fields(idata))
 
 
 @dataclass(frozen=True, repr=False)
-class BayesFactor(_Summary):
+class BayesFactor(Summary):
     """The ratio of two evidences, from `bayes_factor`, `savage_dickey` or `restriction_bayes_factor`.
 
     Attributes
@@ -355,7 +236,7 @@ class BayesFactor(_Summary):
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Effects(_Summary):
+class Effects(Summary):
     """The comparison of all the sub-models of a formula. `effects` returns one.
 
     Attributes
@@ -390,7 +271,7 @@ class Effects(_Summary):
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Average(_Summary):
+class Average(Summary):
     """A posterior or a prediction, averaged over models by their probabilities. `average` returns one.
 
     Attributes
@@ -429,44 +310,3 @@ class Average(_Summary):
             pairs = zip(mean.values.flat[:5], self.error[name].values.flat[:5], strict=True)
             rows.append((str(name), ", ".join([with_error(*pair) for pair in pairs] + ["..."] * (mean.size > 5))))
         return rows + _notes(self.table)
-
-
-def _history(result: Evidence) -> dict[str, Any]:
-    """Lay out the fields that say how a result came about."""
-    return {
-        "evaluations": result.evaluations,
-        "route": ("route_step", np.array(result.route, dtype=str)),
-        "mode_name": ("mode_column", np.array(result.modes.columns, dtype=str)),
-        "mode_value": (("mode", "mode_column"), result.modes.to_numpy(float)),
-        "provenance_key": ("provenance", np.array(list(result.provenance), dtype=str)),
-        "provenance_value": ("provenance", np.array(list(result.provenance.values()), dtype=str)),
-    }
-
-
-def _read_history(group: xr.Dataset) -> dict[str, Any]:
-    """Read back what `_history` stored, if the group has it."""
-    if "evaluations" not in group:
-        return {}
-    keys, values = (group[name].values.tolist() for name in ("provenance_key", "provenance_value"))
-    return {
-        "evaluations": int(group["evaluations"]),
-        "route": tuple(group["route"].values.tolist()),
-        "modes": pd.DataFrame(group["mode_value"].values, columns=group["mode_name"].values.tolist()),
-        "provenance": dict(zip(keys, values, strict=True)),
-    }
-
-
-def _evidence_group(result: Evidence) -> xr.Dataset:
-    """Lay out a result for storage. It has no attributes, which do not survive netCDF in both ArviZ majors."""
-    data: dict[str, object] = {name: getattr(result, name) for name in _SCALARS}
-    data["format_version"] = FORMAT_VERSION
-    data["term_name"] = ("term", np.array(list(result.terms), dtype=str))
-    data["term_value"] = ("term", np.array(list(result.terms.values()), dtype=float))
-    data |= as_columns("diagnostic", Diagnostic, result.diagnostics) | as_columns("bound", Bound, result.bounds)
-    data |= ({"fraction": result.fraction} if result.fraction else {}) | as_fields("shared", result.shared)
-    return xr.Dataset(data | as_fields("data", result.observations) | _history(result))
-
-
-def stored_form(result: Evidence, groups: Mapping[str, xr.Dataset]) -> ArvizData:
-    """Build ArviZ data that hold these groups and the result's own."""
-    return arviz_data({**groups, "evidence": _evidence_group(result)})

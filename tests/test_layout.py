@@ -21,8 +21,8 @@ PACKAGE = Path(pmr.__file__).parent
 ROOT = Path(__file__).parent.parent
 # Each part imports only from those before it. A key is the path of the package that holds them.
 LAYERS = {
-    (): "array_types compat errors diagnostics files netcdf layout results arguments execution numerics compiler model "
-    "information priors estimators planning comparison formulas plots _api",
+    (): "array_types compat errors diagnostics files netcdf layout comparability stored_form summary results "
+    "arguments execution numerics compiler model information priors estimators planning comparison formulas plots _api",
     ("numerics",): "core search sampling quadrature laplace integration curves exponential_family",
     ("model",): "reading swapping coordinates data latent audits posterior",
 }

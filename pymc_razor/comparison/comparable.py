@@ -3,8 +3,8 @@
 import itertools
 from collections.abc import Mapping, Sequence
 
+from pymc_razor.comparability import Observations
 from pymc_razor.errors import DataMismatchError, quoted
-from pymc_razor.results import Observations
 
 
 def _contradict(a: Sequence[str], b: Sequence[str]) -> bool:

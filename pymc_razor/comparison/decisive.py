@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from pymc_razor.comparability import Bound
 from pymc_razor.errors import BoundsWarning, warn
 from pymc_razor.estimators.run import EvidenceRun
-from pymc_razor.results import Bound
 
 SHIFT_IN_COMMON = 1.0
 # A flat range that is widened tenfold costs 2.3.

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from pymc_razor.arguments import as_generator
+from pymc_razor.comparability import Observations
 from pymc_razor.comparison.comparable import refuse_different_data
 from pymc_razor.compat import MODEL_TYPE, arviz_groups
 from pymc_razor.errors import ImproperPriorError, RazorError, ReliabilityWarning, quoted, warn
@@ -21,7 +22,7 @@ from pymc_razor.estimators.resuming import open_checkpoint
 from pymc_razor.estimators.run import EvidenceRun, observations, run_request, warn_about
 from pymc_razor.execution.tasks import run_here, run_on
 from pymc_razor.model.data.bambi import is_bambi
-from pymc_razor.results import Evidence, Observations
+from pymc_razor.results import Evidence
 
 Entry: TypeAlias = Evidence | EvidenceRequest
 _OPTIONS = [p.name for p in inspect.signature(evidence).parameters.values() if p.kind is p.KEYWORD_ONLY]

@@ -4,7 +4,7 @@ All of it is plain data, so that the passes, differentiation and any back end ca
 one point. When a list is run, every array has one more axis in front: the batch, or length 1 for a constant.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -99,6 +99,11 @@ def constant(value: Any) -> Slot:
         value = np.asarray(value)
         value = value.astype(float, copy=False) if value.dtype.kind == "f" else value
     return Slot(value, varies=False)
+
+
+def always_hold(conditions: Iterable[Slot]) -> bool:
+    """Whether the conditions of a check are constants that are true."""
+    return all(not slot.varies and np.all(slot.example) for slot in conditions)
 
 
 def fixed_value(slot: Slot) -> Any:

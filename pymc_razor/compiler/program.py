@@ -12,7 +12,7 @@ from pytensor.graph.traversal import toposort
 from pymc_razor.array_types import Array, Tensor
 from pymc_razor.compat import is_kind
 from pymc_razor.compiler import rules
-from pymc_razor.compiler.instructions import Block, Unbatchable, constant
+from pymc_razor.compiler.instructions import Block, Unbatchable, always_hold, constant
 from pymc_razor.compiler.interpreter import UNDEFINED
 from pymc_razor.compiler.lowering import Gradient, input_slots, lower
 from pymc_razor.compiler.native.compiling import compiled
@@ -151,5 +151,5 @@ def fold(outputs: Sequence[Tensor], examples: Mapping[Tensor, Any]) -> list[Tens
         if variable.owner and type(variable.type) is pt.TensorType and not slots[variable].varies
     }
     checks = (node for node in nodes if is_kind(node.op, "CheckAndRaise"))
-    passed = {node for node in checks if all(not slots[v].varies and np.all(slots[v].example) for v in node.inputs[1:])}
+    passed = {node for node in checks if always_hold(slots[v] for v in node.inputs[1:])}
     return substitute(outputs, known, passed)

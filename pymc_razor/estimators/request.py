@@ -13,6 +13,7 @@ import xarray as xr
 
 from pymc_razor.arguments import Seed, as_executor, as_folder, as_generator, as_names, as_positive, seed_in_words
 from pymc_razor.array_types import Array, ArvizData
+from pymc_razor.comparability import SharedScale
 from pymc_razor.compat import arviz_groups
 from pymc_razor.compiler.interpreter import UNDEFINED, Interpreter
 from pymc_razor.errors import DataMismatchError, PriorWarning, RazorError, first_line, quoted, warn
@@ -30,7 +31,6 @@ from pymc_razor.model.posterior.building import default_prior_potentials, poster
 from pymc_razor.model.posterior.posterior import Posterior
 from pymc_razor.model.posterior.sharing import shared_by_default
 from pymc_razor.model.reading.constraints import constraints_of
-from pymc_razor.results import SharedScale
 
 
 @dataclass(frozen=True)

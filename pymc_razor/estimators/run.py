@@ -7,6 +7,8 @@ import numpy as np
 import xarray as xr
 
 from pymc_razor.array_types import Array
+from pymc_razor.comparability import Observations
+from pymc_razor.compat import arviz_data
 from pymc_razor.errors import BoundsWarning, ReliabilityWarning, warn
 from pymc_razor.estimators.fractional import integrate_fractionally
 from pymc_razor.estimators.history import modes_table, provenance
@@ -17,7 +19,8 @@ from pymc_razor.execution.quiet import quietly
 from pymc_razor.model.data.draws import observed_group, posterior_group
 from pymc_razor.model.data.fingerprint import observations_of
 from pymc_razor.model.posterior.growth import bounds_of
-from pymc_razor.results import TRACE_GROUP, Evidence, Observations, stored_form
+from pymc_razor.results import Evidence
+from pymc_razor.stored_form import TRACE_GROUP, evidence_group
 
 
 @dataclass(frozen=True)
@@ -81,7 +84,8 @@ def run_request(request: EvidenceRequest) -> EvidenceRun:
         shared=request.scale,
     )
     chains = max(map(len, estimate.draws.values()), default=1)
-    return EvidenceRun(replace(found, idata=stored_form(found, groups)), values, chains, replace(estimate, draws={}))
+    found = replace(found, idata=arviz_data({**groups, "evidence": evidence_group(found)}))
+    return EvidenceRun(found, values, chains, replace(estimate, draws={}))
 
 
 def warn_about(run: EvidenceRun, subject: str) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from pymc_razor.arguments import as_generator, as_names, as_positive, seed_in_words
+from pymc_razor.comparability import SharedScale
 from pymc_razor.comparison.compare import compare
 from pymc_razor.comparison.entries import refuse_unknown, stream_of
 from pymc_razor.comparison.inclusion import inclusion_bayes_factors
@@ -21,7 +22,7 @@ from pymc_razor.formulas.coding import refuse_unidentified
 from pymc_razor.formulas.default_priors import SHARED, DefaultPriors
 from pymc_razor.formulas.terms import NULL, Formula, Term, read_formula, sub_models
 from pymc_razor.numerics.core.budget import Budget
-from pymc_razor.results import Effects, Evidence, SharedScale
+from pymc_razor.results import Effects, Evidence
 
 # The most sub-models: under the default priors, and where each is compiled and fitted by itself.
 MOST_DIRECT, MOST_FITTED = 4096, 256

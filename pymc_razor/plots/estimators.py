@@ -7,7 +7,9 @@ from pymc_razor.array_types import ArvizData
 from pymc_razor.compat import arviz_groups
 from pymc_razor.errors import RazorError, quoted
 from pymc_razor.plots.canvas import Axes, canvas, escape
-from pymc_razor.results import TRACE_GROUP, Evidence, with_error
+from pymc_razor.results import Evidence
+from pymc_razor.stored_form import TRACE_GROUP
+from pymc_razor.summary import with_error
 
 # Shares are measured by a few thousand draws, so smaller ones than this are all drawn at the foot of the axis.
 SMALLEST_SHARE = 1e-4

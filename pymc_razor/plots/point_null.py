@@ -13,7 +13,7 @@ from pymc_razor.errors import RazorError
 from pymc_razor.model.posterior.contrasts import slice_at
 from pymc_razor.model.posterior.marginal import as_point
 from pymc_razor.plots.canvas import Axes, canvas, wrapped
-from pymc_razor.results import with_error
+from pymc_razor.summary import with_error
 
 # The places at which the prior's density is integrated, and the precision of each.
 PLACES, PRECISION = 25, 0.03

@@ -14,7 +14,7 @@ from scipy import special
 
 from pymc_razor.array_types import Array, Tensor
 from pymc_razor.compat import is_kind, kind_names
-from pymc_razor.compiler.instructions import Instruction, Slot, Unbatchable, constant
+from pymc_razor.compiler.instructions import Instruction, Slot, Unbatchable, always_hold, constant
 from pymc_razor.compiler.interpreter import perform
 from pymc_razor.compiler.numpy_backend import Kernel, kernel
 from pymc_razor.compiler.passes.differentiation import ZERO, Backward, derivative
@@ -222,8 +222,7 @@ def _translate_branch(tape: Tracer, node: Any, inputs: Sequence[Slot]) -> Sequen
 @translation("CheckAndRaise")
 def _translate_check(tape: Tracer, node: Any, inputs: Sequence[Slot]) -> Sequence[Slot]:
     """A batch cannot raise for one point, so invalid parameters give -inf, and failed assertions NaN."""
-    always_holds = all(not slot.varies and np.all(slot.example) for slot in inputs[1:])
-    if always_holds or not node.outputs[0].type.dtype.startswith("float"):
+    if always_hold(inputs[1:]) or not node.outputs[0].type.dtype.startswith("float"):
         return inputs[:1]
     return tape.emit("Check", (-np.inf if getattr(node.op, "can_be_replaced_by_ninf", False) else np.nan,), inputs)
 

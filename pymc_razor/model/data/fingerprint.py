@@ -11,12 +11,12 @@ from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor import TensorType
 
 from pymc_razor.array_types import Array, Tensor
+from pymc_razor.comparability import Checksum, Observations
 from pymc_razor.compat import is_kind
 from pymc_razor.compiler.program import evaluate
 from pymc_razor.compiler.surgery import depends
 from pymc_razor.model.data.atoms import counted_values
 from pymc_razor.model.reading.model_graph import SERIES, ModelGraph, Observed
-from pymc_razor.results import Checksum, Observations
 
 WIDEST_PREDICTOR = 64
 _SELECTING = ("Subtensor", "AdvancedSubtensor", "AdvancedSubtensor1", "DimShuffle", "Reshape", "Cast", "TypeCastingOp")

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import special
 
 from pymc_razor.array_types import Array
+from pymc_razor.comparability import Bound
 from pymc_razor.compiler.program import Program
 from pymc_razor.compiler.surgery import substitute, total
 from pymc_razor.model.coordinates.coordinates import Coordinates
@@ -19,7 +20,6 @@ from pymc_razor.model.swapping.support import Support
 from pymc_razor.numerics.core.fitting import covariance_factor
 from pymc_razor.numerics.core.proposals import Mixture, Student
 from pymc_razor.numerics.core.target import effective_count, log_mean_exp, normalised
-from pymc_razor.results import Bound
 
 WIDENING = 10.0
 # A warning's thresholds are 1 and 3, so this is exact enough.

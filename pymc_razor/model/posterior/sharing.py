@@ -7,6 +7,7 @@ import numpy as np
 import pymc as pm
 
 from pymc_razor.array_types import Array, Tensor
+from pymc_razor.comparability import SharedScale
 from pymc_razor.compiler.program import Program, evaluate
 from pymc_razor.compiler.surgery import stabilise, substitute, total
 from pymc_razor.errors import ImproperPriorError, UnsupportedModelError, quoted
@@ -18,7 +19,6 @@ from pymc_razor.model.swapping.jeffreys_rv import JeffreysRecord
 from pymc_razor.model.swapping.support import Support
 from pymc_razor.numerics.integration.normalise import probes
 from pymc_razor.numerics.search.factors import interacts, usable_pairs
-from pymc_razor.results import SharedScale
 
 PROBES = 16
 
