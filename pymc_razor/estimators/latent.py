@@ -29,6 +29,8 @@ USUAL_VARIANCE, POWERED_VARIANCE = 1.2, 0.02
 EVEN_VARIANCE = 0.1
 # A draw whose log weight is this far below the mean's was lost to a flow that broke down.
 LOST = 12.0
+# While the share of those is above this much of the precision, all are drawn again by a steadier flow, so many times.
+LOST_SHARE, MOST_STEADYINGS = 0.05, 3
 # Seconds that the drawing may take after a run's time is up, which is enough for most models.
 GRACE = 3.0
 
@@ -88,6 +90,11 @@ def _move_apart(
             draws[name][rows] = array
 
 
+def _lost_share(log_weights: Array) -> float:
+    """The share of the draws whose flow broke down. It then fails to reach about as large a share of the posterior."""
+    return float(np.mean(log_weights < log_mean_exp(log_weights) - LOST))
+
+
 def _mean_weight(log_weights: Array, power: float) -> tuple[float, float]:
     """From weights of shape (round, draw), the log of the mean of a power of each draw's own mean, and its error."""
     each = power * (log_sum_exp(log_weights, axis=0) - np.log(len(log_weights)))
@@ -115,6 +122,9 @@ def restore(
     count = CHAINS * max(min(available, MOST_DRAWS, MOST_NUMBERS // part.size) // CHAINS, 1)
     values = _spread(values, available, count)
     latent, log_weights = _draw(reduction, values, count, rng, deadline)
+    for _ in range(MOST_STEADYINGS):
+        if _lost_share(log_weights) > LOST_SHARE * precision:
+            latent, log_weights = _draw(reduction := reduction.steadier(), values, count, rng, deadline)
     rounds, variance = [log_weights], np.nan_to_num(count / effective_count(log_weights) - 1)
     # A power of a noisy mean is biased.
     fewest = min(variance / (USUAL_VARIANCE if power == 1 else POWERED_VARIANCE), MOST_ROUNDS)
@@ -128,8 +138,7 @@ def restore(
     gaps = power * reduction.chunkwise(
         reduction.error, part.given_at(_spread(values, count, REFINED), REFINED), REFINED
     )
-    # A flow that loses some draws fails to reach about as large a share of the posterior.
-    lost = power * np.mean(np.ravel(rounds) < found[0] / power - LOST)
+    lost = power * _lost_share(np.ravel(rounds))
     error = float(np.linalg.norm([found[1], lost, gaps.mean(), gaps.std() / np.sqrt(REFINED)]))
     flags = []
     if gap := latent_gap(reduction, _spread(values, count, AUDITED), AUDITED):

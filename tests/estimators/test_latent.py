@@ -58,8 +58,9 @@ def log(caplog):
         slow(lambda: cases.series_of("counts"), ANNEALING, id="counts over time"),
         slow(lambda: cases.series_of("volatility"), ANNEALING, id="volatility"),
         slow(lambda: cases.series_of("volatility", steps=600), ANNEALING, id="long volatility"),
-        slow(lambda: cases.series_of("events", steps=600), ANNEALING, id="Laplace's error moves the peak"),
+        slow(lambda: cases.series_of("events", steps=1000), ANNEALING, id="Laplace's error moves the peak"),
         slow(lambda: cases.series_of("rare counts", steps=40), ANNEALING, id="steep walls"),
+        slow(lambda: cases.series_of("rare counts", 4, 40), ANNEALING, id="walls that a wide spread makes steeper"),
         slow(cases.disease_map, ANNEALING, id="disease map"),
         slow(cases.memberships, SUM, id="memberships"),
         slow(lambda: cases.lookalike("curved mean"), QUADRATURE, id="curved mean"),
@@ -145,9 +146,9 @@ def test_unevenly_weighted_draws_of_a_field_come_back_distinct_and_with_its_law(
     """The mean square of all the values shows the least lean. Its expectation is from a smoother on a grid."""
     y, grid = np.random.default_rng(0).random(700) < 0.3, np.arange(-7, 7, 0.02)
     with pm.Model() as model:
-        h = pm.AR("h", [0.9], 0.25, init_dist=pm.Normal.dist(), shape=700)
+        h = pm.AR("h", [0.9], 0.7, init_dist=pm.Normal.dist(), shape=700)
         pm.Bernoulli("y", logit_p=3 * h, observed=y)
-    seen, move = special.expit(3 * np.outer(2 * y - 1, grid)), stats.norm.pdf(grid, 0.9 * grid[:, None], 0.25)
+    seen, move = special.expit(3 * np.outer(2 * y - 1, grid)), stats.norm.pdf(grid, 0.9 * grid[:, None], 0.7)
     before, after = [stats.norm.pdf(grid)], [np.ones(len(grid))]
     for early, late in zip(seen[:-1], seen[:0:-1], strict=True):
         before.append(before[-1] * early @ move / before[-1].sum())

@@ -4,21 +4,30 @@ import copy
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
 from pymc_razor.array_types import Array, Tensor
 from pymc_razor.compat import is_kind
+from pymc_razor.compiler.native.assembler import LANES
 from pymc_razor.model.coordinates.coordinates import steps_of
 from pymc_razor.model.latent.degrees import degrees_in
 from pymc_razor.model.latent.part import LatentPart, Reduction, Sampler, Unsuitable, repeated
 from pymc_razor.model.latent.pieces import Pieces
 from pymc_razor.model.reading.model_graph import Free
-from pymc_razor.numerics.laplace.field import Field, Given, take
+from pymc_razor.numerics.laplace.field import Field, GaussianFit, Given, take
+from pymc_razor.numerics.laplace.matching import Matching, matched
 from pymc_razor.numerics.laplace.reduced_rows import NoPivots
 from pymc_razor.numerics.laplace.sparsity import TooDense
-from pymc_razor.numerics.laplace.switching import Switching, tuned_switching
+from pymc_razor.numerics.laplace.switching import (
+    STRETCHED,
+    UNSTABLE,
+    WORTHWHILE,
+    Switching,
+    tuned_switching,
+    variance_of,
+)
 from pymc_razor.numerics.laplace.tilt import Tilt, fit_tilt, is_tilted
 
 # Below this cost for a point, reducing the rows takes longer than it saves.
@@ -86,6 +95,7 @@ class FieldIntegral(GaussianIntegral):
         super().__init__(part, is_quadratic=False)
         self.cost *= 6
         self._flow = Switching()
+        self._matching: Matching | None = None
         self._tilt: Tilt | None = None
         self._refuse_unless_concave(take(part.probes, slice(1)), self.field.start, np.random.default_rng(0))
 
@@ -106,28 +116,41 @@ class FieldIntegral(GaussianIntegral):
         mode = self.field.fit(peak, 1).mode[0]
         self._refuse_unless_concave(peak, mode, np.random.default_rng(0))
         result.field = field = replace(self.field, start=mode)
+        result._matching = result._tilt = None
         together = int(np.clip(PILOT_COST // (count * self.footprint), 1, PILOT_COPIES))
-        fit = field.fit(copies := repeated(given, together), count * together)
+        copies, strictness = repeated(given, together), max(1.0, (USUAL_TOLERANCE / tolerance) ** 0.5)
+
+        laplace = field.fit(copies, count * together)
 
         @cache
-        def pilot(flow: Switching, times: int = PILOT_COPIES) -> tuple[Array, Array]:
-            rng = np.random.default_rng(0)
+        def pilot(matching: Matching | None, flow: Switching, times: int = PILOT_COPIES) -> tuple[Array, Array]:
+            fit, rng = matching(field, copies, laplace) if matching else laplace, np.random.default_rng(0)
             found = [flow(field, copies, fit, rng)[1:] for _ in range(-(-times // together))]
             log_weights, energies = np.stack(found, axis=2).reshape(2, count, -1)
             return log_weights, energies
 
-        if not (flow := tuned_switching(pilot, max(1.0, (USUAL_TOLERANCE / tolerance) ** 0.5))):
+        if (variance := variance_of(pilot(None, Switching())[0])) > STRETCHED / strictness:
+            matching = matched(field, repeated(peak, LANES), LANES)
+            new = variance_of(pilot(matching, Switching())[0])
+            result._matching = matching if new < variance / WORTHWHILE or min(new, variance) > UNSTABLE else None
+        trial = partial(pilot, result._matching)
+        if not (flow := tuned_switching(trial, strictness)):
             raise Unsuitable("their density is too far from a Gaussian")
         result._flow = flow
-        if is_tilted(pilot(flow)[0]) and np.isfinite(log_weights := pilot(flow, 3 * PILOT_COPIES)[0]).all():
-            result._tilt = fit_tilt(given, log_weights)
+        if is_tilted(trial(flow)[0]) and np.isfinite(log_weights := trial(flow, 3 * PILOT_COPIES)[0]).all():
+            result._tilt, result.moves_peak = fit_tilt(given, log_weights), bool(log_weights.mean(axis=1).std() > 1)
         return result
+
+    def _start(self, given: Given, count: int) -> GaussianFit:
+        """The Gaussian from which the flow starts."""
+        fit = self.field.fit(given, count)
+        return self._matching(self.field, given, fit) if self._matching else fit
 
     def log_mass(self, given: Given, count: int) -> Array:
         return super().log_mass(given, count) + (self._tilt(given) if self._tilt else 0.0)
 
     def sampler(self, given: Given, count: int) -> Sampler:
-        fit = self.field.fit(given, count)
+        fit = self._start(given, count)
 
         def draw(rng: np.random.Generator) -> tuple[Array, Array]:
             z, log_weights, _ = self._flow(self.field, given, fit, rng)
@@ -135,8 +158,13 @@ class FieldIntegral(GaussianIntegral):
 
         return draw
 
+    def steadier(self) -> "FieldIntegral":
+        result = copy.copy(self)
+        result._flow = replace(self._flow, leaps=2 * self._flow.leaps)
+        return result
+
     def moved(self, given: Given, z: Array, rng: np.random.Generator) -> Array:
-        return self._flow.moved(self.field, given, self.field.fit(given, len(z)), z, rng)
+        return self._flow.moved(self.field, given, self._start(given, len(z)), z, rng)
 
     def assumed_density(self, given: Given, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """The weights are unbiased whatever the Gaussian is, so only the compiled density itself is assumed."""

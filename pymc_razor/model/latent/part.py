@@ -180,6 +180,8 @@ class Reduction(ABC):
     fills_lanes = False
     """Whether each point takes one lane of machine code, so that a few points cost as much as all lanes do."""
     needs_tuning = False
+    moves_peak = False
+    """Whether tuning has moved the posterior so far that it is worth doing again there."""
     has_gradient = False
 
     @property
@@ -217,6 +219,10 @@ class Reduction(ABC):
     @abstractmethod
     def sampler(self, given: Given, count: int) -> Sampler:
         """A function that draws the latent values at these points, as often as it is called."""
+
+    def steadier(self) -> "Reduction":
+        """A copy with the same `log_mass`, whose sampler takes longer and breaks down less often."""
+        return self
 
     def moved(self, given: Given, z: Array, rng: np.random.Generator) -> Array:
         """Other draws in place of `z`, by moves that keep their law. Only a sampler with uneven weights needs them."""

@@ -99,6 +99,7 @@ def find_reduction(
                 if latent_gap(reduction, some, AUDITED, skip_failures=True):
                     raise Unsuitable(f"the density of {quoted(part.names)} does not have the form that it seems to")
                 reduction = _tune(posterior, reduction, tolerance) if reduction.needs_tuning else reduction
+                reduction = _tune(posterior, reduction, tolerance) if reduction.moves_peak else reduction
         except Unsuitable as reason:
             reasons += [str(reason)] * bool(str(reason))
             _log.debug("The rule %s does not suit: %s", rule.__name__, reason)

@@ -92,3 +92,8 @@ class Assembly:
             corner = np.arange(border**2).reshape(border, border)[-dense:, -dense:] + self.layout.size - border**2
             entries[:, corner] = weighted @ columns.mT
         return entries
+
+    def transposed(self, jacobians: Array, vectors: Array) -> Array:
+        """J' v for a row v for each matrix."""
+        pairs = zip(jacobians.swapaxes(0, 1), self.jacobian_masks, strict=True)
+        return np.sum([slopes * vectors @ self.jacobian * mask for slopes, mask in pairs], axis=0)

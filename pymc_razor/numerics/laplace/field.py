@@ -107,14 +107,21 @@ class Field:
         slopes, curvatures = self.assembly.jacobian_masks, self.assembly.hessian_masks
         return trial_steps(slopes, LONG_STEP), trial_steps(curvatures, self._curvature_step)
 
-    def _jacobians(self, given: Given, count: int) -> tuple[Array, Array]:
+    def jacobians(self, given: Given, count: int) -> tuple[Array, Array]:
         """The slopes of the predictors for each colour, and the predictors at zero."""
         found = self.predictors(given, self._trials[0][None].repeat(count, axis=0))
         return (found[:, 1:] - found[:, :1]) / LONG_STEP, found[:, :1]
 
-    def _factor(self, given: Given, jacobians: Array, predictors: Array) -> BandFactor:
+    def pulls_about(self, given: Given, predictors: Array) -> Array:
+        """The pull at predictors of shape (point, 1, predictor), and then after a step for each colour."""
+        return self.pull(given, predictors + self._trials[1])
+
+    def _factor_at(self, given: Given, jacobians: Array, predictors: Array) -> BandFactor:
+        return self.factor(given, jacobians, self.pulls_about(given, predictors))
+
+    def factor(self, given: Given, jacobians: Array, pulls: Array) -> BandFactor:
+        """That of the precision which follows from the `jacobians` and from `pulls_about` some predictors."""
         step, masks = self._curvature_step, self.assembly.hessian_masks
-        pulls = self.pull(given, predictors + self._trials[1])
         hessians, sums = (pulls[:, :1] - pulls[:, 1:]) / step, self.sums(given, len(jacobians))
         if not (count := sums.shape[1]):
             return BandFactor(self.assembly.layout, self.assembly(jacobians, hessians))
@@ -125,7 +132,7 @@ class Field:
         if self.quadratic and np.isfinite((form := self.quadratic(given, len(z)))[1]).all():
             factor, (value, gradient), z = BandFactor(self.assembly.layout, form[0]), form[1:], np.zeros(z.shape)
         else:
-            factor, (value, gradient) = self._factor(given, *self._jacobians(given, len(z))), self.joint(given, z)
+            factor, (value, gradient) = self._factor_at(given, *self.jacobians(given, len(z))), self.joint(given, z)
         # One step reaches the mode but for rounding, which is large if the start was far from it.
         for tries in range(4):
             gain = np.vecdot(step := factor.whiten(gradient), step) / 2
@@ -151,7 +158,7 @@ class Field:
 
     def _climb(self, given: Given, z: Array) -> GaussianFit:
         """Newton's method, in which a factorisation serves for as long as its steps converge quickly."""
-        jacobians = self._jacobians(given, len(z))[0]
+        jacobians = self.jacobians(given, len(z))[0]
         climb = _Climb(z, *(np.array(array) for array in self.joint(given, z)))
         # A start that suits other points may be far up an exponential here, which Newton's method descends slowly.
         if (steep := np.flatnonzero(~(np.abs(climb.gradient).max(axis=1) < STEEP))).size:
@@ -162,7 +169,7 @@ class Field:
             if not active.size:
                 break
             some = take(given, active)
-            factor = self._factor(some, jacobians[active], self.predictors(some, z[active, None]))
+            factor = self._factor_at(some, jacobians[active], self.predictors(some, z[active, None]))
             gain = np.vecdot(whitened := factor.whiten(climb.gradient[active]), whitened) / 2
             is_open = (gain > SETTLED) & ((gain > NEARLY_SETTLED) | (gain < first[active] / 4))
             first[active], least[active], going = gain, gain, is_open.copy()
@@ -172,9 +179,12 @@ class Field:
                 going &= is_open & (gain < last / CONVERGENCE)
                 is_settled = going & (gain < SETTLED) & (last < NEARLY_SETTLED)
                 least[active[is_settled]], is_open, going = 0, is_open & ~is_settled, going & (gain >= SETTLED)
+            # A step too small to show in the value still shows in the log determinant.
+            if (is_done := ~is_open & (gain < NEARLY_SETTLED)).any():
+                z[active[is_done]] += factor.colour(whitened)[is_done]
             active = active[is_open]
         top = np.where((least < NEARLY_SETTLED) | (climb.value == -np.inf), climb.value, np.nan)
-        return GaussianFit(z, top, self._factor(given, jacobians, self.predictors(given, z[:, None])))
+        return GaussianFit(z, top, self._factor_at(given, jacobians, self.predictors(given, z[:, None])))
 
     def fit(self, given: Given, count: int) -> GaussianFit:
         """The Gaussian at each of `count` points. Its `log_mass` is NaN where floating point does not allow one."""

@@ -2,7 +2,7 @@
 
 The mean weight is the true integral over Laplace's, however the flow is made (Jarzynski 1997). In whitened coordinates
 the Gaussian's own flow is a rotation. Over one whole turn the odd part of the true density's excess, which is nearly
-all of it, cancels from the weight. That is lost if a move may be rejected or the momentum is drawn again on the way.
+all of it, cancels from the weight. That is lost if a move may be rejected or the momentum is drawn again in a turn.
 """
 
 from collections.abc import Callable
@@ -57,17 +57,24 @@ class _Orbits:
     def follow(
         self, place: _Place, angle: float, shares: Array, rng: np.random.Generator, stretch: float = 1.0
     ) -> tuple[_Place, Array, Array]:
-        """Rotations from a fresh momentum, and the Gaussian's energy before and after them.
+        """Rotations from a fresh momentum: their end, the fall in energy, and the Gaussian's energy at the start.
 
         `shares` says how much of the excess acts before each rotation, and after the last.
         """
-        e, momentum = place.e, rng.standard_normal(place.e.shape)
-        began, (cos, sin) = np.vecdot(e, e) + np.vecdot(momentum, momentum), (np.cos(angle), np.sin(angle))
+        e, momentum, first = place.e, rng.standard_normal(place.e.shape), shares[0] * place.excess
+        began, cos, sin = np.vecdot(e, e) + np.vecdot(momentum, momentum), np.cos(angle), np.sin(angle)
         momentum += angle / 2 * shares[0] * place.force
         for share in (*shares[1:-1], shares[-1] / 2):
             e, momentum = stretch * cos * e + stretch * sin * momentum, stretch * cos * momentum - stretch * sin * e
             momentum += angle * share * (place := self.at(e)).force
-        return place, began / 2, (np.vecdot(e, e) + np.vecdot(momentum, momentum)) / 2
+        ended = np.vecdot(e, e) + np.vecdot(momentum, momentum)
+        return place, (began - ended) / 2 + shares[-1] * place.excess - first, began / 2
+
+    def move(self, place: _Place, leaps: int, share: float, rng: np.random.Generator) -> _Place:
+        """A Hamiltonian move under a share of the excess. Its quarter turn would draw a Gaussian anew."""
+        new, fall, _ = self.follow(place, np.pi / 2 / leaps, np.full(leaps + 1, share), rng)
+        is_taken = fall > -rng.standard_exponential(len(fall))
+        return _Place(*(np.where(is_taken, a.T, b.T).T for a, b in zip(new, place, strict=True)))
 
 
 @dataclass(frozen=True)
@@ -77,7 +84,7 @@ class Switching:
     leaps: int = 12
     """Steps in one turn."""
     turns: int = 1
-    """Each starts with a fresh momentum, which averages the even part of the excess."""
+    """A move leads from each to the next, so that they average the even part of the excess over several orbits."""
     log_stretch: float = 0.0
     """Of all coordinates over the whole flow. It makes room for a density that is wider than its fit."""
 
@@ -85,25 +92,26 @@ class Switching:
         """For each point a draw, its log weight, and the mean energy with which its turns began."""
         orbits, e = _Orbits(field, given, fit), rng.standard_normal(fit.mode.shape)
         place, ramp = _Place(e, e, np.zeros(len(e)), np.zeros(e.shape)), np.r_[0, _ramp(self.leaps), 1]
-        stretch, energies = np.exp(self.log_stretch / self.leaps / self.turns), np.zeros((2, len(e)))
+        stretch, totals = np.exp(self.log_stretch / self.leaps / self.turns), np.zeros((2, len(e)))
         for turn in range(self.turns):
+            place = orbits.move(place, self.leaps // 3, turn / self.turns, rng) if turn else place
             place, *found = orbits.follow(place, 2 * np.pi / self.leaps, (turn + ramp) / self.turns, rng, stretch)
-            energies += found
-        log_weights = energies[0] - energies[1] + place.excess + 2 * e.shape[1] * self.log_stretch
-        return place.z, np.where(np.isfinite(log_weights), log_weights, -np.inf), energies[0] / self.turns
+            totals += found
+        log_weights = totals[0] + 2 * e.shape[1] * self.log_stretch
+        return place.z, np.where(np.isfinite(log_weights), log_weights, -np.inf), totals[1] / self.turns
 
     def moved(self, field: Field, given: Given, fit: GaussianFit, z: Array, rng: np.random.Generator) -> Array:
-        """Draws after a Hamiltonian move for each turn of the flow, which leaves their law as it is.
-
-        A move is a quarter of a turn, after which a Gaussian has forgotten where it began.
-        """
-        orbits, leaps = _Orbits(field, given, fit), self.leaps // 3
+        """Draws after a Hamiltonian move for each turn of the flow, which leaves their law as it is."""
+        orbits = _Orbits(field, given, fit)
         place = orbits.at(fit.factor.uncolour(z - fit.mode))
         for _ in range(self.turns):
-            new, began, ended = orbits.follow(place, np.pi / 2 / leaps, np.ones(leaps + 1), rng)
-            is_taken = began - ended + new.excess - place.excess > -rng.standard_exponential(len(z))
-            place = _Place(*(np.where(is_taken, a.T, b.T).T for a, b in zip(new, place, strict=True)))
+            place = orbits.move(place, self.leaps // 3, 1.0, rng)
         return place.z
+
+
+def variance_of(log_weights: Array) -> float:
+    """That of log weights with shape (point, copy) at one point, on average. It is infinite if a flow broke down."""
+    return float(np.nan_to_num(log_weights.var(axis=1, ddof=1).mean(), nan=np.inf, posinf=np.inf))
 
 
 def tuned_switching(pilot: Callable[[Switching], tuple[Array, Array]], strictness: float) -> Switching | None:
@@ -115,9 +123,8 @@ def tuned_switching(pilot: Callable[[Switching], tuple[Array, Array]], strictnes
     def measured(flow: Switching) -> tuple[float, Switching, Switching]:
         """The variance of a flow, itself, and one that is stretched so that its weights do not follow the energy."""
         weights, energies = (array - array.mean(axis=1, keepdims=True) for array in pilot(flow))
-        variance = float(np.nan_to_num(weights.var(axis=1, ddof=1).mean(), nan=np.inf, posinf=np.inf))
         slope = float(np.vdot(weights, energies) / np.vdot(energies, energies))
-        return variance, flow, replace(flow, log_stretch=flow.log_stretch + slope / 2)
+        return variance_of(weights), flow, replace(flow, log_stretch=flow.log_stretch + slope / 2)
 
     variance, flow, stretched = measured(Switching())
     while flow.leaps * flow.turns <= MOST_STEPS:
