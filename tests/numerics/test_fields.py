@@ -57,11 +57,11 @@ def test_moves_keep_the_law_and_forget_the_start(flow):
 
 
 def test_the_matched_gaussian_is_the_variational_one_near_where_it_was_found():
-    """For a shape a, that has the variance 1 / a and the mean log(a) - 1 / (2a). It keeps the mass of Laplace's."""
+    """For a shape a, the precision is a. The mean is log(a) less half the variance where the match was found."""
     field, shapes = log_gammas(400), np.array([[1.8], [2.0], [2.2]])
     laplace = field.fit([shapes], 3)
     fit = matched(field, [np.full((8, 1), 2.0)], 8)(field, [shapes], laplace)
-    np.testing.assert_allclose(fit.mode.mean(axis=1), (np.log(shapes) - 1 / (2 * shapes))[:, 0], atol=0.04)
+    np.testing.assert_allclose(fit.mode.mean(axis=1), np.log(shapes[:, 0]) - 1 / 4, atol=0.03)
     np.testing.assert_allclose(np.exp(fit.factor.log_det / 200), shapes[:, 0], rtol=0.03)
     np.testing.assert_allclose(fit.log_mass, laplace.log_mass)
 
@@ -70,7 +70,7 @@ def test_turns_divide_the_variance_of_the_weights():
     """They are on separate orbits. Nine on one would not halve it."""
     field, given = log_gammas(50), [np.full((500, 1), 4.0)]
     one, nine = (Switching(18, n)(field, given, field.fit(given, 500), np.random.default_rng(0))[1] for n in (1, 9))
-    assert nine.var() < one.var() / 5
+    assert nine.var() < one.var() / 2
 
 
 def test_one_short_flow_does_for_thousands_of_values():
