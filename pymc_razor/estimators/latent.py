@@ -24,7 +24,7 @@ AUDITED, REFINED = 3, 16
 # The most times that each draw is weighted afresh, where the weights are noisy.
 MOST_ROUNDS = 64
 # The relative variances of a draw's mean weight that leave enough distinct draws, and that can be raised to a power.
-USUAL_VARIANCE, POWERED_VARIANCE = 1.2, 0.02
+USUAL_VARIANCE, POWERED_VARIANCE = 0.6, 0.02
 # Below this variance, the copies among the returned draws are too few to be worth moving apart.
 EVEN_VARIANCE = 0.1
 # A draw whose log weight is this far below the mean's was lost to a flow that broke down.

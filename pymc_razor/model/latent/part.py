@@ -16,6 +16,7 @@ from pymc_razor.compiler.program import Program
 from pymc_razor.compiler.surgery import substitute, total
 from pymc_razor.model.coordinates.coordinates import Coordinates
 from pymc_razor.model.coordinates.recentring import spike_opening
+from pymc_razor.model.latent.running_totals import walks_in
 from pymc_razor.model.reading.model_graph import Free, ModelGraph
 from pymc_razor.numerics.laplace.field import Given, take
 
@@ -92,9 +93,15 @@ class LatentPart:
         self.names, self.terms = tuple(names), candidates.terms_with(names)
         self.others = tuple(name for name in candidates.names if name not in names)
         transforms = {name: None for name in names if free[name].is_discrete} | spike_opening(model_graph, names)
+        walks = walks_in(model_graph, self.terms, [name for name in names if name not in transforms])
+        transforms |= {name: walk.transform for name, walk in walks.items()}
         self.coordinates = Coordinates(model_graph, names, transforms)
         self.values = list(self.coordinates.inputs.values())
-        graphs = [*self.coordinates.express(self.terms), *self.coordinates.log_jacobians.values()]
+        terms = self.terms
+        # The last first, since what is left of one walk may read another.
+        for name, walk in reversed(walks.items()):
+            terms = substitute(terms, {walk.total: walk.from_totals(self.coordinates.inputs[name])})
+        graphs = [*self.coordinates.express(terms), *self.coordinates.log_jacobians.values()]
         natural = self.coordinates.express([free[name].symbol for name in names])
         outer = self._outer_graphs([*graphs, *natural])
         self._parameters = Program({free[name].symbol: free[name].initial for name in self.others}, [*outer, *also])
