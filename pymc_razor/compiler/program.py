@@ -15,6 +15,7 @@ from pymc_razor.compiler import rules
 from pymc_razor.compiler.instructions import Block, Unbatchable, always_hold, constant
 from pymc_razor.compiler.interpreter import UNDEFINED
 from pymc_razor.compiler.lowering import Gradient, input_slots, lower
+from pymc_razor.compiler.native.assembler import LANES
 from pymc_razor.compiler.native.compiling import compiled
 from pymc_razor.compiler.numpy_backend import NumpyFunction
 from pymc_razor.compiler.passes.picking import picked
@@ -101,9 +102,11 @@ class Program:
         They come from machine code once this program has done as much work in the run as compiling takes.
         """
         size, effort = len(arrays[0]) if size is None else size, present_effort()
-        effort.spent.append((self._name, self._overhead + size * self._point))
+        effort.spent.append((self._name, work := self._overhead + size * self._point))
         is_long = effort.before[self._name] + size * self._point > self._patience and bool(effort.before)
-        return self._function(is_long and not self._is_random)(np.empty(size), *arrays)
+        # Machine code is about twice as quick for each entry, but takes as long over one point as over all its lanes.
+        is_quicker = 2 * work > LANES * self.work
+        return self._function(is_long and is_quicker and not self._is_random)(np.empty(size), *arrays)
 
     def at_once(self, *arrays: Array) -> list[Array]:
         """The outputs, with each random variable drawn for the whole batch in one call of its generator."""
