@@ -29,8 +29,8 @@ USUAL_VARIANCE, POWERED_VARIANCE = 0.6, 0.02
 EVEN_VARIANCE = 0.1
 # A draw whose log weight is this far below the mean's was lost to a flow that broke down.
 LOST = 12.0
-# While the share of those is above this much of the precision, all are drawn again by a steadier flow, so many times.
-LOST_SHARE, MOST_STEADYINGS = 0.05, 3
+# If the share of those is above this much of the precision, all are drawn again by a steadier flow, while that helps.
+LOST_SHARE = 0.05
 # Seconds that the drawing may take after a run's time is up, which is enough for most models.
 GRACE = 3.0
 
@@ -122,9 +122,10 @@ def restore(
     count = CHAINS * max(min(available, MOST_DRAWS, MOST_NUMBERS // part.size) // CHAINS, 1)
     values = _spread(values, available, count)
     latent, log_weights = _draw(reduction, values, count, rng, deadline)
-    for _ in range(MOST_STEADYINGS):
-        if _lost_share(log_weights) > LOST_SHARE * precision:
-            latent, log_weights = _draw(reduction := reduction.steadier(), values, count, rng, deadline)
+    before = np.inf
+    while LOST_SHARE * precision < (lost := _lost_share(log_weights)) < before / 2:
+        reduction, before = reduction.steadier(), lost
+        latent, log_weights = _draw(reduction, values, count, rng, deadline)
     rounds, variance = [log_weights], np.nan_to_num(count / effective_count(log_weights) - 1)
     # A power of a noisy mean is biased.
     fewest = min(variance / (USUAL_VARIANCE if power == 1 else POWERED_VARIANCE), MOST_ROUNDS)

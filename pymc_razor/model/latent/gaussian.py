@@ -119,7 +119,6 @@ class FieldIntegral(GaussianIntegral):
         result._matching = result._tilt = None
         together = int(np.clip(PILOT_COST // (count * self.footprint), 1, PILOT_COPIES))
         copies, strictness = repeated(given, together), max(1.0, (USUAL_TOLERANCE / tolerance) ** 0.5)
-
         laplace = field.fit(copies, count * together)
 
         @cache
