@@ -17,7 +17,7 @@ from pymc_razor.numerics.search.scans import widths
 PRIOR_LIKE = 0.2
 # In widths of the prior: further than its own draws and the wide density go.
 BEYOND = 6.0
-SCAN_STARTS = 6
+SCAN_STARTS, LINE_POINTS = 6, 64
 # A posterior that has fallen by this many nats just beyond the prior's bulk does not rise again.
 STEEP = 80.0
 # Iterations of a climb that only has to show where it is going, and the least gain for which it goes on.
@@ -31,6 +31,17 @@ def _is_beyond(x: Array, search_density: SearchDensity, widths: float = BEYOND) 
 def _scan(point: Array, search_density: SearchDensity) -> Array:
     """Points beyond the prior's bulk along each axis."""
     return np.vstack([point + np.diag(reach * BEYOND * search_density.scale) for reach in (-3, -1.5, 1.5, 3)])
+
+
+def _far_starts(target: Target, point: Array, search_density: SearchDensity) -> Array:
+    """The highest points of the scan. On a line a finer one sees all there is, and only where it rises is of use."""
+    if target.dim > 1:
+        scan = _scan(point, search_density)
+        return scan[np.argsort(-target.value(scan))[: int(np.clip(1.5e5 / target.dim**2, 2, SCAN_STARTS))]]
+    scan = point + np.array([[-1], [1]]) * np.linspace(0.5, 4, LINE_POINTS) * BEYOND * search_density.scale
+    log_densities = target.value(scan.reshape(-1, 1)).reshape(2, -1)
+    is_rising = log_densities[:, 1:] > log_densities[:, :-1]
+    return scan[:, 1:][is_rising][np.argsort(-log_densities[:, 1:][is_rising])[:SCAN_STARTS], None]
 
 
 def may_hide_peaks(target: Target, found: Search, search_density: SearchDensity) -> bool:
@@ -56,10 +67,9 @@ def data_peaks(target: Target, likelihood: Target, point: Array, search_density:
     if len(tops := tops[_is_beyond(tops, search_density)]):
         steps = np.minimum(scale, np.abs(tops[0] - search_density.centre) + search_density.scale) / 16
         tops = batched_bfgs(target, tops, steps, is_open=is_far)[0]
-    scan = _scan(point, search_density)
-    log_densities = target.value(scan)
-    chosen = np.argsort(-log_densities)[: int(np.clip(1.5e5 / target.dim**2, 2, SCAN_STARTS))]
-    ends = np.vstack([tops, batched_bfgs(target, scan[chosen], search_density.scale, CLIMB, GAIN, is_far)[0]])
+    ends = tops
+    if len(starts := _far_starts(target, point, search_density)):
+        ends = np.vstack([tops, batched_bfgs(target, starts, search_density.scale, CLIMB, GAIN, is_far)[0]])
     ends = ends[_is_beyond(ends, search_density)]
     return ends[np.argsort(-target.value(ends))] if len(ends) else ends
 
