@@ -23,6 +23,10 @@ from pymc_razor.model.posterior.posterior import Posterior
 from pymc_razor.numerics.core.statistics import effective_size
 from pymc_razor.results import BayesFactor
 
+# The prior's other side is integrated in place of one with more of its mass than this. The choice biases an estimate
+# that could fall either way, so the limit is none of the round shares that symmetries give.
+LARGEST_SIDE = 0.635
+
 
 def _as_condition(request: EvidenceRequest, restriction: Any) -> Tensor:
     """Whether the restriction holds, as a graph of the reading's symbols."""
@@ -63,7 +67,7 @@ def _log_share(chosen: Array, run: EvidenceRun) -> PosteriorIntegral:
 
 
 def _effect(smaller: PosteriorIntegral, is_inside: bool, against: str) -> tuple[float, float]:
-    """The log probability or log odds of the region, from the log probability of the smaller side."""
+    """The log probability or log odds of the region, from the log probability of one side, the smaller as a rule."""
     share = min(np.exp(smaller.log_value), 1 - 1e-12)
     if against == "complement":
         return (smaller.log_value - np.log1p(-share)) * (1 if is_inside else -1), smaller.error / (1 - share)
@@ -144,7 +148,7 @@ def restriction_bayes_factor(
 
     for side in (True, False):
         before = integrate_part(request, _cut_to(prior, cuts[side]), "prior", some_draws(run.values, holds == side))
-        if before.log_value <= np.log(0.5):
+        if before.log_value <= np.log(LARGEST_SIDE):
             break
     if before.log_value == -np.inf:
         raise RazorError(

@@ -6,6 +6,8 @@ import pytest
 from scipy import special, stats
 
 import pymc_razor as pmr
+from pymc_razor.comparison import restriction as restricting
+from pymc_razor.estimators.integrate import PosteriorIntegral
 from pymc_razor.model.posterior import building
 from pymc_razor.model.posterior.posterior import PriorMass
 from tests import cases
@@ -188,3 +190,19 @@ def test_bad_points(point, error, words):
 def test_bad_restrictions(restriction, error, words):
     with pytest.raises(error, match=words):
         pmr.restriction_bayes_factor(groups(), restriction=restriction, **QUIET)
+
+
+def test_an_estimate_of_half_the_prior_is_kept_whichever_way_it_errs(monkeypatch):
+    """Taking the other side's in place of each that is too high would leave them low on average."""
+    estimates = []
+
+    def too_high(*arguments):
+        estimates.append(PosteriorIntegral(np.log(0.51), 0.02))
+        return estimates[-1]
+
+    monkeypatch.setattr(restricting, "integrate_part", too_high)
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("d"), observed=0.0)
+    result = pmr.restriction_bayes_factor(model, restriction=lambda m: m["d"] > 0, **QUIET)
+    assert len(estimates) == 1
+    assert result.log_bf == pytest.approx(np.log(0.5 / 0.51), abs=4 * result.error)
