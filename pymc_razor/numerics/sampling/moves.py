@@ -93,8 +93,6 @@ class Kernel:
     """Whether the independence moves are left out, as they would hardly ever be accepted."""
     trajectory: float = TRAJECTORY
     """The length of a Hamiltonian move. A ridge that is longer than `factor` shows needs a long one."""
-    walks: bool = False
-    """Whether local moves are random steps, even if there is a gradient."""
 
     def leapfrogs(self, target: Target) -> int:
         """The number of steps in a Hamiltonian move."""
@@ -167,7 +165,7 @@ class Kernel:
             particles = self._jump(path, particles, rng)
         if self.factor.shape[1] == 0:
             return particles, 1.0
-        if path.target.gradient is not None and not self.walks:
+        if path.target.gradient is not None:
             particles, accepted = self._hamiltonian(path, particles, rng)
             return particles, float(np.exp(1.5 * (accepted - HAMILTONIAN_ACCEPTANCE)))
         for _ in range(min(path.target.dim, MOST_JUMPS)):

@@ -26,8 +26,6 @@ USELESS_ACCEPTANCE = 0.03
 SLOW, LENGTHENING = 8.0, 3.0
 SHORTEST_CHAIN = 8
 LONGEST_PILOT_CHAIN = 64
-# Up to this dimension, random steps about a well fitted density travel as far as Hamiltonian ones, for less.
-MOST_WALKED = 3
 # Below this dimension the points alone fix a covariance well enough.
 SHARPEN_FROM = 6
 MARGIN_CELLS = 48
@@ -152,9 +150,7 @@ def tune(
     is_local_only = (
         accepted < USELESS_ACCEPTANCE and path.target.dim >= SHARPEN_FROM and len(kernel.proposal.parts) == 1
     )
-    walks = accepted > GOOD_ACCEPTANCE and path.target.dim <= MOST_WALKED and not kept
-    kernel = replace(kernel, local_every=local_every, is_local_only=is_local_only, walks=walks)
-    kernel, seeds = kernel.adapted(path, seeds, rng)
+    kernel, seeds = replace(kernel, local_every=local_every, is_local_only=is_local_only).adapted(path, seeds, rng)
     if kept and accepted > POOR_ACCEPTANCE:
         short = min(kernel.trajectory, LEAPFROGS_AMONG_PEAKS * kernel.stride)
         kernel = replace(kernel, local_every=(local_every := STEPS_AMONG_PEAKS), trajectory=short)
