@@ -85,6 +85,10 @@ def _in_worker(digest: bytes, parcel: bytes | None, before: Counter[str], arrays
         return function.piece(before, arrays)
 
 
+def _part(arrays: Sequence[Array], cut: slice) -> list[Array]:
+    return [array if len(array) == 1 else array[cut] for array in arrays]
+
+
 class Divisible:
     """A function of arrays with a leading axis of points, or of length 1, whose batch may be cut into pieces.
 
@@ -95,7 +99,7 @@ class Divisible:
     def __init__(self, function: Batched, grain: int, calls_python: bool = False) -> None:
         self.function, self.grain, self.calls_python = function, grain, calls_python
         self._seconds = 0.0
-        """What one point took in the last batch."""
+        """What one point took in the last batch, or zero before the first."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Divisible, (self.function, self.grain, self.calls_python)
@@ -128,14 +132,20 @@ class Divisible:
         return [outcomes[i] for i in range(len(pieces))]
 
     def __call__(self, *arrays: Array) -> list[Array]:
-        if (team := _workers.get()) is None or (size := max(map(len, arrays))) <= self.grain:
+        if (team := _workers.get()) is None or (
+            (size := max(map(len, arrays))) <= self.grain and (self._seconds or not size)
+        ):
             return self.function(*arrays)
+        if size > self.grain and not self._seconds:
+            # A first batch may be the largest, so its first points are timed alone.
+            parts = [self(*_part(arrays, cut)) for cut in (slice(self.grain), slice(self.grain, None))]
+            return [np.concatenate(pair) for pair in zip(*parts, strict=True)]
         is_near, effort, grains = not team.executor and not self.calls_python, present_effort(), -(-size // self.grain)
         least = FOR_THREAD if is_near else FOR_EXECUTOR if team.executor else FOR_PROCESS
         gain = self._seconds * size - (0 if is_near else PER_BYTE * sum(array.nbytes for array in arrays))
         count = int(np.clip(gain / least, 1, min(grains, MOST_PIECES if team.executor else team.cores)))
         cuts = self.grain * (np.arange(count + 1) * grains // count)
-        pieces = [[a if len(a) == 1 else a[start:end] for a in arrays] for start, end in itertools.pairwise(cuts)]
+        pieces = [_part(arrays, slice(*ends)) for ends in itertools.pairwise(cuts)]
         if is_near or count == 1:
             futures = [team.threads.submit(self.piece, effort.before, piece) for piece in pieces[1:]]
             outcomes = [self.piece(effort.before, pieces[0]), *(future.result() for future in futures)]
@@ -143,7 +153,7 @@ class Divisible:
             outcomes = self._elsewhere(team.processes, effort.before, pieces)
         results, spent, seconds = zip(*outcomes, strict=True)
         effort.spent.extend(itertools.chain(*spent))
-        self._seconds = sum(seconds) / size
+        self._seconds = max(sum(seconds) / size, 1e-12)
         return [np.concatenate(parts) for parts in zip(*results, strict=True)]
 
 
